@@ -1,0 +1,1 @@
+"""Searching a text for the marks of many keys."""

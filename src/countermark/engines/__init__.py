@@ -1,0 +1,1 @@
+"""Marking inside a model's sampling loop."""

@@ -1,0 +1,31 @@
+"""The errors a caller can mend. The command line prints them on one line, with status 2."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class CountermarkError(ValueError):
+    """A bad call or bad input. The message never holds a secret."""
+
+
+class CapacityError(CountermarkError):
+    """The cover text has too few carriers for the mark."""
+
+    def __init__(self, needed: int, available: int) -> None:
+        super().__init__(
+            f"the text is too short to carry this mark: {needed} bits needed, {available} available"
+        )
+        self.needed = needed
+        self.available = available
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import of an optional library into its install command."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise CountermarkError(
+            f"{error.name} is not installed: in Countermark's source folder, "
+            f'run pip install ".[{extra}]"'
+        ) from None

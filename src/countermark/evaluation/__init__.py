@@ -1,0 +1,1 @@
+"""Experiments that measure a key on a real model."""

@@ -1,0 +1,1 @@
+"""Writing marked text, and checking that the mark took."""

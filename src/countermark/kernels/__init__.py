@@ -1,0 +1,1 @@
+"""Keyed arithmetic, compiled with numba."""

@@ -1,0 +1,53 @@
+"""SipHash-2-4 (Aumasson and Bernstein, 2012) over little-endian 64-bit words."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from countermark.kernels.jit import inlined, kernel
+
+Words = NDArray[np.uint64]
+State = tuple[np.uint64, np.uint64, np.uint64, np.uint64]
+
+
+def key_words(key: bytes) -> Words:
+    """The first 128 bits of a subkey, as the kernels take them."""
+    return np.frombuffer(key[:16], dtype="<u8").astype(np.uint64)
+
+
+@inlined
+def _rotate(word: np.uint64, bits: int) -> np.uint64:
+    return (word << np.uint64(bits)) | (word >> np.uint64(64 - bits))
+
+
+@inlined
+def _round(state: State) -> State:
+    a, b, c, d = state
+    a, c = a + b, c + d
+    b, d = _rotate(b, 13) ^ a, _rotate(d, 16) ^ c
+    a, c = _rotate(a, 32) + d, c + b
+    return a, _rotate(b, 17) ^ c, _rotate(c, 32), _rotate(d, 21) ^ a
+
+
+@kernel
+def _absorb(state: State, word: np.uint64) -> State:
+    a, b, c, d = state
+    a, b, c, d = _round(_round((a, b, c, d ^ word)))
+    return a ^ word, b, c, d
+
+
+@kernel
+def siphash(key: Words, words: Words) -> np.uint64:
+    """`key` is two words; the message is `words`, eight bytes each."""
+    state = (
+        key[0] ^ np.uint64(0x736F6D6570736575),
+        key[1] ^ np.uint64(0x646F72616E646F6D),
+        key[0] ^ np.uint64(0x6C7967656E657261),
+        key[1] ^ np.uint64(0x7465646279746573),
+    )
+    for word in words:
+        state = _absorb(state, word)
+    a, b, c, d = _absorb(state, np.uint64(8 * len(words)) << np.uint64(56))
+    state = (a, b, c ^ np.uint64(0xFF), d)
+    for _ in range(4):
+        state = _round(state)
+    return np.uint64(state[0] ^ state[1] ^ state[2] ^ state[3])

@@ -1,0 +1,1 @@
+"""Profiles, and the keyring that stores them."""

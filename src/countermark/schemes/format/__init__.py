@@ -1,0 +1,1 @@
+"""Schemes that mark how existing text is encoded."""

@@ -1,0 +1,1 @@
+"""Schemes that mark the choice of tokens."""

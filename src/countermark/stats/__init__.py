@@ -1,0 +1,1 @@
+"""Null distributions, their tails, and corrections for searching."""

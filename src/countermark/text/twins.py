@@ -1,0 +1,24 @@
+"""Rizzo's table of characters that look the same, which the character layer writes with."""
+
+# A carrier holds 0 as itself and 1 as its twin.
+TWINS = {
+    "-": "\u2010",
+    ";": "\u037e",
+    "C": "\u216d",
+    "D": "\u216e",
+    "K": "\u212a",
+    "L": "\u216c",
+    "M": "\u216f",
+    "V": "\u2164",
+    "X": "\u2169",
+    "c": "\u217d",
+    "d": "\u217e",
+    "i": "\u2170",
+    "j": "\u0458",
+    "l": "\u217c",
+    "v": "\u2174",
+    "x": "\u2179",
+}
+
+# A space holds three bits: its index here.
+SPACES = " \u2000\u2004\u2005\u2008\u2009\u202f\u205f"
