@@ -1,0 +1,101 @@
+"""Recover the characters that a model wrote from text that was then saved, mailed or marked.
+
+Whether a curly quote or a line break is the model's own cannot be told from the text, so there
+are two readings. The detector pays for each one it scores, hence never more than two.
+"""
+
+import re
+import unicodedata
+
+from countermark.text.lookalikes import fold_lookalikes
+from countermark.text.twins import SPACES
+from countermark.text.view import View
+from countermark.text.wrapping import unwrap
+
+__all__ = ["View", "views"]
+
+_CRLF = re.compile(r"(\r\n)")
+
+_JOINING_SCRIPTS = r"\u0590-\u0dff\u0f00-\u109f\u1780-\u18af\ufb1d-\ufefc"
+_UNSPACED_SCRIPTS = r"\u0e00-\u109f\u1780-\u17ff"
+_EMOJI = r"\u2190-\u2bff\ufe0f\U0001f000-\U0001faff"
+# The character comes first and its exceptions after, so that `re` can skip ahead to it.
+_STRAY_INVISIBLE = re.compile(
+    r"([\xad\u034f\u200b-\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff])"
+    rf"(?<![{_JOINING_SCRIPTS}][\u200c-\u200f])"
+    rf"(?<![{_UNSPACED_SCRIPTS}]\u200b)"
+    rf"(?<![{_EMOJI}]\u200d(?=[{_EMOJI}]))"
+)
+
+# What NFD splits off a letter: accents, Arabic and Indic signs, Hangul jamo, kana voicing.
+_MARK = re.compile(
+    r"[\u0300-\u036f\u064b-\u0655\u093c\u09be\u09d7\u0b3e\u0b56\u0b57\u0bbe\u0bd7\u0c56\u0cc2"
+    r"\u0cd5\u0cd6\u0d3e\u0d57\u0dca\u0dcf\u0ddf\u102e\u1161-\u1175\u11a8-\u11c2\u1b35\u3099\u309a]"
+)
+# Bounded, since normalizing is quadratic in the length of a run of marks.
+_MARKED_LETTER = re.compile(rf"(.{_MARK.pattern}{{1,4}})")
+
+# Typography has uses for these two of the character layer's spaces. Nobody writes the others,
+# among which is U+2002: what normalizing makes of U+2000.
+_THIN_SPACES = "\u2009\u202f"
+_CARRIER_SPACES = [space for space in SPACES[1:] + "\u2002" if space not in _THIN_SPACES]
+_THIN_NOT_FRENCH = re.compile(rf"[{_THIN_SPACES}](?<![\xab\u2039].)(?![;:!?%\xbb\u203a])")
+_THIN_NOT_FRENCH_OR_NUMERIC = re.compile(rf"{_THIN_NOT_FRENCH.pattern}(?<!\d.)(?!\d)")
+
+_PLAIN_TYPOGRAPHY = {
+    **dict.fromkeys("\u2018\u2019\u201a\u201b", "'"),
+    **dict.fromkeys("\u201c\u201d\u201e\u201f", '"'),
+    **dict.fromkeys("\xa0\u2007" + _THIN_SPACES, " "),
+}
+
+# Takes one space after the last ">" and leaves the rest, which is the quoted text's indentation.
+_REPLY_PREFIX = re.compile(r"^(>(?:[> ]*>)? ?)", re.MULTILINE)
+
+
+def views(text: str) -> list[View]:
+    """The cautious reading of `text`, then the bolder one if it differs."""
+    cautious = _undo_foreign_changes(View(text))
+    bold = _undo_editing(cautious)
+    return [cautious] if bold.text == cautious.text else [cautious, bold]
+
+
+def _undo_foreign_changes(view: View) -> View:
+    """Undo what a model practically never writes itself."""
+    if "\r" in view.text:
+        view = view.replace(_CRLF, lambda _: "\n")
+        view = view.with_text(view.text.replace("\r", "\n"))
+    if not view.text.isascii():
+        view = view.replace(_STRAY_INVISIBLE, lambda _: "")
+        view = view.with_text(_fold_carrier_spaces(fold_lookalikes(view.text)))
+        if _MARK.search(view.text):
+            view = view.replace(_MARKED_LETTER, _compose)
+    return view.with_text(view.text.rstrip())
+
+
+def _undo_editing(view: View) -> View:
+    """Undo what editors and mail programs do, but a model might have written too."""
+    text = view.text
+    if not text.isascii():
+        for fancy, plain in _PLAIN_TYPOGRAPHY.items():
+            text = text.replace(fancy, plain)
+        view = view.with_text(text)
+    if ">" in text:
+        view = view.replace(_REPLY_PREFIX, lambda _: "")
+        view = view.with_text(view.text.rstrip())
+    return unwrap(view)
+
+
+def _fold_carrier_spaces(text: str) -> str:
+    folded = text
+    for space in _CARRIER_SPACES:
+        folded = folded.replace(space, " ")
+    if not any(space in folded for space in _THIN_SPACES):
+        return folded
+    # Models put thin spaces in "10 km". With other carriers about, those are carriers too.
+    return (_THIN_NOT_FRENCH_OR_NUMERIC if folded == text else _THIN_NOT_FRENCH).sub(" ", folded)
+
+
+def _compose(letter: str) -> str:
+    """NFC only where it joins, as it also reorders or splits usual Arabic and Indic spellings."""
+    composed = unicodedata.normalize("NFC", letter)
+    return composed if len(composed) < len(letter) else letter

@@ -1,0 +1,234 @@
+import re
+import textwrap
+import unicodedata
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from countermark.text.canonical import views
+from countermark.text.twins import SPACES, TWINS
+
+ARTICLE = """\
+# The ferry returns
+
+The town's well-known ferry sailed again on Monday, after a long-awaited and much-delayed \
+refit that cost 40 million. "I did not expect a civil crowd," said the harbour master; \
+Lisbon and Vigo had sent their own boats, and the café by the pier ran out of crêpes.
+
+What changes for passengers:
+- Tickets are now sold on board, and anyone who holds a season pass from last year may use \
+it until the end of May.
+- Bicycles travel free.
+  - Tandems count as two.
+
+1. Arrive early.
+2. Keep your ticket until you have left the terminal on the far side, since it is checked twice.
+
+Kind regards,
+The harbour office"""
+
+CURLY = {ord("'"): "’", ord('"'): "”"}
+CYRILLIC = str.maketrans("aceopxyABCEHKMOPT", "асеорхуАВСЕНКМОРТ")
+GREEK = str.maketrans("oABEIKMNOT", "οΑΒΕΙΚΜΝΟΤ")
+FULLWIDTH = {code: code + 0xFEE0 for code in range(ord("a"), ord("z") + 1)}
+
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
+
+
+def texts(text):
+    return [view.text for view in views(text)]
+
+
+def wrap(text, width=72, **options):
+    return "\n".join(textwrap.fill(line, width, **options) for line in text.split("\n"))
+
+
+def quote(text, prefix="> "):
+    return "\n".join((prefix + line).rstrip() for line in text.split("\n"))
+
+
+def with_carriers(text):
+    spaces = iter(SPACES * len(text))
+    return re.sub(" ", lambda _: next(spaces), text.translate(str.maketrans(TWINS)))
+
+
+FOREIGN_CHANGES = {
+    "none": lambda text: text,
+    "bom": lambda text: "\ufeff" + text,
+    "crlf": lambda text: text.replace("\n", "\r\n") + "\r\n",
+    "cr": lambda text: text.replace("\n", "\r"),
+    "trailing whitespace": lambda text: text + " \t\n\n",
+    "nfd": lambda text: unicodedata.normalize("NFD", text),
+    "zero-width spaces": "\u200b".join,
+    "joiners": "\u200d\u200c".join,
+    "soft hyphens": lambda text: text.replace("er", "e\xadr"),
+    "carriers": with_carriers,
+    "carriers, then nfd": lambda text: unicodedata.normalize("NFD", with_carriers(text)),
+    "cyrillic": lambda text: text.translate(CYRILLIC),
+    "greek": lambda text: text.translate(GREEK).replace("sail", "sαil"),
+    "fullwidth": lambda text: text.translate(FULLWIDTH),
+}
+
+EDITS = {
+    "curly quotes": lambda text: text.translate(CURLY),
+    "no-break spaces": lambda text: text.replace("the ", "the\xa0"),
+    "wrapped": wrap,
+    "hanging indent": lambda text: wrap(text, subsequent_indent="  "),
+    "flowed": lambda text: wrap(text, drop_whitespace=False, break_on_hyphens=False),
+    "quoted": quote,
+    "quoted twice": lambda text: quote(quote(text)),
+    "quoted tightly": lambda text: quote(text, ">>> "),
+    "wrapped, then quoted": lambda text: quote(quote(wrap(text))),
+    "quoted, then wrapped": lambda text: wrap(quote(text)),
+    "mailed": lambda text: quote(wrap(text.translate(CURLY))).replace("\n", "\r\n") + "\r\n>\r\n",
+}
+
+
+@pytest.mark.parametrize("change", FOREIGN_CHANGES)
+def test_what_no_model_writes_is_undone_in_a_single_view(change):
+    assert texts(FOREIGN_CHANGES[change](ARTICLE)) == [ARTICLE]
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_editing_is_undone_in_the_second_view(edit):
+    cautious, bold = texts(EDITS[edit](ARTICLE))
+    assert cautious != ARTICLE
+    assert bold == ARTICLE
+
+
+@pytest.mark.parametrize("width", range(40, 121, 4))
+def test_a_paragraph_is_rejoined_at_any_width(width):
+    paragraph = ARTICLE.split("\n\n")[1]
+    assert texts(textwrap.fill(paragraph, width))[-1] == paragraph
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Мы купили iPhone с Android-часами, а сосед ушёл в море, и с ним его пёс по кличке Рекс.",
+        "Ο καιρός είναι πολύ καλός σήμερα και το πλοίο φεύγει νωρίς από το λιμάνι της πόλης μας.",
+        "渡轮在经过长时间的整修之后于周一重新起航，许多居民一早就来到码头排队等候上船。" * 3,
+    ],
+)
+def test_other_scripts_are_rejoined(text):
+    assert texts(textwrap.fill(text, 40))[-1] == text
+
+
+def test_a_break_after_a_hyphen_leaves_no_space():
+    text = "After many long months in the dry dock, the well-\nknown ferry sailed again."
+    assert texts(text)[-1] == text.replace("\n", "")
+
+
+def test_a_quote_wrapped_twice_is_rejoined():
+    paragraph = "the ferry sailed again on monday after a long refit " * 6 + "and that was all"
+    assert texts(wrap(quote(quote(wrap(paragraph)))))[-1] == paragraph
+
+
+def test_a_wrapped_quote_is_rejoined_under_an_unwrapped_answer():
+    answer = "Thanks, that is good to know and I will pass it on. " * 4 + "\nSee you there.\n\n"
+    assert texts(answer + quote(wrap(ARTICLE)))[-1] == answer + ARTICLE
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        " a leading space belongs to the first token",
+        "第Ⅴ章：Ⅹ射线与ＮＨＫ的报道，使用Python分析。😀",
+        "Я купил iPhone с Android, а сосед — орех и сахар. В ⅩⅩ веке всё ещё хуже. 🙂",
+        "Он је рекао да је ово моја кућа, а ја сам јој веровао.",
+        "Ο Νίκος και ο ΑΝΤΩΝΗΣ ήρθαν. Τι ώρα είναι\u037e",
+        "The word Москва is Russian, and 北京 is Chinese.",
+        "With α = 0.05, the energy hν, the pressure ρgh and TNFα levels all rose by 5 μm.",
+        "👨\u200d👩\u200d👧 ❤\ufe0f\u200d🔥 👩🏽\u200d💻 1\ufe0f\u20e3 🏳\ufe0f\u200d🌈",
+        "من می\u200cخواهم کتاب\u200cها را بخوانم",
+        "क्\u200dष और ल\u095cका, বা\u09dcি",
+        "م\u064fح\u064eم\u0651\u064eد",
+        "ភាសា\u200bខ្មែរ",
+        "The sea is calm tonight along the bay,\nThe tide is full, the boats have gone away",
+        "def total(price, quantity, tax):\n    amount = price * quantity + tax\n    return amount",
+        "Things that you will need for the trip\na) a ticket that is valid for the day\nb) a coat",
+        "Subject: Our meeting about the new timetable\nDear all,\nplease come if 3 > 2.",
+    ],
+)
+def test_the_models_own_text_is_the_only_view(text):
+    assert texts(text) == [text]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "«\u202fVraiment\u202f?\u202f» Oui\xa0: 10\u202f000\xa0€, déjà\u202f! 🎉",
+        "It’s “only” 10\u202fkm away.",
+        "> A quotation that the model chose to write",
+    ],
+)
+def test_typography_that_a_model_may_write_survives_in_the_first_view(text):
+    cautious, _ = texts(text)
+    assert cautious == text
+
+
+@pytest.mark.parametrize("text", ["civil", "I did", "ja i ti", "Vraiment\u202f? Oui, dix mille."])
+def test_words_made_wholly_of_twins_are_restored(text):
+    assert texts(with_carriers(text))[0] == text
+
+
+def test_every_composed_letter_is_recomposed():
+    letters = [
+        letter
+        for letter in map(chr, range(0xC0, 0xAE00))
+        if unicodedata.is_normalized("NFC", letter) and not unicodedata.is_normalized("NFD", letter)
+    ]
+    text = " ".join(letters)
+    assert texts(unicodedata.normalize("NFD", text))[0] == texts(text)[0]
+
+
+def test_a_span_points_at_the_characters_of_the_input():
+    source = "\ufeff> The well\u200b-known ferry sailed again past the\r\n> cafe\u0301 at noon.\r\n"
+    view = views(source)[-1]
+    start = view.text.index("the café")
+    assert source[slice(*view.source_span(start, start + 8))] == "the\r\n> cafe\u0301"
+    assert view.source_span(0, len(view.text)) == (3, len(source) - 2)
+
+
+@pytest.mark.parametrize(
+    "unit", [" ", ">", "> ", "a", "\n", "\r\n", "\u0301\u0316", "\u200d", "\u0430", "\u202f"]
+)
+def test_long_runs_finish(unit):
+    """Anything quadratic would take minutes here."""
+    opening = "> an opening line that is long enough to look\nwrapped é"
+    assert texts(opening + unit * 150_000 + "x")[-1].endswith("x")
+
+
+FRAGMENTS = [
+    *" \t\n\r>-#ae1’\xa0\xad\u0301\u200b\u200d\u2004\u202f\u0430\u0436\u2170\ud800字😀",
+    "\r\n",
+    "\n> ",
+    "a line of prose that is long enough to be full",
+]
+any_text = st.text() | st.lists(st.sampled_from(FRAGMENTS), max_size=30).map("".join)
+
+
+@seeded
+@given(any_text)
+def test_any_string_gives_distinct_views_with_ordered_offsets(text):
+    found = views(text)
+    assert len(found) == len({view.text for view in found}) in (1, 2)
+    for view in found:
+        offsets = view.source_offsets(np.arange(len(view.text) + 1))
+        assert offsets[0] >= 0
+        assert offsets[-1] <= len(text)
+        assert (np.diff(offsets) > 0).all()
+        assert view.source_span(0, len(view.text)) == (offsets[0], offsets[-1])
+        for character, offset in zip(view.text, offsets, strict=False):
+            if character.isascii() and character.isalnum() and text[offset].isascii():
+                assert text[offset] == character
+
+
+@seeded
+@given(any_text)
+def test_the_first_view_is_idempotent(text):
+    once = texts(text)[0]
+    assert texts(once)[0] == once
