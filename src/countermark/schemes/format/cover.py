@@ -1,0 +1,21 @@
+"""What every format scheme does with a cover text that arrives as a stream."""
+
+from collections.abc import Iterable, Iterator
+
+from countermark.errors import CapacityError
+
+
+def once_it_fits(marked: Iterable[tuple[str, int]], needed: int) -> Iterator[str]:
+    """Hold the output back until the mark is known to fit.
+
+    `marked` gives each stretch of output with the capacity seen up to its end.
+    """
+    held: list[str] = []
+    available = 0
+    for text, available in marked:
+        held.append(text)
+        if available >= needed:
+            yield from held
+            held.clear()
+    if available < needed:
+        raise CapacityError(needed, available)

@@ -1,0 +1,42 @@
+"""Text as arrays of code points, for the schemes that work a character at a time."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from countermark.text.twins import SPACES, TWINS
+
+Codes = NDArray[np.uint32]
+
+# Past every character that a table names, so that the last entry stands for all the rest.
+_TABLE_SIZE = 0x10000
+
+
+def codes_of(text: str) -> Codes:
+    """A writable array with one entry for each character, lone surrogates included."""
+    return np.frombuffer(bytearray(text, "utf-32-le", "surrogatepass"), dtype="<u4")
+
+
+def text_of(codes: Codes) -> str:
+    return str(codes.data, "utf-32-le", "surrogatepass")
+
+
+def table_of(entries: Mapping[str, int]) -> NDArray[np.uint16]:
+    """A table for `look_up`. Every character of a key gets its value, and all others 0."""
+    table = np.zeros(_TABLE_SIZE, np.uint16)
+    for characters, value in entries.items():
+        table[codes_of(characters)] = value
+    return table
+
+
+def look_up(table: NDArray[np.uint16], codes: Codes) -> NDArray[np.uint16]:
+    return table.take(codes, mode="clip")
+
+
+_ORIGINALS = {twin: plain for plain, twin in TWINS.items()} | dict.fromkeys(SPACES, " ")
+_FLIPS = table_of({twin: ord(twin) ^ ord(plain) for twin, plain in _ORIGINALS.items()})
+
+
+def without_twins(codes: Codes) -> Codes:
+    return codes ^ look_up(_FLIPS, codes).astype(np.uint32)

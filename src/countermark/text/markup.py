@@ -1,0 +1,101 @@
+"""Finds code, data and markup that spans several words: Markdown, HTML, JSON and TeX.
+
+The rules lean towards covering too much, which costs only capacity.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+Span = tuple[int, int]
+
+_BULLET = r"(?:[-+*\u2022]|[0-9]{1,9}[.)])[ \t]"
+_MARGIN = r"\n\ufeff?(?:[ ]{0,3}>[ ]?){0,8}"
+
+_WHOLE_LINE = re.compile(
+    rf"""{_MARGIN}(?:
+        (?:[ ]{{4}} | [ ]{{0,3}}(?:\t | {_BULLET} | [\#|] | \$[ ] | \[[^\]\n]*\]:))[^\n]*
+      | (?<=>>>[ ])[^\n]*
+      | [^\n]*(?=\n(?:==+|--+)[ \r]*(?:\n|\Z))
+    )""",
+    re.VERBOSE,
+)
+
+# Each branch starts with a literal, so that the search skips plain prose at full speed.
+_OPENER = re.compile(
+    rf"""\n[\ufeff \t>]*(?:{_BULLET})?(?:`{{3,}}(?![^\n]*`)|~{{3,}})
+    | ``* | \$\$ | \$(?=[A-Za-z\\]) | \{{ | \[
+    | <(?ai:pre|code|script|style|textarea|kbd)\b | <!-- | <(?=[A-Za-z/!?])""",
+    re.VERBOSE,
+)
+
+_FENCE_AHEAD = r"(?=\n[ \t>]*(?:```|~~~))"
+_PARAGRAPH_END = rf"(?=\n[ \t\r>]*\n)|{_FENCE_AHEAD}"
+
+# Brackets outlive a blank line unless prose follows it, since JSON may hold blank lines.
+_IN_BRACKETS = re.compile(
+    rf"""(?P<string>"(?:[^"\\\n]|\\.)*"?)
+    | (?P<open>[\[{{])
+    | (?P<close>\]\((?:[^()\n]|\([^()\n]*\))*\) | [\]}}])
+    | (?=\n[ \t\r]*\n[^ \t\r\n"\[\]{{}}]) | {_FENCE_AHEAD}""",
+    re.VERBOSE,
+)
+
+
+@lru_cache(maxsize=64)
+def _closer(opener: str) -> re.Pattern[str]:
+    if opener in "[{":
+        return _IN_BRACKETS
+    if opener.startswith("\n"):
+        mark = opener[-1]
+        length = len(opener) - len(opener.rstrip(mark))
+        return re.compile(rf"\n[ \t>]*{mark}{{{length},}}[ \t\r]*(?=\n|\Z)")
+    if opener == "<!--":
+        return re.compile("-->")
+    if opener == "<":
+        return re.compile(rf""">|(?P<string>="[^"]*"|='[^']*')|{_PARAGRAPH_END}""")
+    if opener.startswith("<"):
+        return re.compile(f"(?ai)</{opener[1:]}>")
+    mark = re.escape(opener[0])
+    return re.compile(rf"(?<!{mark}){mark}{{{len(opener)}}}(?!{mark})|{_PARAGRAPH_END}")
+
+
+class MarkupScanner:
+    """Reads one text piece by piece, and remembers what is still open at the end of each."""
+
+    def __init__(self) -> None:
+        self._lead = "\n"
+        self._closer: re.Pattern[str] | None = None
+        self._depth = 0
+
+    def spans(self, piece: str) -> list[Span]:
+        """The stretches of `piece` that are not prose. They may overlap."""
+        text, shift = self._lead + piece, len(self._lead)
+        lines = [line.span() for line in _WHOLE_LINE.finditer(text)]
+        if text.endswith("\n"):
+            self._lead = "\n"
+        else:
+            # A covered line that goes on in the next piece is reopened there as a heading.
+            self._lead = "\n#" if lines and lines[-1][1] == len(text) else " "
+        return [(max(start - shift, 0), end - shift) for start, end in (*lines, *self._pairs(text))]
+
+    def _pairs(self, text: str) -> Iterator[Span]:
+        start = at = 0
+        while True:
+            if self._closer is None:
+                opener = _OPENER.search(text, at)
+                if opener is None:
+                    return
+                start, at = opener.span()
+                self._closer, self._depth = _closer(opener[0]), 1
+            found = self._closer.search(text, at)
+            if found is None:
+                yield start, len(text)
+                return
+            at = found.end()
+            self._depth += {"string": 0, "open": 1, "close": -1}.get(
+                found.lastgroup or "", -self._depth
+            )
+            if self._depth == 0:
+                self._closer = None
+                yield start, at
