@@ -1,10 +1,12 @@
 """Marks finished text by swapping characters for others that look the same."""
 
 from collections.abc import Iterable, Iterator
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
+
+from pydantic import model_validator
 
 from countermark.schemes.base import Finding, TextScheme
-from countermark.schemes.format import positional
+from countermark.schemes.format import fountain, fountain_reader, positional
 from countermark.schemes.payload import Payload
 from countermark.text.codepoints import codes_of, text_of, without_twins
 
@@ -19,22 +21,44 @@ class Homoglyph(TextScheme):
 
     name: ClassVar[str] = "homoglyph"
 
+    # The fountain code survives cuts and edits. The positional code is the published one.
     code: Literal["fountain", "positional"] = "fountain"
+    # False leaves the words searchable and changes only spaces, for a third less capacity.
+    letters: bool = True
+
+    @model_validator(mode="after")
+    def _published_table_is_whole(self) -> Self:
+        if self.code == "positional" and not self.letters:
+            raise ValueError("letters=false needs code=fountain")
+        return self
 
     @property
     def layer_names(self) -> tuple[str, ...]:
         return ("characters",)
 
     def capacity(self, text: str) -> int:
-        return positional.capacity(text)
+        if self.code == "positional":
+            return positional.capacity(text)
+        return fountain.capacity(text, letters=self.letters)
 
     def bits_needed(self, payload: Payload | None) -> int:
-        return positional.bits_needed(payload)
+        if self.code == "positional":
+            return positional.bits_needed(payload)
+        return fountain.bits_needed(payload)
 
     def embed(self, key: bytes, chunks: Iterable[str], payload: Payload | None) -> Iterator[str]:
-        return positional.embed(key, chunks, payload)
+        if self.code == "positional":
+            return positional.embed(key, chunks, payload)
+        return fountain.embed(key, chunks, payload, letters=self.letters)
 
     def read(self, key: bytes, text: str) -> list[Finding]:
-        if not any(stand_in in text for stand_in in positional.STAND_INS):
+        if self.code == "positional":
+            return positional.read(key, text) if _holds_any(text, positional.STAND_INS) else []
+        if not _holds_any(text, fountain.STAND_INS):
             return []
-        return positional.read(key, text)
+        return fountain_reader.read(key, text, letters=self.letters)
+
+
+def _holds_any(text: str, characters: str) -> bool:
+    # Several times faster than one regular expression, and free if the text is Latin-1.
+    return any(character in text for character in characters)

@@ -1,0 +1,154 @@
+"""The fountain code's format, and its writer. docs/character-layer.md is the specification."""
+
+import hmac
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from countermark.kernels import parity
+from countermark.kernels.arrays import Words
+from countermark.kernels.siphash import key_words
+from countermark.kernels.sites import SITE, Sites, Values, find_sites, write_sites
+from countermark.schemes.format.cover import once_it_fits
+from countermark.schemes.payload import Payload
+from countermark.schemes.subkeys import subkey
+from countermark.text.codepoints import codes_of, table_of, text_of
+from countermark.text.protected import Piece, pieces
+from countermark.text.twins import TWINS
+
+# The part of Rizzo's table that survives NFC and lets lines wrap. These spaces are the nearest in
+# width to U+0020. Capitals, j, the hyphen and the semicolon are rare and have uses of their own.
+_LETTERS = "cdilvx"
+_SPACES = " \u2005\u2008\u205f"
+_ALPHABET = table_of({letter: ord(TWINS[letter]) for letter in _LETTERS}), codes_of(_SPACES)
+
+STAND_INS = "".join(TWINS[letter] for letter in _LETTERS) + _SPACES[1:]
+
+SEAL_BITS = 24
+# With this many equations to spare, about 1 key in 2**16 leaves the shortest cover unsolvable.
+_SPARE_BITS = 16
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A piece of text with its sites."""
+
+    piece: Piece
+    sites: Sites
+    # Those that are not idle.
+    active: Sites
+
+    def write(self, sites: Sites, values: Values) -> None:
+        piece = self.piece
+        write_sites(piece.codes, piece.skeleton, piece.offset, sites, values, _ALPHABET)
+
+
+def sheets(key: bytes, chunks: Iterable[str], *, letters: bool) -> Iterator[Sheet]:
+    for piece in pieces(chunks):
+        words = piece.word_starts, piece.word_ends, piece.in_markup
+        sites = find_sites(
+            site_key(key), piece.codes, piece.skeleton, words, _ALPHABET, piece.offset, letters
+        )
+        yield Sheet(piece, sites, sites.compress(~sites["idle"]))
+
+
+def site_key(key: bytes) -> Words:
+    return key_words(subkey(key, "sites"))
+
+
+def joined(parts: Sequence[Sites]) -> Sites:
+    """`np.concatenate`, by whole records: on these arrays it would copy field by field."""
+    records = np.dtype((np.void, SITE.itemsize))
+    return np.concatenate([np.empty(0, records), *(part.view(records) for part in parts)]).view(
+        SITE
+    )
+
+
+def seal_start(active: Sites) -> int:
+    """The seal takes the fewest last sites that hold `SEAL_BITS`, or all of them if too few."""
+    bits = np.cumsum(active["width"][::-1][:SEAL_BITS])
+    return max(len(active) - 1 - int(bits.searchsorted(SEAL_BITS)), 0)
+
+
+class Seal:
+    """A MAC of the message and of the whole marked text, written over the last sites."""
+
+    def __init__(self, key: bytes, message: Words) -> None:
+        self._mac = hmac.new(subkey(key, "seal"), message.astype("<u8").tobytes(), "sha256")
+
+    def cover(self, sheet: Sheet) -> None:
+        self._mac.update(sheet.piece.codes.data)
+
+    def close(self, rest: Sequence[Sheet]) -> None:
+        """Cover the remaining sheets, which include the seal's own sites, and write it there."""
+        active = joined([sheet.active for sheet in rest])
+        sites = active[seal_start(active) :]
+        self._write(rest, sites, np.zeros(len(sites), np.uint8))
+        for sheet in rest:
+            self.cover(sheet)
+        digest = np.frombuffer(self._mac.digest(), np.uint8, len(sites))
+        self._write(rest, sites, (digest % 2 ** sites["width"].astype(int)).astype(np.uint8))
+
+    @staticmethod
+    def _write(rest: Sequence[Sheet], sites: Sites, values: Values) -> None:
+        for sheet in rest:
+            places = sites["start"] - sheet.piece.offset
+            here = (places >= 0) & (places < len(sheet.piece.codes))
+            sheet.write(sites[here], values[here])
+
+
+class _Tally:
+    """Counts capacity: each context once, but the seal's sites in full."""
+
+    def __init__(self) -> None:
+        self._widths: dict[int, int] = {}
+        self._last = joined([])
+
+    def add(self, active: Sites) -> int:
+        """The capacity of a text that ends with these sites. It never falls."""
+        sites = joined([self._last, active])
+        body, self._last = np.split(sites, [seal_start(sites)])
+        self._widths.update(zip(body["seed"].tolist(), body["width"].tolist(), strict=True))
+        return sum(self._widths.values()) + min(int(self._last["width"].sum()), SEAL_BITS)
+
+
+def capacity(text: str, *, letters: bool) -> int:
+    # Seeds differ where contexts do, under any key.
+    return _Tally().add(joined([sheet.active for sheet in sheets(b"", [text], letters=letters)]))
+
+
+def bits_needed(payload: Payload | None) -> int:
+    return parity.HEAD_BITS + (payload.bits if payload else 0) + _SPARE_BITS + SEAL_BITS
+
+
+def embed(
+    key: bytes, chunks: Iterable[str], payload: Payload | None, *, letters: bool
+) -> Iterator[str]:
+    bits, value = (payload.bits, payload.value) if payload else (0, 0)
+    message = parity.message_of(site_key(key), bits, np.uint64(value))
+    needed = bits_needed(payload)
+
+    def marked() -> Iterator[tuple[str, int]]:
+        seal, tally, available = Seal(key, message), _Tally(), 0
+        # The sheets that the seal would touch if the text ended here, and those after them.
+        held: list[Sheet] = []
+        for sheet in sheets(key, chunks, letters=letters):
+            # Idle sites are made plain, so that no older mark lingers in them.
+            values = parity.expected_values(sheet.sites, message) * ~sheet.sites["idle"]
+            sheet.write(sheet.sites, values)
+            held.append(sheet)
+            if available < needed:
+                available = tally.add(sheet.active)
+            while len(sheet.active) and _hold_a_seal(held[1:]):
+                seal.cover(held[0])
+                yield text_of(held.pop(0).piece.codes), available
+        seal.close(held)
+        for sheet in held:
+            yield text_of(sheet.piece.codes), available
+
+    return once_it_fits(marked(), needed)
+
+
+def _hold_a_seal(last: Sequence[Sheet]) -> bool:
+    return sum(int(sheet.active["width"][:SEAL_BITS].sum()) for sheet in last) >= SEAL_BITS
