@@ -6,7 +6,7 @@ Marked text depends on `message_of` and `_row`. The golden vectors pin them.
 
 import numpy as np
 
-from countermark.kernels.arrays import Floats, Words
+from countermark.kernels.arrays import Floats, Ints, Words
 from countermark.kernels.bits import count_bits, lowest_bit
 from countermark.kernels.jit import inlined, kernel
 from countermark.kernels.siphash import siphash
@@ -39,6 +39,8 @@ _SEARCH_GAINS = gains(1 / 8)
 _GIVE_UP = 48
 # A message that explains this many bits more than it holds ends the search of a block.
 _CONVINCING = 40
+_CHOSEN_BITS = 112
+_MEAN_RUN = 16
 
 
 @kernel
@@ -89,11 +91,12 @@ def _gain(sites: Sites, index: int, message: Words) -> float:
 @kernel
 def best_run(sites: Sites, message: Words) -> tuple[int, int, float]:
     """The run of sites that agrees best with the message, and its gain in bits."""
-    best, start, total = (0, 0, 0.0), 0, 0.0
+    best, start, total, peak = (0, 0, 0.0), 0, 0.0, 0.0
     for index in range(len(sites)):
         total += _gain(sites, index, message)
-        if total <= 0:
-            start, total = index + 1, 0.0
+        peak = max(peak, total)
+        if total <= max(peak - _GIVE_UP, 0):
+            start, total, peak = index + 1, 0.0, 0.0
         elif total > best[2]:
             best = (start, index + 1, total)
     return best
@@ -146,29 +149,45 @@ def _is_message(key: Words, head: np.uint64, body: np.uint64) -> bool:
 
 
 @kernel
-def _attempt(key: Words, sites: Sites, attempt: int, basis: Words) -> list[Words]:
-    """The messages that one choice of sites gives. The true one is there if none is spoiled.
+def _choose(sites: Sites, attempt: int) -> Ints:
+    """Enough sites to solve from, picked in the hope that none is spoiled.
 
-    Attempt 0 takes the sites in order. The others start anywhere, go either way, and lean by
-    turns on the sites that an edit is least likely to have spoiled: words with twins, then gaps
-    with twins.
+    Attempt 0 takes the first ones. The rest start anywhere and take, by turns, one long run,
+    several short runs, or the words with twins and then short runs of gaps: a word that was
+    typed in has no twins, and one that was only moved is still right.
     """
     noise = scramble(np.uint64(attempt))
     index = int(np.int64(noise >> np.uint64(32))) % len(sites)
-    step = len(sites) - 1 if attempt & 4 else 1
-    takes_plain = attempt % 4 == 0
-    gap_quarters = (4, 0, 4, 2)[attempt % 4]
+    chosen = np.empty(_CHOSEN_BITS, np.int64)
+    count = bits = 0
+    words_first, jumps = attempt % 2 == 1, attempt % 8 != 0
+    for lap in range(1 - words_first, 2):
+        for _ in range(len(sites)):
+            site = sites[index]
+            noise = scramble(noise + _STEP)
+            if lap == 0:
+                # One in 16 is passed over, since the seal and cut words have twins too.
+                wanted = not site["is_gap"] and site["value"] != 0 and noise % np.uint64(16) != 0
+            else:
+                wanted = site["is_gap"] or not words_first
+            if wanted:
+                chosen[count] = index
+                count, bits = count + 1, bits + site["width"]
+                if bits >= _CHOSEN_BITS:
+                    return chosen[:count]
+            leaps = lap == 1 and jumps and noise % np.uint64(_MEAN_RUN) == 0
+            index = (index + (int(np.int64(noise >> np.uint64(32))) if leaps else 1)) % len(sites)
+    return chosen[:count]
+
+
+@kernel
+def _solutions(key: Words, sites: Sites, chosen: Ints, basis: Words) -> list[Words]:
+    """The well-formed messages met on the way as the chosen sites' equations are added."""
     basis[:] = 0
     rank = equations = 0
     messages = []
-    for _ in range(len(sites)):
+    for index in chosen:
         site = sites[index]
-        index = (index + step) % len(sites)
-        noise = scramble(noise + _STEP)
-        if not (site["value"] or takes_plain):
-            continue
-        if site["is_gap"] and noise & np.uint64(3) >= gap_quarters:
-            continue
         for bit in range(site["width"]):
             head, body = _row(site["seed"], bit)
             rank += _eliminate(basis, head ^ _CONSTANT if site["value"] >> bit & 1 else head, body)
@@ -188,7 +207,7 @@ def solve(key: Words, sites: Sites, attempts: int) -> Words:
     best, best_margin = np.empty(0, np.uint64), 0.0
     basis = np.empty((_UNKNOWNS, 2), np.uint64)
     for attempt in range(attempts if len(sites) else 0):
-        for message in _attempt(key, sites, attempt, basis):
+        for message in _solutions(key, sites, _choose(sites, attempt), basis):
             margin = best_run(sites, message)[2] - payload_bits(message[0])
             if margin > best_margin:
                 best, best_margin = message, margin

@@ -16,16 +16,17 @@ _WHOLE_LINE = re.compile(
     rf"""{_MARGIN}(?:
         (?:[ ]{{4}} | [ ]{{0,3}}(?:\t | {_BULLET} | [\#|] | \$[ ] | \[[^\]\n]*\]:))[^\n]*
       | (?<=>>>[ ])[^\n]*
-      | [^\n]*(?=\n(?:==+|--+)[ \r]*(?:\n|\Z))
     )""",
     re.VERBOSE,
 )
+_UNDERLINE = re.compile(r"\n(?:==+|--+)[ \r]*(?=\n|\Z)")
 
 # Each branch starts with a literal, so that the search skips plain prose at full speed.
 _OPENER = re.compile(
-    rf"""\n[\ufeff \t>]*(?:{_BULLET})?(?:`{{3,}}(?![^\n]*`)|~{{3,}})
-    | ``* | \$\$ | \$(?=[A-Za-z\\]) | \{{ | \[
-    | <(?ai:pre|code|script|style|textarea|kbd)\b | <!-- | <(?=[A-Za-z/!?])""",
+    rf"""\n[\ufeff \t>]*(?:{_BULLET})?(?:`{{3,}}(?![^\n`]*`)|~{{3,}})
+    | \n\ufeff?---(?=\r?\n[A-Za-z_]+:)
+    | `(?<!\\`)`* | \$\$ | \$(?=[A-Za-z\\]) | \{{ | \[
+    | <(?ai:(?:pre|code|script|style|textarea|kbd)\b) | <!-- | <(?=[A-Za-z/!?])""",
     re.VERBOSE,
 )
 
@@ -40,12 +41,16 @@ _IN_BRACKETS = re.compile(
     | (?=\n[ \t\r]*\n[^ \t\r\n"\[\]{{}}]) | {_FENCE_AHEAD}""",
     re.VERBOSE,
 )
+# How a closer's named groups change the depth. Any other match ends the span.
+_NESTING = {"string": 0, "open": 1, "close": -1}
 
 
 @lru_cache(maxsize=64)
 def _closer(opener: str) -> re.Pattern[str]:
     if opener in "[{":
         return _IN_BRACKETS
+    if opener.endswith("---"):  # YAML front matter
+        return re.compile(rf"\n---|{_PARAGRAPH_END}")
     if opener.startswith("\n"):
         mark = opener[-1]
         length = len(opener) - len(opener.rstrip(mark))
@@ -77,6 +82,8 @@ class MarkupScanner:
         else:
             # A covered line that goes on in the next piece is reopened there as a heading.
             self._lead = "\n#" if lines and lines[-1][1] == len(text) else " "
+        for underline in _UNDERLINE.finditer(text):
+            lines.append((text.rfind("\n", 0, underline.start()) + 1, underline.end()))
         return [(max(start - shift, 0), end - shift) for start, end in (*lines, *self._pairs(text))]
 
     def _pairs(self, text: str) -> Iterator[Span]:
@@ -93,9 +100,7 @@ class MarkupScanner:
                 yield start, len(text)
                 return
             at = found.end()
-            self._depth += {"string": 0, "open": 1, "close": -1}.get(
-                found.lastgroup or "", -self._depth
-            )
+            self._depth = self._depth + _NESTING[found.lastgroup] if found.lastgroup else 0
             if self._depth == 0:
                 self._closer = None
                 yield start, at

@@ -9,7 +9,7 @@ import numpy as np
 from countermark.kernels import parity
 from countermark.kernels.arrays import Words
 from countermark.kernels.siphash import key_words
-from countermark.kernels.sites import SITE, Sites, Values, find_sites, write_sites
+from countermark.kernels.sites import SITE, Sites, Values, find_sites, first_of_each, write_sites
 from countermark.schemes.format.cover import once_it_fits
 from countermark.schemes.payload import Payload
 from countermark.schemes.subkeys import subkey
@@ -109,7 +109,9 @@ class _Tally:
         """The capacity of a text that ends with these sites. It never falls."""
         sites = joined([self._last, active])
         body, self._last = np.split(sites, [seal_start(sites)])
-        self._widths.update(zip(body["seed"].tolist(), body["width"].tolist(), strict=True))
+        firsts = body[first_of_each(body, len(body))]
+        widths = dict(zip(firsts["seed"].tolist(), firsts["width"].tolist(), strict=True))
+        self._widths = widths | self._widths
         return sum(self._widths.values()) + min(int(self._last["width"].sum()), SEAL_BITS)
 
 

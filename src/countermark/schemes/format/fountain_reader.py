@@ -33,6 +33,8 @@ _PLAIN_BITS = 32
 _LONGEST_BREAK = 16
 # Distinct sites searched at once: about 1,600 characters. Blocks overlap by half.
 _BLOCK = 384
+# Counting repeats. Without a limit, a repetitive text would take quadratic time.
+_WIDEST_BLOCK = 4 * _BLOCK
 # Attempts are shared out among the blocks, within these limits for each.
 _ATTEMPTS, _FEWEST_ATTEMPTS, _MOST_ATTEMPTS = 4096, 16, 1024
 # Beyond this many distinct sites, more evidence would change no verdict.
@@ -90,17 +92,20 @@ def _guesses(key: Words, sites: Sites, attempts: int) -> Iterator[tuple[int, int
     """A likely message for each block that has one, with the run of sites that it explains."""
     at = 0
     while True:
-        firsts = at + first_of_each(sites[at:], _BLOCK)
+        firsts = at + first_of_each(sites[at : at + _WIDEST_BLOCK], _BLOCK)
         block = sites.take(firsts)
         message = parity.solve(key, block, attempts)
         if len(message):
-            start, end, _ = parity.best_run(block, message)
-            start, end = int(firsts[start]), int(firsts[end - 1]) + 1
+            start, end, _ = parity.best_run(sites[at : firsts[-1] + 1], message)
+            start, end = at + start, at + end
             start -= parity.reach(sites, message, start - 1, -1)
             yield start, end + parity.reach(sites, message, end, 1), message
-        if len(block) < _BLOCK:
+        if len(block) == _BLOCK:
+            at = int(firsts[_BLOCK // 2])
+        elif at + _WIDEST_BLOCK < len(sites):
+            at += _WIDEST_BLOCK // 2
+        else:
             return
-        at = int(firsts[_BLOCK // 2])
 
 
 def _evidence(sites: Sites, message: Words) -> float:
