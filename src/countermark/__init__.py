@@ -1,0 +1,30 @@
+"""Watermark text and trace it back, with honest p-values."""
+
+from countermark.detection.detector import Detector, detect
+from countermark.detection.result import Detection, Layer, Span
+from countermark.errors import CapacityError, CountermarkError
+from countermark.generation.generator import Generation, generate
+from countermark.generation.marking import capacity, mark, mark_stream
+from countermark.generation.models import entropy_weigher, load_model, watermark
+from countermark.keys.keyring import Keyring
+from countermark.keys.profile import Profile
+
+__all__ = [
+    "CapacityError",
+    "CountermarkError",
+    "Detection",
+    "Detector",
+    "Generation",
+    "Keyring",
+    "Layer",
+    "Profile",
+    "Span",
+    "capacity",
+    "detect",
+    "entropy_weigher",
+    "generate",
+    "load_model",
+    "mark",
+    "mark_stream",
+    "watermark",
+]

@@ -1,11 +1,10 @@
 """SipHash-2-4 (Aumasson and Bernstein, 2012) over little-endian 64-bit words."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from countermark.kernels.arrays import Words
 from countermark.kernels.jit import inlined, kernel
 
-Words = NDArray[np.uint64]
 State = tuple[np.uint64, np.uint64, np.uint64, np.uint64]
 
 

@@ -59,3 +59,18 @@ class TextScheme(Scheme):
     @abstractmethod
     def read(self, key: bytes, text: str) -> list[Finding]:
         """Every stretch that may hold this key's mark. The caller applies the threshold."""
+
+
+class SealedScheme(Scheme):
+    """A scheme whose last layer ties the finished text to the model's parameters."""
+
+    @property
+    @abstractmethod
+    def carrier(self) -> TextScheme: ...
+
+    @abstractmethod
+    def seal(self, key: bytes, text: str, fingerprint: str) -> str:
+        """Raises `CapacityError` if the text is too short."""
+
+    @abstractmethod
+    def read_seal(self, key: bytes, text: str, fingerprint: str) -> list[Finding]: ...

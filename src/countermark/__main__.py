@@ -1,0 +1,3 @@
+from countermark.cli import main
+
+main()

@@ -1,0 +1,64 @@
+"""A text with the work that does not depend on a key, done once."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from countermark.errors import CountermarkError
+from countermark.kernels.arrays import Floats, Ints
+from countermark.text.canonical import View, views
+from countermark.text.reading import MAX_BYTES
+from countermark.text.tokenizer import Tokenizer
+
+# Gives a text's stretches, as their end offsets, and a weight from 0 to 1 for each.
+Weigher = Callable[[str], tuple[Ints, Floats]]
+
+WEIGHT_LEVELS = 7
+
+
+class Tokenized:
+    """One view of a document under one tokenizer."""
+
+    def __init__(self, view: View, tokenizer: Tokenizer) -> None:
+        self.view = view
+        self._tokenizer = tokenizer
+        self.tokens = tokenizer.encode(view.text)
+
+    @cached_property
+    def view_offsets(self) -> Ints:
+        return self._tokenizer.offsets(self.view.text)
+
+    def source_offsets(self, positions: Ints) -> Ints:
+        """[positions, 2]: where these tokens stand in the input."""
+        return self.view.source_offsets(self.view_offsets[positions]).astype(np.int64)
+
+
+class Document:
+    def __init__(self, text: str, weigher: Weigher | None = None) -> None:
+        if not isinstance(text, str):
+            raise CountermarkError(f"expected text, not {type(text).__name__}")
+        if len(text) > MAX_BYTES:
+            raise CountermarkError(f"the text is over the limit of {MAX_BYTES:,} characters")
+        self.text = text
+        # Tokenizers refuse lone surrogates, which a cut emoji leaves in JSON.
+        self.views = views(text if text.isascii() else text.encode(errors="replace").decode())
+        self._weigher = weigher
+        self._tokenized: dict[str, list[Tokenized]] = {}
+        self._weighed: dict[str, tuple[Ints, Floats]] = {}
+
+    def tokenized(self, tokenizer: Tokenizer) -> list[Tokenized]:
+        if tokenizer.digest not in self._tokenized:
+            self._tokenized[tokenizer.digest] = [Tokenized(view, tokenizer) for view in self.views]
+        return self._tokenized[tokenizer.digest]
+
+    def weights(self, tokenized: Tokenized) -> Ints | None:
+        """A whole weight for each token. Going by characters lets the weigher tokenize its way."""
+        if self._weigher is None:
+            return None
+        text = tokenized.view.text
+        if text not in self._weighed:
+            self._weighed[text] = self._weigher(text)
+        ends, weights = self._weighed[text]
+        nearest = ends.searchsorted(tokenized.view_offsets[:, 0], side="right")
+        return np.rint(weights.take(nearest, mode="clip") * WEIGHT_LEVELS).astype(np.int64)

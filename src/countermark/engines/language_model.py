@@ -1,0 +1,173 @@
+"""A transformers model that completes batches of prompts, marked or not."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    GenerationConfig,
+    LogitsProcessor,
+    LogitsProcessorList,
+    TemperatureLogitsWarper,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+)
+
+from countermark.engines.marker import Marker
+from countermark.engines.sampling import Sampling
+from countermark.engines.transformers_hook import MarkProcessor, end_tokens
+from countermark.errors import CountermarkError
+from countermark.kernels.arrays import Ints, Words
+from countermark.kernels.pick import pick
+from countermark.kernels.tickets import sampling_seeds
+from countermark.keys.model_files import loading, model_fingerprint
+
+# Called after each step with the tokens generated so far, [rows, steps].
+OnStep = Callable[[Ints], None]
+
+
+@dataclass(frozen=True)
+class Completion:
+    """`log_probabilities` are the unmarked model's at temperature 1, if they were asked for."""
+
+    text: str
+    tokens: list[int]
+    log_probabilities: list[float]
+
+
+class _Sampler(LogitsProcessor):
+    """Takes each step from raw logits to one token.
+
+    Drawing with each row's own seed makes a reply independent of its batch, and on a CPU the
+    kernel is many times quicker than torch.multinomial.
+    """
+
+    def __init__(
+        self, sampling: Sampling, marker: Marker | None, row_seeds: Words, on_step: OnStep | None
+    ) -> None:
+        self._sampling, self._row_seeds, self._on_step = sampling, row_seeds, on_step
+        self._stages = LogitsProcessorList()
+        if not sampling.greedy:
+            self._stages.append(TemperatureLogitsWarper(float(sampling.temperature)))
+            if sampling.top_k:
+                self._stages.append(TopKLogitsWarper(sampling.top_k))
+            if sampling.top_p < 1:
+                self._stages.append(TopPLogitsWarper(sampling.top_p))
+        if marker:
+            self._stages.append(MarkProcessor(marker, in_place=True, row_seeds=row_seeds))
+        self.tokens = np.zeros((len(row_seeds), sampling.max_tokens), np.int64)
+        self.log_probabilities: list[torch.Tensor] | None = None
+        self._steps = 0
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> Any:
+        raw = None if self.log_probabilities is None else scores.log_softmax(dim=1)
+        logits = self._stages(input_ids, scores).cpu().contiguous().numpy()
+        if not self._sampling.greedy:
+            seeds = sampling_seeds(self._row_seeds, self._steps)
+            pick(logits, seeds, np.zeros(len(seeds), np.int64), np.ones(len(seeds)))
+        chosen = self.tokens[:, self._steps] = logits.argmax(axis=1)
+        self._steps += 1
+        if raw is not None and self.log_probabilities is not None:
+            self.log_probabilities.append(raw[range(len(chosen)), chosen.tolist()].cpu())
+        if self._on_step:
+            self._on_step(self.tokens[:, : self._steps])
+        return torch.from_numpy(logits).to(scores)
+
+
+class LanguageModel:
+    """On an accelerator if there is one."""
+
+    def __init__(self, name: str) -> None:
+        self.name = str(name)
+        device = torch.accelerator.current_accelerator(check_available=True)
+        with loading(self.name):
+            self.tokenizer: Any = AutoTokenizer.from_pretrained(self.name)
+            # Most CPUs have no fast half-precision arithmetic.
+            self.model: Any = AutoModelForCausalLM.from_pretrained(
+                self.name, dtype="auto" if device else torch.float32
+            )
+        self.model.to(device or "cpu")
+        self.end_tokens = end_tokens(self.model.generation_config)
+        if self.tokenizer.eos_token_id is not None:
+            self.end_tokens.append(self.tokenizer.eos_token_id)
+        # The model's own sampling defaults would otherwise apply on top of the caller's.
+        self.model.generation_config = GenerationConfig(
+            eos_token_id=self.end_tokens or None, pad_token_id=[*self.end_tokens, 0][0]
+        )
+        limit = getattr(self.model.config.get_text_config(), "max_position_embeddings", None)
+        self.context_limit: float = limit or math.inf
+
+    @cached_property
+    def vocabulary(self) -> dict[str, int]:
+        return dict(self.tokenizer.get_vocab())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return model_fingerprint(self.name)
+
+    def encode_prompt(self, prompt: str, max_tokens: int = 0) -> list[int]:
+        """A chat model gets the prompt as the user's turn, and any other continues it."""
+        if not prompt.strip():
+            raise CountermarkError("a prompt is empty")
+        chat = self.tokenizer.chat_template is not None
+        if chat:
+            prompt = self.tokenizer.apply_chat_template(
+                [{"role": "user", "content": prompt}], add_generation_prompt=True, tokenize=False
+            )
+        prompt = prompt.encode(errors="replace").decode()
+        tokens: list[int] = self.tokenizer.encode(prompt, add_special_tokens=not chat, verbose=False)
+        if len(tokens) + max_tokens > self.context_limit:
+            raise CountermarkError(
+                f"a prompt of {len(tokens)} tokens and a reply of {max_tokens} do not fit in the "
+                f"{self.context_limit} that {self.name} can hold"
+            )
+        return tokens
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(
+            self.tokenizer.decode(
+                tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
+            )
+        )
+
+    def complete(
+        self,
+        prompts: Sequence[str],
+        sampling: Sampling,
+        row_seeds: Words,
+        *,
+        marker: Marker | None = None,
+        log_probabilities: bool = False,
+        on_step: OnStep | None = None,
+    ) -> list[Completion]:
+        """One batch."""
+        encoded = [self.encode_prompt(prompt, sampling.max_tokens) for prompt in prompts]
+        width, padding = max(map(len, encoded)), self.model.generation_config.pad_token_id
+        padded = [[padding] * (width - len(row)) + row for row in encoded]
+        mask = [[0] * (width - len(row)) + [1] * len(row) for row in encoded]
+        sampler = _Sampler(sampling, marker, row_seeds, on_step)
+        if log_probabilities:
+            sampler.log_probabilities = []
+        with torch.inference_mode():
+            output = self.model.generate(
+                input_ids=torch.tensor(padded, device=self.model.device),
+                attention_mask=torch.tensor(mask, device=self.model.device),
+                max_new_tokens=sampling.max_tokens,
+                min_new_tokens=sampling.min_tokens or None,
+                do_sample=False,
+                logits_processor=LogitsProcessorList([sampler]),
+            )
+        recorded = sampler.log_probabilities
+        by_row = torch.stack(recorded, dim=1).tolist() if recorded else [[] for _ in prompts]
+        completions = []
+        for tokens, row in zip(output[:, width:].tolist(), by_row, strict=True):
+            ends = (index for index, token in enumerate(tokens) if token in self.end_tokens)
+            length = next(ends, len(tokens))
+            completions.append(Completion(self.decode(tokens[:length]), tokens[:length], row[:length]))
+        return completions

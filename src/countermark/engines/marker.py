@@ -1,0 +1,89 @@
+"""One marking step for a batch. Every engine runs every token scheme through this."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from countermark.engines.steering import MIN_WITHIN, PROBABILITY_FLOOR, SURE, Steering
+from countermark.errors import CountermarkError
+from countermark.kernels.arrays import Floats, Ints, Logits, Words
+from countermark.kernels.contexts import next_windows
+from countermark.kernels.floor import apply_floor
+from countermark.kernels.tickets import step_chances
+from countermark.keys.profile import Profile
+from countermark.schemes.payload import Payload
+from countermark.stats.tails import DEFAULT_ALPHA
+
+# Greedy decoding is steered like sampling at this temperature, and eased to half of it while
+# the text is ahead. It never stops, or the later parts of a long text would go unmarked.
+GREEDY_TEMPERATURE = 0.7
+GREEDY_LEAST_PUSH = 0.5
+LAGGING = 1.2
+JITTER = 0.25
+
+
+class Marker:
+    """It keeps nothing between steps, so rows may be reordered, dropped or rewound at will.
+
+    `within` steers each text to pass `alpha` by that token, and then needs the `end_tokens`.
+    `greedy` says that the engine will take the best token, and not sample.
+    """
+
+    def __init__(
+        self,
+        profile: Profile,
+        *,
+        payload: Payload | None = None,
+        within: int | None = None,
+        alpha: float = DEFAULT_ALPHA,
+        greedy: bool = False,
+        end_tokens: Sequence[int] = (),
+    ) -> None:
+        self._keyed = profile.writer(payload)
+        self._scheme = self._keyed.scheme
+        self._message = self._keyed.ring.message(payload) if self._keyed.ring and payload else 0
+        self._greedy = greedy
+        self._end_tokens = np.array(sorted(set(end_tokens)), np.int64)
+        self._steering = None
+        if within is not None:
+            if within < MIN_WITHIN:
+                raise CountermarkError(f"within must be at least {MIN_WITHIN} tokens")
+            log_alpha = math.log(alpha / len(profile.readings))
+            self._steering = Steering(self._keyed, self._message, within, log_alpha)
+        elif greedy and self._scheme.distortion_free:
+            raise CountermarkError(
+                f"greedy decoding leaves {self._scheme.name} no choice to mark: sample at a "
+                "temperature above 0, or steer with within"
+            )
+
+    def step(self, history: Ints, logits: Logits, row_seeds: Words) -> None:
+        """Mark `logits` [rows, vocabulary] in place, after temperature and truncation.
+
+        `history` [rows, steps] holds generated tokens only. `row_seeds` are random, and stay the
+        same throughout a text.
+        """
+        scheme = self._scheme
+        windows, new = next_windows(history, scheme.width, scheme.repeat_width)
+        free_chances, end_chances = step_chances(row_seeds, history.shape[1])
+        push = self._steer(history, logits, end_chances) if self._steering else np.ones(len(new))
+        if not self._greedy and scheme.unmarked_share:
+            # A text that lags cannot spare a step, so its variety comes from an uneven push.
+            uneven = push * (1 + JITTER * (2 * free_chances - 1))
+            push = np.where(push > LAGGING, uneven, push * (free_chances >= scheme.unmarked_share))
+        push *= new
+        symbols = self._keyed.symbols(self._keyed.slots(windows), self._message)
+        scheme.embed(logits, self._keyed.seeds(windows), symbols, push)
+
+    def _steer(self, history: Ints, logits: Logits, end_chances: Floats) -> Floats:
+        assert self._steering
+        end_tokens = self._end_tokens[self._end_tokens < logits.shape[1]]
+        steerable = apply_floor(
+            logits, PROBABILITY_FLOOR, SURE, end_tokens, end_chances, self._greedy
+        )
+        push = np.zeros(len(logits))
+        for row in np.flatnonzero(steerable):
+            push[row] = self._steering.push(history[row])
+        if self._greedy and self._scheme.distortion_free:
+            return GREEDY_TEMPERATURE * np.maximum(push, GREEDY_LEAST_PUSH)
+        return np.maximum(push, 1.0)

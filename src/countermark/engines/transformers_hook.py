@@ -1,0 +1,121 @@
+"""The one argument that marks a user's own `model.generate`."""
+
+import inspect
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from huggingface_hub import try_to_load_from_cache
+from transformers import GenerationConfig, LogitsProcessor
+from transformers.generation.configuration_utils import BaseWatermarkingConfig
+
+from countermark.engines.marker import Marker
+from countermark.errors import CountermarkError
+from countermark.kernels.arrays import Words
+from countermark.keys.profile import Profile
+from countermark.schemes.payload import Payload
+from countermark.schemes.tokens.base import TokenScheme
+from countermark.stats.tails import DEFAULT_ALPHA
+from countermark.text.tokenizer import Tokenizer
+
+
+def end_tokens(config: GenerationConfig) -> list[int]:
+    return [] if config.eos_token_id is None else torch.as_tensor(config.eos_token_id).ravel().tolist()
+
+
+class MarkProcessor(LogitsProcessor):
+    """Serves one `generate` call. What it is first called with is the prompt."""
+
+    def __init__(self, marker: Marker, *, in_place: bool, row_seeds: Words | None = None) -> None:
+        self._marker = marker
+        self._in_place = in_place
+        self._row_seeds = row_seeds
+        self._prompt_length: int | None = None
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> Any:
+        if self._prompt_length is None:
+            self._prompt_length = input_ids.shape[1]
+        if self._row_seeds is None:
+            # From torch, so that torch.manual_seed makes marked text repeatable.
+            drawn = torch.randint(2**63 - 1, (len(input_ids),), device="cpu")
+            self._row_seeds = drawn.numpy().view(np.uint64)
+        history = np.ascontiguousarray(input_ids.cpu().numpy()[:, self._prompt_length :], np.int64)
+        logits = scores.detach().to("cpu", torch.float32, copy=not self._in_place).contiguous()
+        self._marker.step(history, logits.numpy(), self._row_seeds)
+        return logits.to(scores)
+
+
+@dataclass(repr=False, eq=False, init=False)
+class Watermark(BaseWatermarkingConfig):
+    """Pass as `watermarking_config=`, which runs after temperature, top-k and top-p.
+
+    transformers copies, prints and saves this object, so the profile is kept out of its `__dict__`.
+    """
+
+    __slots__ = ("_alpha", "_checked_models", "_payload", "_profile", "_within")
+
+    def __init__(
+        self,
+        profile: Profile,
+        *,
+        payload: str | None = None,
+        within: int | None = None,
+        alpha: float = DEFAULT_ALPHA,
+    ) -> None:
+        self.countermark_key = profile.name
+        self._profile = profile
+        self._payload = None if payload is None else Payload.parse(payload)
+        self._within = within
+        self._alpha = alpha
+        self._checked_models = {profile.model}
+        self.validate()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def validate(self) -> None:
+        Marker(self._profile, payload=self._payload, within=self._within)
+
+    def construct_processor(self, vocab_size: int, device: Any = None) -> MarkProcessor:
+        # transformers passes no sampling settings, and without them a greedy call would go out
+        # unmarked in silence. They are at hand in the method that calls this one.
+        caller = inspect.currentframe()
+        names = caller.f_back.f_locals if caller and caller.f_back else {}
+        config = names.get("generation_config")
+        if isinstance(config, GenerationConfig):
+            if names.get("input_ids_seq_length", 0) is None:
+                raise CountermarkError("continuous batching hides the history that marking needs")
+            self._check_tokenizer(getattr(names.get("self"), "name_or_path", ""))
+        else:
+            config = GenerationConfig(do_sample=True, output_logits=True, return_dict_in_generate=True)
+
+        scheme = self._profile.scheme
+        assert isinstance(scheme, TokenScheme)
+        if (config.num_beams or 1) > 1 and (scheme.distortion_free or self._within):
+            raise CountermarkError("beam search can be marked only by a green list, without within")
+        if config.do_sample and (config.top_k == 1 or config.top_p == 0):
+            raise CountermarkError("top_k=1 leaves no choice to mark: use do_sample=False")
+        marker = Marker(
+            self._profile,
+            payload=self._payload,
+            within=self._within,
+            alpha=self._alpha,
+            greedy=not config.do_sample,
+            end_tokens=end_tokens(config),
+        )
+        # The raw logits that `output_logits` returns can be the very tensor that is passed in.
+        return MarkProcessor(marker, in_place=not config.output_logits)
+
+    def _check_tokenizer(self, model: str) -> None:
+        """A model other than the key's own is checked by the tokenizer that came with it."""
+        if not model or model in self._checked_models:
+            return
+        path: object = Path(model, "tokenizer.json")
+        if not Path(model).is_dir():
+            path = try_to_load_from_cache(model, "tokenizer.json")
+        if isinstance(path, str | Path) and Path(path).exists():
+            vocabulary = Tokenizer.from_json(Path(path).read_bytes()).vocabulary
+            self._profile.check_vocabulary(vocabulary, model)
+        self._checked_models.add(model)

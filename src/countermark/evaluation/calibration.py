@@ -1,0 +1,100 @@
+"""One key's real false-positive rate on unmarked documents, and their boilerplate.
+
+A p-value holds over the draw of the key. Once a key is fixed, text that many documents share is
+lucky or unlucky in all of them at once, so that key's rate on that corpus can be far higher.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from countermark.detection.detector import Detector
+from countermark.detection.document import Document
+from countermark.errors import CountermarkError
+from countermark.evaluation.intervals import Estimate, rate
+from countermark.kernels.arrays import Words
+from countermark.keys.profile import Profile
+from countermark.stats.tails import DEFAULT_ALPHA
+
+MIN_DOCUMENTS = 20
+# A ticket is boilerplate if this share of the documents draws it, and at least three of them.
+BOILERPLATE_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Rates:
+    """The share of documents flagged at `alpha`, with every token scored and without boilerplate."""
+
+    alpha: float
+    before: Estimate
+    after: Estimate
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """`profile` leaves the boilerplate unscored. Store that with `Keyring.set_boilerplate`."""
+
+    profile: Profile
+    documents: int
+    rates: list[Rates]
+
+
+def _tickets_drawn(profile: Profile, document: Document) -> list[Words]:
+    """For each layer, the distinct names of the tickets that any view of the document draws."""
+    assert profile.tokenizer
+    names = np.concatenate(
+        [
+            profile.readings[0].ticket_names(view.tokens, np.arange(1, len(view.tokens)))
+            for view in document.tokenized(profile.tokenizer)
+        ]
+    )
+    return [np.unique(layer) for layer in names.T]
+
+
+def _without_boilerplate(profile: Profile, drawn: Sequence[list[Words]]) -> Profile:
+    rows = []
+    for layer, by_document in enumerate(zip(*drawn, strict=True)):
+        names, counts = np.unique(np.concatenate(by_document), return_counts=True)
+        common = names[counts >= max(3, BOILERPLATE_SHARE * len(drawn))]
+        rows.append(np.column_stack((common, np.full_like(common, layer))))
+    return replace(profile, boilerplate=np.concatenate(rows))
+
+
+def calibrate(
+    profile: Profile,
+    texts: Sequence[str],
+    *,
+    alpha: float = DEFAULT_ALPHA,
+    on_progress: Callable[[], None] = lambda: None,
+) -> Calibration:
+    """Each half of `texts` is tested with the boilerplate of the other, so the rates are fair.
+
+    `on_progress` is called twice for each text.
+    """
+    if not profile.tokenizer:
+        raise CountermarkError(f"a {profile.scheme.name} key scores no tokens: nothing to calibrate")
+    if len(texts) < MIN_DOCUMENTS:
+        raise CountermarkError(f"calibration needs {MIN_DOCUMENTS} documents, and got {len(texts)}")
+    uncalibrated = Detector(replace(profile, boilerplate=None), alpha=alpha)
+    drawn, before, after = [], [], []
+    for document in map(Document, texts):
+        drawn.append(_tickets_drawn(profile, document))
+        before.append(uncalibrated.examine(document).log10_p)
+        on_progress()
+    # Shuffled, since a corpus may alternate between its templates.
+    halves = np.array_split(np.random.default_rng(0).permutation(len(texts)), 2)
+    for learned, tested in (halves, halves[::-1]):
+        detector = Detector(_without_boilerplate(profile, [drawn[index] for index in learned]))
+        for index in tested:
+            after.append(detector.detect(texts[index]).log10_p)
+            on_progress()
+
+    def flagged(log10_ps: list[float], threshold: float) -> Estimate:
+        estimate = rate([10**log10_p < threshold for log10_p in log10_ps])
+        assert estimate
+        return estimate
+
+    thresholds = sorted({1e-2, 1e-3, alpha}, reverse=True)
+    rates = [Rates(level, flagged(before, level), flagged(after, level)) for level in thresholds]
+    return Calibration(_without_boilerplate(profile, drawn), len(texts), rates)

@@ -1,0 +1,195 @@
+"""Write marked replies, check each as a detector would see it, and try again where it failed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, overload
+
+from countermark.detection.detector import Detector
+from countermark.detection.result import Detection
+from countermark.engines.marker import Marker
+from countermark.engines.sampling import Sampling, row_seeds
+from countermark.engines.steering import MIN_WITHIN
+from countermark.errors import CapacityError, CountermarkError
+from countermark.generation.marking import mark
+from countermark.generation.models import load_model
+from countermark.kernels.arrays import Ints
+from countermark.keys.profile import Profile
+from countermark.schemes.base import SealedScheme
+from countermark.schemes.payload import Payload
+from countermark.stats.tails import DEFAULT_ALPHA
+
+if TYPE_CHECKING:
+    from countermark.engines.language_model import Completion, LanguageModel
+
+# Without steering one attempt is the default, because keeping only some replies is a distortion.
+STEERED_ATTEMPTS = 3
+BATCH_SIZE = 32
+
+# Called after each step with the attempt's number and its tokens so far, [rows, steps].
+OnProgress = Callable[[int, Ints], None]
+
+
+@dataclass(frozen=True)
+class Generation:
+    """`marked`, `log10_p` and `payload` are what detection reads from `text`.
+
+    `note` is None if the text carries all that was asked for, and otherwise says what it lacks.
+    """
+
+    text: str
+    marked: bool
+    log10_p: float
+    tokens: int
+    attempts: int
+    payload: str | None
+    note: str | None
+    completion: "Completion" = field(repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "completion"}
+
+
+class Generator:
+    """Holds a key, a model and the settings, for any number of prompts.
+
+    `keys_searched` is the size of the keyring that will detect the text. Steering aims past that
+    keyring's threshold, and `marked` is judged by it.
+    """
+
+    def __init__(
+        self,
+        profile: Profile,
+        sampling: Sampling,
+        *,
+        model: "str | LanguageModel | None" = None,
+        within: int | None = None,
+        payload: str | None = None,
+        attempts: int | None = None,
+        keys_searched: int = 1,
+    ) -> None:
+        self.profile, self.sampling = profile, sampling
+        self._payload = None if payload is None else Payload.parse(payload)
+        self._within = within
+        if attempts is not None and attempts < 1:
+            raise CountermarkError("attempts must be at least 1")
+        # A greedy reply would come out the same every time.
+        self._attempts = 1 if sampling.greedy else attempts or (STEERED_ATTEMPTS if within else 1)
+
+        def marker(end_tokens: Sequence[int]) -> Marker:
+            return Marker(
+                profile,
+                payload=self._payload,
+                within=within and min(within, max(sampling.max_tokens, MIN_WITHIN)),
+                alpha=DEFAULT_ALPHA / keys_searched,
+                greedy=sampling.greedy,
+                end_tokens=end_tokens,
+            )
+
+        marker(())  # Refuses a bad call before the slow load.
+        assert profile.model
+        self.model = load_model(model or profile.model)
+        profile.check_vocabulary(self.model.vocabulary, self.model.name)
+        if profile.model_fingerprint and profile.model_fingerprint != self.model.fingerprint:
+            raise CountermarkError(
+                f"the parameters of {self.model.name} are not those that key {profile.name!r} names"
+            )
+        self._marker = marker(self.model.end_tokens)
+        self._detector = Detector(profile, keys_searched=keys_searched)
+
+    def run(
+        self,
+        prompts: Sequence[str],
+        *,
+        seed: int | None = None,
+        batch_size: int = BATCH_SIZE,
+        log_probabilities: bool = False,
+        on_progress: OnProgress | None = None,
+    ) -> Iterator[Generation]:
+        """One reply for each prompt, in order, a batch at a time."""
+        if batch_size < 1:
+            raise CountermarkError("the batch size must be at least 1")
+        for prompt in prompts:
+            self.model.encode_prompt(prompt, self.sampling.max_tokens)
+        for first in range(0, len(prompts), batch_size):
+            batch = range(first, min(first + batch_size, len(prompts)))
+            tries: dict[int, list[Generation]] = {index: [] for index in batch}
+            pending = list(batch)
+            for attempt in range(1, self._attempts + 1):
+                completions = self.model.complete(
+                    [prompts[index] for index in pending],
+                    self.sampling,
+                    row_seeds(seed, ((index, attempt) for index in pending)),
+                    marker=self._marker,
+                    log_probabilities=log_probabilities,
+                    on_step=on_progress and partial(on_progress, attempt),
+                )
+                for index, completion in zip(pending, completions, strict=True):
+                    tries[index].append(self._verify(completion, attempt))
+                if not (pending := [index for index in pending if tries[index][-1].note]):
+                    break
+            for made in tries.values():
+                best = min(made, key=lambda reply: (reply.note is not None, reply.log10_p))
+                yield replace(best, attempts=len(made))
+
+    def _verify(self, completion: "Completion", attempt: int) -> Generation:
+        text = completion.text
+        if isinstance(self.profile.scheme, SealedScheme):
+            with suppress(CapacityError):
+                text = mark(self.profile, text)
+        found = self._detector.detect(text)
+        note = self._shortfall(completion, text, found)
+        count = len(completion.tokens)
+        return Generation(
+            text, found.marked, found.log10_p, count, attempt, found.payload, note, completion
+        )
+
+    def _shortfall(self, completion: "Completion", text: str, found: Detection) -> str | None:
+        if not found.marked:
+            return "the text is too short or too predictable to carry the mark"
+        if isinstance(self.profile.scheme, SealedScheme) and text == completion.text:
+            return "the text is too short for the character layer"
+        if self._payload and found.payload != self._payload.hex:
+            return "the text is marked, but too short or too predictable to carry the payload"
+        if self._within and len(completion.tokens) > self._within:
+            opening = self._detector.detect(self.model.decode(completion.tokens[: self._within]))
+            if not opening.marked or opening.payload != found.payload:
+                return f"the text is marked, but its first {self._within} tokens are not enough"
+        return None
+
+
+@overload
+def generate(profile: Profile, prompts: str, **options: Any) -> Generation: ...  # type: ignore[overload-overlap]
+@overload
+def generate(profile: Profile, prompts: Sequence[str], **options: Any) -> list[Generation]: ...
+def generate(
+    profile: Profile,
+    prompts: str | Sequence[str],
+    *,
+    model: "str | LanguageModel | None" = None,
+    within: int | None = None,
+    payload: str | None = None,
+    attempts: int | None = None,
+    keys_searched: int = 1,
+    seed: int | None = None,
+    batch_size: int = BATCH_SIZE,
+    **sampling: Any,
+) -> Generation | list[Generation]:
+    """A marked reply to one prompt, or a list of replies to a list of prompts.
+
+    `within` steers each reply to be detectable by that token. `payload` is 2 to 16 hex digits.
+    The remaining options are those of `Sampling`: max_tokens, temperature, top_k and so on.
+    """
+    generator = Generator(
+        profile,
+        Sampling(**sampling),
+        model=model,
+        within=within,
+        payload=payload,
+        attempts=attempts,
+        keys_searched=keys_searched,
+    )
+    listed = [prompts] if isinstance(prompts, str) else list(prompts)
+    replies = list(generator.run(listed, seed=seed, batch_size=batch_size))
+    return replies[0] if isinstance(prompts, str) else replies

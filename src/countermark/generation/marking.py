@@ -1,0 +1,44 @@
+"""Mark text that already exists."""
+
+from collections.abc import Iterable, Iterator
+
+from countermark.errors import CountermarkError
+from countermark.keys.profile import Profile
+from countermark.schemes.base import SealedScheme, TextScheme
+from countermark.schemes.payload import Payload
+
+
+def _text_scheme(profile: Profile) -> TextScheme:
+    if isinstance(profile.scheme, SealedScheme):
+        return profile.scheme.carrier
+    if not isinstance(profile.scheme, TextScheme):
+        raise CountermarkError(
+            f"key {profile.name!r} marks a model's choice of words ({profile.scheme.name}): use "
+            "generate, or make a key with --scheme homoglyph"
+        )
+    return profile.scheme
+
+
+def capacity(profile: Profile, text: str) -> int:
+    """How many bits the text's carriers hold under this key's scheme."""
+    return _text_scheme(profile).capacity(text)
+
+
+def mark_stream(
+    profile: Profile, chunks: Iterable[str], *, payload: str | None = None
+) -> Iterator[str]:
+    """Like `mark`, for text that arrives in pieces. Where they are cut makes no difference."""
+    profile.check_can_mark()
+    carrier = _text_scheme(profile)
+    if not isinstance(profile.scheme, SealedScheme):
+        message = None if payload is None else Payload.parse(payload)
+        return carrier.embed(profile.keys[-1], chunks, message)
+    if payload is not None:
+        raise CountermarkError(f"the characters of {profile.scheme.name} name the model: no payload")
+    assert profile.model_fingerprint
+    return iter([profile.scheme.seal(profile.keys[-1], "".join(chunks), profile.model_fingerprint)])
+
+
+def mark(profile: Profile, text: str, *, payload: str | None = None) -> str:
+    """`text` with the key's mark. Raises `CapacityError` if it is too short to carry one."""
+    return "".join(mark_stream(profile, [text], payload=payload))

@@ -1,0 +1,42 @@
+"""The ways in to everything that needs torch, which is imported only when one is called."""
+
+from typing import TYPE_CHECKING
+
+from countermark.detection.document import Weigher
+from countermark.errors import needs_extra
+from countermark.keys.profile import Profile
+from countermark.stats.tails import DEFAULT_ALPHA
+
+if TYPE_CHECKING:
+    from countermark.engines.language_model import LanguageModel
+    from countermark.engines.transformers_hook import Watermark
+
+
+def load_model(model: "str | LanguageModel") -> "LanguageModel":
+    """Load a causal model by name or folder, to pass to `generate` more than once."""
+    with needs_extra("generate"):
+        from countermark.engines.language_model import LanguageModel
+    return model if isinstance(model, LanguageModel) else LanguageModel(model)
+
+
+def watermark(
+    profile: Profile,
+    *,
+    payload: str | None = None,
+    within: int | None = None,
+    keys_searched: int = 1,
+) -> "Watermark":
+    """The value for `model.generate(..., watermarking_config=...)` in transformers.
+
+    The options are those of `generate`. One object serves any number of calls and threads.
+    """
+    with needs_extra("generate"):
+        from countermark.engines.transformers_hook import Watermark
+    return Watermark(profile, payload=payload, within=within, alpha=DEFAULT_ALPHA / keys_searched)
+
+
+def entropy_weigher(model: "str | LanguageModel") -> Weigher:
+    """The value for `detect(..., weigher=...)`. Any small causal model will do."""
+    with needs_extra("generate"):
+        from countermark.engines.scoring import EntropyWeigher
+    return EntropyWeigher(load_model(model))

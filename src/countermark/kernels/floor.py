@@ -1,0 +1,77 @@
+"""The limits that steering works within, applied to the logits before the mark."""
+
+import numpy as np
+
+from countermark.kernels.arrays import Flags, Floats, Ints, Logits
+from countermark.kernels.jit import inlined, kernel
+
+# Tokens this far below the best add under 0.1% to the softmax's sum, even 250,000 of them.
+NEGLIGIBLE = 19.5
+
+
+@kernel
+def _top(logits: Logits) -> float:
+    """The highest logit. Floats are compared as integers, whose maximum can be vectorised."""
+    highest = np.int32(-(2**31))
+    words = logits.view(np.int32)
+    for index in range(len(words)):
+        highest = max(highest, _ordered(words[index]))
+    return float(np.int32(_ordered(highest)).view(np.float32))
+
+
+@inlined
+def _ordered(word: np.int32) -> np.int32:
+    flip = np.bitwise_and(np.right_shift(word, np.int32(31)), np.int32(2**31 - 1))
+    return np.int32(np.bitwise_xor(word, flip))
+
+
+@inlined
+def _mass(logits: Logits, top: float) -> float:
+    """The softmax's sum, with the best token counting 1."""
+    least, mass = np.float32(top - NEGLIGIBLE), 0.0
+    for start in range(0, len(logits), 32):
+        block = logits[start : start + 32]
+        counts = False
+        for index in range(len(block)):
+            counts |= block[index] > least
+        if counts:
+            for logit in block:
+                if logit > least:
+                    mass += np.exp(logit - np.float32(top))
+    return mass
+
+
+@kernel
+def apply_floor(
+    logits: Logits, floor: float, sure: float, end_tokens: Ints, chances: Floats, greedy: bool
+) -> Flags:
+    """Mask tokens whose probability is under `floor`, and say which rows may be steered.
+
+    Whether the text ends here is settled first, by the unmarked model and the row's uniform
+    `chance`, so steering can neither delay the end nor hasten it. A row whose best token has
+    probability `sure` or more may not be steered.
+    """
+    steerable = np.zeros(len(logits), np.bool_)
+    for row in range(len(logits)):
+        values = logits[row]
+        top = _top(values)
+        if not np.isfinite(top):
+            continue
+        mass = _mass(values, top)
+        ending, ends_below = -1, 0.0
+        for token in end_tokens:
+            ends_below += np.exp(values[token] - top) / mass
+            if ending < 0 and (values[token] == top if greedy else chances[row] < ends_below):
+                ending = token
+        if ending >= 0:
+            values[:] = -np.inf
+            values[ending] = 0
+            continue
+        for token in end_tokens:
+            values[token] = -np.inf
+        # The best token that continues the text stays, however flat the distribution is.
+        least = np.float32(min(top + np.log(floor * mass), _top(values)))
+        for index in range(len(values)):
+            values[index] = values[index] if values[index] >= least else -np.inf
+        steerable[row] = 1 / mass < sure
+    return steerable

@@ -1,0 +1,116 @@
+"""A token's ticket: 32 random-looking bits from a step's seed and the token's id.
+
+Marked text depends on every constant here. The golden vectors pin them.
+"""
+
+import numpy as np
+
+from countermark.kernels.arrays import Floats, Ints, Tickets, Words
+from countermark.kernels.jit import inlined, kernel
+
+TICKETS = 2.0**32
+# Scratch rows of up to this many tokens stay in the first-level cache.
+MAX_BLOCK = 2048
+_LANES = np.arange(MAX_BLOCK, dtype=np.uint32)
+
+
+# numba widens operators to 64 bits, which halves the vectors. NumPy's functions keep 32.
+@inlined
+def _fold(value: np.uint32, bits: int) -> np.uint32:
+    return np.uint32(np.bitwise_xor(value, np.right_shift(value, np.uint32(bits))))
+
+
+@inlined
+def _times(value: np.uint32, factor: int) -> np.uint32:
+    return np.uint32(np.multiply(value, np.uint32(factor)))
+
+
+@inlined
+def lane(start: int, index: int) -> np.uint32:
+    """start + index, read from a table because a loop counter would be 64 bits wide."""
+    return np.uint32(np.add(_LANES[index], np.uint32(start)))
+
+
+@inlined
+def split_ticket(low: np.uint32, high: np.uint32, token: int | np.integer) -> np.uint32:
+    """For one seed this permutes the ids; for one id it is exactly uniform over seeds."""
+    value = _times(np.bitwise_xor(np.uint32(token), low), 0x85EBCA6B)
+    value = np.add(_fold(value, 15), high)
+    value = _times(_fold(value, 16), 0x21F0AAAD)
+    value = _times(_fold(value, 15), 0x735A2D97)
+    return _fold(value, 15)
+
+
+@inlined
+def ticket(seed: np.uint64, token: int | np.integer, symbol: int | np.integer) -> np.uint32:
+    """Each payload symbol has tickets of its own. Without a payload the symbol is 0."""
+    high = np.add(np.uint32(seed >> np.uint64(32)), _times(np.uint32(symbol), 0x9E3779B9))
+    return split_ticket(np.uint32(seed), high, token)
+
+
+@inlined
+def scramble(word: np.uint64) -> np.uint64:
+    """SplitMix64's output function: an unkeyed mix, for hash tables and sampling noise."""
+    word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return word ^ (word >> np.uint64(31))
+
+
+@kernel
+def draw_tickets(seeds: Words, tokens: Ints, symbols: Ints) -> Tickets:
+    """seeds [positions, layers], tokens and symbols [positions] -> [positions, layers]."""
+    tickets = np.empty(seeds.shape, np.uint32)
+    for position in range(seeds.shape[0]):
+        for layer in range(seeds.shape[1]):
+            seed = seeds[position, layer]
+            tickets[position, layer] = ticket(seed, tokens[position], symbols[position])
+    return tickets
+
+
+@kernel
+def exponential_scores(tickets: Tickets) -> Floats:
+    """-log(1 - u), where u = (best ticket) ** layers. Unmarked text gives Exp(1) draws."""
+    layers = tickets.shape[1]
+    scores = np.empty(len(tickets))
+    for position in range(len(tickets)):
+        best = tickets[position, 0]
+        for layer in range(1, layers):
+            best = max(best, tickets[position, layer])
+        scores[position] = -np.log(1 - ((best + 0.5) / TICKETS) ** layers)
+    return scores
+
+
+@kernel
+def green_depths(tickets: Tickets, cut: int) -> Ints:
+    """In how many nested green lists each token lies. A ticket is green from `cut` up."""
+    depths = np.zeros(len(tickets), np.int64)
+    for position in range(len(tickets)):
+        inside = True
+        for layer in range(tickets.shape[1]):
+            inside &= tickets[position, layer] >= cut
+            depths[position] += inside
+    return depths
+
+
+@inlined
+def _noise(row_seed: np.uint64, step: int, stream: int) -> np.uint64:
+    return scramble(row_seed + scramble(np.uint64(4 * step + stream + 1)))
+
+
+@kernel
+def step_chances(row_seeds: Words, step: int) -> tuple[Floats, Floats]:
+    """Two uniform draws for each row, which owe nothing to the key or to the rest of the batch."""
+    chances = np.empty((2, len(row_seeds)))
+    for stream in range(2):
+        for row, seed in enumerate(row_seeds):
+            chances[stream, row] = (_noise(seed, step, stream) >> np.uint64(11)) / 2.0**53
+    return chances[0], chances[1]
+
+
+@kernel
+def sampling_seeds(row_seeds: Words, step: int) -> Words:
+    """[rows, 1] seeds with which `pick` draws a plain, unmarked sample."""
+    seeds = np.empty((len(row_seeds), 1), np.uint64)
+    for row, seed in enumerate(row_seeds):
+        seeds[row, 0] = _noise(seed, step, 2)
+    return seeds

@@ -1,0 +1,64 @@
+"""What a profile takes from a model's files, in a folder or on the Hugging Face Hub."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from countermark.errors import CountermarkError, needs_extra
+from countermark.text.tokenizer import Tokenizer
+
+# Open, ungated, tuned for chat, and small enough for a laptop's CPU.
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
+
+@contextmanager
+def loading(model: str) -> Iterator[None]:
+    """Turn the many ways in which a model fails to load into one line."""
+    try:
+        yield
+    except CountermarkError:
+        raise
+    except (OSError, ValueError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise CountermarkError(
+            f"cannot load model {model!r}: give a folder or a Hugging Face model that you can "
+            f"reach ({reason})"
+        ) from None
+
+
+def _folder(model: str, pattern: str) -> Path:
+    if Path(model).is_dir():
+        return Path(model)
+    from huggingface_hub import snapshot_download
+
+    # Repositories often hold the same model again in subfolders, for other runtimes.
+    wanted = ["config.json", pattern]
+    return Path(snapshot_download(model, allow_patterns=wanted, ignore_patterns="*/*"))
+
+
+def model_tokenizer(model: str) -> Tokenizer:
+    with loading(model):
+        definition = _folder(model, "tokenizer.json") / "tokenizer.json"
+        if definition.exists():
+            return Tokenizer.from_json(definition.read_bytes())
+        # Older models, OPT among them, ship the parts from which transformers builds one.
+        with needs_extra("generate"):
+            from transformers import AutoTokenizer
+        backend = AutoTokenizer.from_pretrained(model).backend_tokenizer
+        if backend.get_vocab_size(with_added_tokens=False) < 16:
+            raise ValueError("it has no tokenizer")
+        return Tokenizer.from_json(backend.to_str().encode())
+
+
+def model_fingerprint(model: str) -> str:
+    """SHA-256 over the hashes of the weight files that transformers would load."""
+    with loading(model):
+        for pattern in ("model*.safetensors", "pytorch_model*.bin"):
+            if files := sorted(_folder(model, pattern).glob(pattern)):
+                fingerprint = hashlib.sha256()
+                for path in files:
+                    with path.open("rb") as file:
+                        fingerprint.update(hashlib.file_digest(file, "sha256").digest())
+                return fingerprint.hexdigest()
+        raise ValueError("it has no weight files")

@@ -1,0 +1,137 @@
+"""A profile: everything that the marking side and the detecting side must agree on."""
+
+import re
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from countermark.errors import CountermarkError
+from countermark.kernels.arrays import Words
+from countermark.keys.model_files import DEFAULT_MODEL, model_fingerprint, model_tokenizer
+from countermark.schemes import DEFAULT_SCHEME, make_scheme
+from countermark.schemes.base import Scheme, SealedScheme
+from countermark.schemes.payload import PAYLOAD_BITS, Payload
+from countermark.schemes.subkeys import layer_keys
+from countermark.schemes.tokens.base import PayloadScheme, TokenScheme
+from countermark.schemes.tokens.keyed import KeyedScheme
+from countermark.text.tokenizer import Tokenizer
+
+SECRET_BYTES = 32
+
+
+def check_name(name: str) -> str:
+    """Names become file names, so they cannot be paths."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name):
+        raise CountermarkError(
+            "a key's name is 1 to 64 letters, digits, dots, dashes and underscores, "
+            "starting with a letter or digit"
+        )
+    return name
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """Make one with `Keyring.create`, or with `Profile.create` if it need not be stored.
+
+    `keys` has one subkey for each layer, or only the first in an export. `payload_bits` lists the
+    payload lengths that detection searches for. `boilerplate` is [tickets, 2]: a name and a layer.
+    """
+
+    name: str
+    scheme: Scheme
+    keys: tuple[bytes, ...] = field(repr=False)
+    model: str | None = None
+    tokenizer: Tokenizer | None = field(default=None, repr=False)
+    model_fingerprint: str | None = field(default=None, repr=False)
+    payload_bits: tuple[int, ...] = ()
+    boilerplate: Words | None = field(default=None, repr=False)
+
+    @classmethod
+    def create(
+        cls,
+        name: str,
+        *,
+        model: str | Path | None = None,
+        scheme: str = DEFAULT_SCHEME,
+        settings: Mapping[str, Any] | None = None,
+        secret: bytes | None = None,
+    ) -> Self:
+        """The secret comes from the operating system unless you bring one."""
+        check_name(name)
+        chosen = make_scheme(scheme, settings or {})
+        if secret is None:
+            secret = secrets.token_bytes(SECRET_BYTES)
+        if len(secret) < SECRET_BYTES:
+            raise CountermarkError(f"a secret must be at least {SECRET_BYTES} bytes long")
+        keys = layer_keys(secret, chosen.name, len(chosen.layer_names))
+        if not isinstance(chosen, TokenScheme):
+            return cls(name, chosen, keys)
+        model = DEFAULT_MODEL if model is None else model
+        model = str(Path(model).resolve() if model and Path(model).is_dir() else model)
+        fingerprint = model_fingerprint(model) if isinstance(chosen, SealedScheme) else None
+        return cls(name, chosen, keys, model, model_tokenizer(model), fingerprint)
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether this is an export that lacks the inner keys."""
+        return len(self.keys) < len(self.scheme.layer_names)
+
+    def outer_only(self) -> Self:
+        """A copy for outsiders. It finds the first layer, and cannot forge or read the others."""
+        if len(self.scheme.layer_names) == 1:
+            raise CountermarkError(f"key {self.name!r} has one layer, so nothing can be held back")
+        known = self.boilerplate
+        outer = None if known is None else known[known[:, 1] == 0]
+        return replace(self, keys=self.keys[:1], boilerplate=outer)
+
+    def with_payload_bits(self, bits: int) -> Self:
+        """A copy that also writes and reads payloads of this length."""
+        if not isinstance(self.scheme, PayloadScheme):
+            raise CountermarkError(f"a {self.scheme.name} key carries no payload in its tokens")
+        if bits not in PAYLOAD_BITS:
+            raise CountermarkError("a payload has 8 to 64 bits, in steps of 4")
+        return replace(self, payload_bits=tuple(sorted({*self.payload_bits, bits})))
+
+    @cached_property
+    def readings(self) -> dict[int, KeyedScheme]:
+        """The keyed token scheme for each payload length, and at 0 for no payload."""
+        if not isinstance(self.scheme, TokenScheme):
+            return {}
+        names = None if self.boilerplate is None else self.boilerplate[:, 0].copy()
+        if names is not None:
+            names.sort()
+        return {
+            bits: KeyedScheme(self.scheme, self.keys, payload_bits=bits, boilerplate=names)
+            for bits in (0, *self.payload_bits)
+        }
+
+    def check_can_mark(self) -> None:
+        if self.is_partial:
+            raise CountermarkError(f"key {self.name!r} is an outer-only export: it only detects")
+
+    def writer(self, payload: Payload | None) -> KeyedScheme:
+        """The keyed scheme that generates with this payload."""
+        self.check_can_mark()
+        if not self.readings:
+            raise CountermarkError(
+                f"key {self.name!r} marks existing text ({self.scheme.name}): use mark"
+            )
+        bits = payload.bits if payload else 0
+        if bits not in self.readings:
+            self.with_payload_bits(bits)
+            raise CountermarkError(
+                f"detectors would not look for a {bits}-bit payload under key {self.name!r}: "
+                f"first call Keyring.allow_payloads({self.name!r}, bits={bits})"
+            )
+        return self.readings[bits]
+
+    def check_vocabulary(self, vocabulary: Mapping[str, int], model: str) -> None:
+        """Text from a model with other token ids could never be detected. Added tokens are fine."""
+        assert self.tokenizer is not None
+        if not self.tokenizer.vocabulary.items() <= vocabulary.items():
+            raise CountermarkError(
+                f"{model} has another tokenizer than key {self.name!r}, which is for {self.model}"
+            )

@@ -1,0 +1,56 @@
+"""The stored form of a profile: one JSON object."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from typing import Any
+
+from countermark.errors import CountermarkError
+from countermark.keys.profile import Profile
+from countermark.schemes import SCHEMES, make_scheme
+from countermark.text.tokenizer import Tokenizer
+
+FORMAT_VERSION = 1
+# A slip in any of these would turn every answer into "not found". The model may be renamed.
+_CHECKED = ("format", "scheme", "settings", "tokenizer_sha256", "model_fingerprint", "keys")
+
+
+def _checksum(record: dict[str, Any]) -> str:
+    checked = json.dumps({name: record[name] for name in _CHECKED}, sort_keys=True)
+    return hashlib.sha256(checked.encode()).hexdigest()[:16]
+
+
+def dump_profile(profile: Profile) -> bytes:
+    record = {
+        "format": FORMAT_VERSION,
+        "scheme": profile.scheme.name,
+        "settings": profile.scheme.model_dump(mode="json"),
+        "model": profile.model,
+        "tokenizer_sha256": profile.tokenizer.digest if profile.tokenizer else None,
+        "model_fingerprint": profile.model_fingerprint,
+        "keys": [key.hex() for key in profile.keys],
+    }
+    return json.dumps(record | {"checksum": _checksum(record)}, indent=2).encode() + b"\n"
+
+
+def parse_profile(name: str, data: bytes, tokenizer: Callable[[str], Tokenizer]) -> Profile:
+    """`tokenizer` finds one by its hash. No error quotes the file, which holds the keys."""
+    try:
+        record = json.loads(data)
+        newer = record["format"] > FORMAT_VERSION
+        intact = not newer and record["checksum"] == _checksum(record)
+        intact = intact and isinstance(record["model"], str if record["tokenizer_sha256"] else object)
+    except (ValueError, KeyError, TypeError, RecursionError):
+        newer = intact = False
+    if newer or (intact and record["scheme"] not in SCHEMES):
+        raise CountermarkError(f"key {name!r} was made by a newer Countermark: upgrade to use it")
+    if not intact:
+        raise CountermarkError(f"the profile of key {name!r} is damaged: restore it from a backup")
+    return Profile(
+        name,
+        make_scheme(record["scheme"], record["settings"]),
+        tuple(map(bytes.fromhex, record["keys"])),
+        record["model"],
+        tokenizer(record["tokenizer_sha256"]) if record["tokenizer_sha256"] else None,
+        record["model_fingerprint"],
+    )

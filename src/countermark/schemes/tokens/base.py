@@ -1,0 +1,105 @@
+"""What a token scheme fills in. Repeats, thresholds, spans and engines are handled for it."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from countermark.kernels.arrays import Floats, Ints, Logits, Tickets, Words
+from countermark.kernels.contexts import hash_windows
+from countermark.kernels.tickets import draw_tickets
+from countermark.schemes.base import Scheme
+from countermark.stats.nulls import Null
+
+MAX_CONTEXT = 16
+MAX_LAYERS = 8
+
+
+@dataclass(frozen=True)
+class LayerTest:
+    """One layer's own evidence: `count` scores from `null` that sum to `total`."""
+
+    null: Null
+    count: int
+    total: float
+
+
+def nested_names(layers: int) -> tuple[str, ...]:
+    return ("outer", "inner", *(f"inner-{depth}" for depth in range(2, layers)))[:layers]
+
+
+class TokenScheme(Scheme):
+    """All arrays have one row for each position, or for each text of a batch.
+
+    An exported profile holds fewer subkeys, so the scoring methods take the number of layers from
+    their input.
+    """
+
+    # Whether the mark leaves each step's distribution as it was, over a random key.
+    distortion_free: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """How many earlier tokens the seeds depend on."""
+
+    @property
+    def repeat_width(self) -> int:
+        """A step whose last so many tokens came before is neither marked nor scored.
+
+        Reused tickets would bend a distortion-free scheme. For the others this only breaks loops.
+        """
+        return self.width if self.distortion_free else max(self.width, 4)
+
+    @property
+    def token_layers(self) -> int:
+        """How many of the subkeys mark tokens."""
+        return len(self.layer_names)
+
+    @property
+    def unmarked_share(self) -> float:
+        """The share of steps left to true randomness."""
+        return 0.0
+
+    def seeds(self, keys: Words, windows: Ints) -> Words:
+        """keys [layers, 2], windows [rows, width] with the latest token first -> [rows, any]."""
+        return hash_windows(keys, windows)
+
+    def deciding_seeds(self, seeds: Words, tokens: Ints) -> Words:
+        """[rows, layers]: the seeds from which these tokens' tickets are drawn."""
+        return seeds
+
+    def tickets(self, seeds: Words, tokens: Ints, symbols: Ints) -> Tickets:
+        return draw_tickets(seeds, tokens, symbols)
+
+    @abstractmethod
+    def embed(self, logits: Logits, seeds: Words, symbols: Ints, push: Floats) -> None:
+        """Mark `logits` in place. A row's push is 0 to skip it, 1 as usual, more when steered."""
+
+    @abstractmethod
+    def scores(self, tickets: Tickets) -> Floats:
+        """Each token's evidence from all layers together."""
+
+    @abstractmethod
+    def null(self, layers: int) -> Null:
+        """The distribution of `scores` in unmarked text."""
+
+    @abstractmethod
+    def layer_tests(self, tickets: Tickets) -> list[LayerTest]: ...
+
+    @abstractmethod
+    def shades(self, tickets: Tickets) -> Ints:
+        """For colouring: 0 where a token shows no mark, else the layer it speaks for, from 1."""
+
+
+class PayloadScheme(TokenScheme):
+    """A token scheme whose tickets also depend on a few bits of a message, the step's symbol."""
+
+    @abstractmethod
+    def symbol_shape(self, bits: int) -> tuple[int, int]:
+        """How many bits a symbol has, and how many bits apart symbols start."""
+
+    @abstractmethod
+    def symbol_table(
+        self, seeds: Words, tokens: Ints, slots: Ints, shape: tuple[int, int]
+    ) -> Logits:
+        """[slots, symbols]: the summed log-likelihood ratio of each symbol in each slot."""

@@ -1,0 +1,89 @@
+"""A token scheme joined to its keys. Marking, steering and detection all count through this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from countermark.kernels.arrays import Ints, Logits, Tickets, Words
+from countermark.kernels.contexts import first_draws, new_contexts, ticket_names, windows_at
+from countermark.kernels.siphash import key_words
+from countermark.schemes.subkeys import subkey
+from countermark.schemes.tokens.base import PayloadScheme, TokenScheme
+from countermark.schemes.tokens.ring import Ring
+
+
+@dataclass(frozen=True, repr=False)
+class Scored:
+    """The tokens of a text that count: each drew its tickets for the first time."""
+
+    positions: Ints
+    tokens: Ints
+    seeds: Words
+    slots: Ints
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, rows: slice | Ints) -> "Scored":
+        return Scored(self.positions[rows], self.tokens[rows], self.seeds[rows], self.slots[rows])
+
+
+class KeyedScheme:
+    """One way to write or read tokens under a key: with no payload, or with one of a set length."""
+
+    def __init__(
+        self,
+        scheme: TokenScheme,
+        layer_keys: Sequence[bytes],
+        *,
+        payload_bits: int = 0,
+        boilerplate: Words | None = None,
+    ) -> None:
+        """`boilerplate` holds the sorted names of the tickets to leave unscored."""
+        self.scheme = scheme
+        layer_keys = layer_keys[: scheme.token_layers]
+        self._plain_keys = self._keys = np.array([key_words(key) for key in layer_keys])
+        self._boilerplate = boilerplate
+        self.null = scheme.null(len(layer_keys))
+        self.ring: Ring | None = None
+        if payload_bits:
+            assert isinstance(scheme, PayloadScheme)
+            self.ring = Ring(layer_keys[0], payload_bits, *scheme.symbol_shape(payload_bits))
+            purpose = f"tickets-{payload_bits}"
+            self._keys = np.array([key_words(subkey(key, purpose)) for key in layer_keys])
+
+    def seeds(self, windows: Ints) -> Words:
+        return self.scheme.seeds(self._keys, windows)
+
+    def slots(self, windows: Ints) -> Ints:
+        return self.ring.slots(windows) if self.ring else np.zeros(len(windows), np.int64)
+
+    def symbols(self, slots: Ints, message: int) -> Ints:
+        return self.ring.symbols(message)[slots] if self.ring else slots
+
+    def ticket_names(self, tokens: Ints, positions: Ints) -> Words:
+        """[positions, layers] names for calibration. They do not depend on the payload."""
+        seeds = self.scheme.seeds(self._plain_keys, windows_at(tokens, positions, self.scheme.width))
+        return ticket_names(self.scheme.deciding_seeds(seeds, tokens[positions]), tokens[positions])
+
+    def scored(self, tokens: Ints) -> Scored:
+        positions = new_contexts(tokens, self.scheme.repeat_width)
+        if self._boilerplate is not None and len(self._boilerplate):
+            names = self.ticket_names(tokens, positions)
+            nearest = self._boilerplate.take(self._boilerplate.searchsorted(names), mode="clip")
+            positions = positions[(nearest != names).all(axis=1)]
+        windows, chosen = windows_at(tokens, positions, self.scheme.width), tokens[positions]
+        seeds = self.scheme.deciding_seeds(self.seeds(windows), chosen)
+        scored = Scored(positions, chosen, seeds, self.slots(windows))
+        if self.scheme.distortion_free:
+            return scored
+        return scored[first_draws(ticket_names(seeds, chosen))]
+
+    def tickets(self, scored: Scored, message: int = 0) -> Tickets:
+        return self.scheme.tickets(scored.seeds, scored.tokens, self.symbols(scored.slots, message))
+
+    def symbol_table(self, scored: Scored) -> Logits:
+        assert self.ring and isinstance(self.scheme, PayloadScheme)
+        shape = self.ring.table_shape
+        return self.scheme.symbol_table(scored.seeds, scored.tokens, scored.slots, shape)

@@ -1,0 +1,70 @@
+"""One green list, seeded as in either of Kirchenbauer et al.'s two papers."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from countermark.kernels.arrays import Floats, Ints, Logits, Words
+from countermark.kernels.bias import bias_self_hash, self_hash_seeds
+from countermark.kernels.contexts import START, hash_windows
+from countermark.schemes.tokens.base import MAX_CONTEXT
+from countermark.schemes.tokens.green import Bias, GreenListScheme, Share
+
+# The papers' widths. Self-hash counts the candidate token as its fourth.
+USUAL_CONTEXT = {"window": 1, "minhash": 4, "selfhash": 3}
+# Stands for the candidate token among the members of a self-hash window.
+CANDIDATE = START + 1
+
+
+class Kgw(GreenListScheme):
+    """`window` hashes the whole context, which by default is the previous token.
+
+    `minhash` lets the context's token with the lowest hash decide, so most edits nearby change
+    nothing. `selfhash` makes that choice anew for each candidate, which is in the running itself.
+    """
+
+    name = "kgw"
+
+    gamma: Share = 0.25
+    delta: Bias = 2.0
+    hashing: Literal["window", "minhash", "selfhash"] = "window"
+    context: int = Field(
+        default_factory=lambda settings: USUAL_CONTEXT[settings["hashing"]], ge=1, le=MAX_CONTEXT
+    )
+
+    @property
+    def layer_names(self) -> tuple[str, ...]:
+        return ("green",)
+
+    @property
+    def width(self) -> int:
+        return self.context
+
+    @property
+    def green_share(self) -> float:
+        return self.gamma
+
+    @property
+    def biases(self) -> tuple[float, ...]:
+        return (self.delta,)
+
+    def seeds(self, keys: Words, windows: Ints) -> Words:
+        if self.hashing == "window":
+            return hash_windows(keys, windows)
+        if self.hashing == "selfhash":
+            windows = np.concatenate((windows, np.full((len(windows), 1), CANDIDATE)), axis=1)
+        members = hash_windows(keys, windows.reshape(-1, 1)).reshape(windows.shape)
+        if self.hashing == "selfhash":
+            return members
+        # A minimum is not uniform, so it is hashed once more, as a message of another length.
+        return hash_windows(keys, members.min(axis=1, keepdims=True).view(np.int64).repeat(2, 1))
+
+    def deciding_seeds(self, seeds: Words, tokens: Ints) -> Words:
+        return self_hash_seeds(seeds, tokens) if self.hashing == "selfhash" else seeds
+
+    def embed(self, logits: Logits, seeds: Words, symbols: Ints, push: Floats) -> None:
+        if self.hashing == "selfhash":
+            bias_self_hash(logits, seeds, self.cut, self.delta, push)
+        else:
+            super().embed(logits, seeds, symbols, push)

@@ -1,0 +1,55 @@
+"""MPAC (Yoo, Ahn and Kwak, 2024): the favoured colour list spells one digit of the message."""
+
+import numpy as np
+from pydantic import Field
+
+from countermark.kernels.arrays import Ints, Logits, Tickets, Words
+from countermark.kernels.tickets import draw_tickets
+from countermark.schemes.tokens.base import MAX_CONTEXT, PayloadScheme
+from countermark.schemes.tokens.green import Bias, GreenListScheme
+
+DIGIT_BITS = 2
+COLOURS = 1 << DIGIT_BITS
+
+
+class Mpac(GreenListScheme, PayloadScheme):
+    """The context splits the vocabulary into four colours and picks the digit that they spell."""
+
+    name = "mpac"
+
+    delta: Bias = 2.0
+    context: int = Field(default=1, ge=1, le=MAX_CONTEXT)
+
+    @property
+    def layer_names(self) -> tuple[str, ...]:
+        return ("colour",)
+
+    @property
+    def width(self) -> int:
+        return self.context
+
+    @property
+    def green_share(self) -> float:
+        return 1 / COLOURS
+
+    @property
+    def biases(self) -> tuple[float, ...]:
+        return (self.delta,)
+
+    def turns(self, symbols: Ints) -> Tickets:
+        return (symbols << (32 - DIGIT_BITS)).astype(np.uint32)
+
+    def tickets(self, seeds: Words, tokens: Ints, symbols: Ints) -> Tickets:
+        return draw_tickets(seeds, tokens, np.zeros_like(symbols)) + self.turns(symbols)[:, None]
+
+    def symbol_shape(self, bits: int) -> tuple[int, int]:
+        return DIGIT_BITS, DIGIT_BITS
+
+    def symbol_table(
+        self, seeds: Words, tokens: Ints, slots: Ints, shape: tuple[int, int]
+    ) -> Logits:
+        table = np.zeros(shape, np.float32)
+        for digit in range(COLOURS):
+            scores = self.scores(self.tickets(seeds, tokens, np.full(len(tokens), digit)))
+            table[:, digit] = np.bincount(slots, self.null(1).log_ratios(scores), len(table))
+        return table

@@ -1,0 +1,92 @@
+"""How a payload is spread over a text's steps, and how sure a reading of it is."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from countermark.kernels.arrays import Floats, Ints, Logits, Words
+from countermark.kernels.contexts import hash_windows
+from countermark.kernels.siphash import key_words
+from countermark.kernels.symbols import message_totals, permute, ring_symbols, viterbi_messages
+from countermark.schemes.payload import Payload
+from countermark.schemes.subkeys import subkey
+
+# Up to here, trying every message is as quick as a trellis, and exact.
+ENUMERABLE_BITS = 16
+
+
+@dataclass(frozen=True, repr=False)
+class Ring:
+    """A message of `bits` bits, cut into symbols of `width` bits that start `stride` apart.
+
+    The message is a keyed permutation of the payload, so that customers 1 and 2 are no more alike
+    than any other two.
+    """
+
+    outer_key: bytes
+    bits: int
+    width: int
+    stride: int
+
+    @property
+    def table_shape(self) -> tuple[int, int]:
+        return self.bits // self.stride, 1 << self.width
+
+    def _key(self, purpose: str) -> Words:
+        return key_words(subkey(self.outer_key, f"{purpose}-{self.bits}"))
+
+    def slots(self, windows: Ints) -> Ints:
+        """Which symbol each step carries."""
+        hashes = hash_windows(self._key("slot")[None], windows)[:, 0]
+        return (hashes % np.uint64(self.table_shape[0])).astype(np.int64)
+
+    def messages(self, payload_values: Words) -> Words:
+        return permute(self._key("permutation"), payload_values, self.bits, False)
+
+    def message(self, payload: Payload) -> int:
+        return int(self.messages(np.array([payload.value], np.uint64))[0])
+
+    def payload(self, message: int) -> Payload:
+        values = permute(self._key("permutation"), np.array([message], np.uint64), self.bits, True)
+        return Payload(int(values[0]), self.bits)
+
+    def symbols(self, message: int) -> Ints:
+        return ring_symbols(np.uint64(message), self.bits, self.width, self.stride)
+
+    def best_message(self, table: Logits, candidates: Words | None = None) -> int:
+        """The message with the most evidence, among `candidates` if there are any."""
+        if candidates is None:
+            if self.width == self.stride:
+                digits = table.argmax(axis=1)
+                return sum(int(digit) << (slot * self.stride) for slot, digit in enumerate(digits))
+            if self.bits <= ENUMERABLE_BITS:
+                candidates = np.arange(1 << self.bits, dtype=np.uint64)
+            else:
+                candidates = viterbi_messages(table, self.width)
+        totals = message_totals(table, candidates, self.bits, self.width, self.stride)
+        return int(candidates[totals.argmax()])
+
+    def log_error(self, slot_evidence: Floats, candidates: int) -> float:
+        """A bound on the chance that a message with this evidence, or better, is not the true one.
+
+        A wrong message differs from the truth on arcs of slots, and there its tickets owe nothing
+        to the text. So its likelihood ratio on those arcs has mean 1, whatever the model or the
+        edits. Weighing all arcs by a prior that sums to 1, the weakest arc bounds the error.
+        """
+        slots, covered = len(slot_evidence), self.width // self.stride
+        weakest = slot_evidence.sum() - (self.bits + 1) * math.log(2)
+        if covered < slots:
+            lengths = np.arange(covered, slots)
+            burst = lengths - covered + 1
+            log_patterns = np.minimum(burst, 2) * math.log(2**self.stride - 1)
+            log_patterns += np.maximum(burst - 2, 0) * self.stride * math.log(2)
+            # Single arcs share 0.4, so that all sets of arcs share exp(0.4) - 1, under a half.
+            log_prior = np.log(0.4 / (slots * burst * (burst + 1))) - log_patterns
+            running = np.concatenate(([0.0], np.tile(slot_evidence, 2).cumsum()))
+            starts = np.arange(slots)[:, None]
+            arc = float((running[starts + lengths] - running[starts] + log_prior).min())
+            weakest = min(weakest, arc, arc * (slots // (covered + 1)) if arc < 0 else arc)
+        # The permutation puts any one wrong message on a list of candidates this seldom.
+        log_listed = math.log(candidates) - math.log(2**self.bits - 1)
+        return float(min(0.0, log_listed - weakest))

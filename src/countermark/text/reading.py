@@ -1,0 +1,92 @@
+"""Files and streams to text, or one line that says why not."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from countermark.errors import CountermarkError
+
+MAX_BYTES = 32_000_000
+STDIN = Path("-")
+
+
+def display_name(path: Path) -> str:
+    return "standard input" if path == STDIN else str(path)
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path == STDIN:
+            data = sys.stdin.buffer.read(MAX_BYTES + 1)
+        else:
+            with path.open("rb") as file:
+                data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise CountermarkError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        limit = f"{MAX_BYTES // 10**6} MB"
+        raise CountermarkError(f"{display_name(path)} is over the limit of {limit}: split it")
+    return data
+
+
+def read_text(path: Path) -> str:
+    """Line ends and a byte-order mark are kept, so offsets count the file's own characters."""
+    problem = f"{display_name(path)} is binary or not UTF-8: save it as UTF-8 text"
+    try:
+        text = read_bytes(path).decode()
+    except UnicodeDecodeError:
+        raise CountermarkError(problem) from None
+    if "\0" in text:
+        raise CountermarkError(problem)
+    return text
+
+
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    """The lines that hold something, stripped, with their numbers."""
+    text = read_text(path).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    lines = enumerate(map(str.strip, text.split("\n")), start=1)
+    return [(number, line) for number, line in lines if line]
+
+
+def _fields(path: Path, lines: list[tuple[int, str]], field: str) -> Iterator[str]:
+    for number, line in lines:
+        try:
+            value = json.loads(line)[field]
+        except (ValueError, KeyError, TypeError, RecursionError):
+            value = None
+        if not isinstance(value, str):
+            raise CountermarkError(
+                f'{display_name(path)}, line {number}: expected {{"{field}": "..."}} on one line'
+            )
+        yield value
+
+
+def read_prompts(path: Path) -> list[str]:
+    """One prompt a line: plain, or JSON Lines with the field "prompt"."""
+    lines = read_lines(path)
+    if not lines:
+        raise CountermarkError(f"{display_name(path)} holds no prompts")
+    if path.suffix.lower() in (".jsonl", ".json") or lines[0][1].startswith("{"):
+        return list(_fields(path, lines, "prompt"))
+    return [line for _, line in lines]
+
+
+def read_documents(paths: Iterable[Path], field: str) -> Iterator[str]:
+    """Each record of a JSONL file, each other file whole, and so for all that a folder holds."""
+    for path in paths:
+        if path.is_dir():
+            yield from read_documents(sorted(path.glob("[!.]*")), field)
+        elif path.suffix.lower() == ".jsonl":
+            yield from _fields(path, read_lines(path), field)
+        else:
+            yield read_text(path)
+
+
+def read_secret(path: Path) -> bytes:
+    """A binary file as it is, and a text file without what editors put around its content."""
+    data = read_bytes(path)
+    try:
+        return data.decode("utf-8-sig").strip().encode()
+    except UnicodeDecodeError:
+        return data
