@@ -140,6 +140,12 @@ def recovery(count, seed):
     for name, scheme in SCHEMES.items():
         bits = statistics.median(map(scheme.capacity, prose(count, 400, seed)))
         print(f"{name}: median capacity of 400 characters, {bits} bits")
+    (length, cut), rng = RECOVERY["Excerpt of 400 characters"], random.Random(seed)
+    passages = human_passages(count, min_chars=length, max_chars=length, seed=seed)
+    for index, source in enumerate(sources()):
+        texts = passages[index :: len(sources())]
+        right = sum(trial(SCHEMES["fountain"], text, cut, rng) == "right" for text in texts)
+        print(f"excerpts of the {source} with its markup: {right} of {len(texts)}")
 
 
 def transformations(count, seed):
@@ -155,6 +161,14 @@ def errors(count, seed):
         log_ps.append(min((f.log_p for f in scheme.read(rng.randbytes(32), marked)), default=0))
     for level in (1, 1e-2, 1e-3):
         print(f"wrong key, p < {level}: {sum(p < math.log(level) for p in log_ps)} of {count}")
+    both = third = 0
+    for text in prose(count, 3000, seed):
+        key, issued = rng.randbytes(32), [Payload(rng.getrandbits(64), 64) for _ in range(2)]
+        copies = ["".join(scheme.embed(key, [text], payload)) for payload in issued]
+        findings = scheme.read(key, " ".join(excerpt(copy, 500, rng) for copy in copies))
+        named = {finding.payload for finding in findings if finding.payload}
+        both, third = both + (named >= set(issued)), third + bool(named - set(issued))
+    print(f"two recipients joined: both named in {both} of {count}, a third in {third}")
     human = human_passages(100 * count, min_chars=200, max_chars=3000, seed=seed)
     found = sum(bool(scheme.read(rng.randbytes(32), text)) for text in human)
     print(f"human passages with any finding: {found} of {len(human)}")

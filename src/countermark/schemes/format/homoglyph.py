@@ -23,7 +23,7 @@ class Homoglyph(TextScheme):
 
     # The fountain code survives cuts and edits. The positional code is the published one.
     code: Literal["fountain", "positional"] = "fountain"
-    # False leaves the words searchable and changes only spaces, for a third less capacity.
+    # False leaves the words searchable and changes only spaces, for about a quarter less capacity.
     letters: bool = True
 
     @model_validator(mode="after")
