@@ -43,7 +43,7 @@ class Detector:
 
     `keys` is a profile, a keyring or any collection of profiles; by default, the default keyring.
     `issued` lists the payloads that were ever written, in hex, which lets less text name one.
-    `weigher`, such as `entropy_weigher(model)`, makes the tokens that a model found hard count more.
+    `weigher`, such as `entropy_weigher(model)`, makes tokens that a model found hard count more.
     `keys_searched` corrects for a larger search, of which these keys are a part.
     """
 
@@ -82,7 +82,10 @@ class Detector:
             enough_text = enough_text or search.had_enough_text
             if search.log_p < log_alpha:
                 found.append(search)
-            if not best or (search.log_p, -search.tokens_scored) < (best.log_p, -best.tokens_scored):
+            if not best or (search.log_p, -search.tokens_scored) < (
+                best.log_p,
+                -best.tokens_scored,
+            ):
                 best = search
         assert best
         # Showing the closest of several keys would point at someone without cause.

@@ -137,7 +137,7 @@ class KeySearch:
         return _strongest_apart((passage.finding(), passage) for passage in passages)
 
     def spans(self) -> list[Span]:
-        """Strongest first. Where characters and tokens mark one passage, the characters place it."""
+        """Strongest first. A passage marked in both ways is placed by its characters."""
         findings = [found for found in self._characters if found.log_p < self._log_alpha]
         findings += [
             found
@@ -172,7 +172,9 @@ class KeySearch:
         zs = [z for _, _, z in results if z is not None]
         if self._reads_characters:
             results.append((names[-1], self._character_log_p, None))
-        layers = [Layer(name, log_p < self._log_alpha, log10(log_p), z) for name, log_p, z in results]
+        layers = [
+            Layer(name, log_p < self._log_alpha, log10(log_p), z) for name, log_p, z in results
+        ]
         if len(zs) < 2:
             return layers, None
         half_chi_square = -sum(map(log_normal_tail, zs))

@@ -20,7 +20,7 @@ from transformers import (
 )
 
 from countermark.engines.marker import Marker
-from countermark.engines.sampling import Sampling
+from countermark.engines.sampling import Sampling, row_seeds
 from countermark.engines.transformers_hook import MarkProcessor, end_tokens
 from countermark.errors import CountermarkError
 from countermark.kernels.arrays import Ints, Words
@@ -65,7 +65,7 @@ class _Sampler(LogitsProcessor):
         self.log_probabilities: list[torch.Tensor] | None = None
         self._steps = 0
 
-    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> Any:
+    def __call__(self, input_ids: torch.LongTensor, scores: torch.FloatTensor) -> Any:
         raw = None if self.log_probabilities is None else scores.log_softmax(dim=1)
         logits = self._stages(input_ids, scores).cpu().contiguous().numpy()
         if not self._sampling.greedy:
@@ -121,7 +121,9 @@ class LanguageModel:
                 [{"role": "user", "content": prompt}], add_generation_prompt=True, tokenize=False
             )
         prompt = prompt.encode(errors="replace").decode()
-        tokens: list[int] = self.tokenizer.encode(prompt, add_special_tokens=not chat, verbose=False)
+        tokens: list[int] = self.tokenizer.encode(
+            prompt, add_special_tokens=not chat, verbose=False
+        )
         if len(tokens) + max_tokens > self.context_limit:
             raise CountermarkError(
                 f"a prompt of {len(tokens)} tokens and a reply of {max_tokens} do not fit in the "
@@ -136,22 +138,27 @@ class LanguageModel:
             )
         )
 
+    def ask(self, prompts: Sequence[str], *, max_tokens: int, temperature: float) -> list[str]:
+        """Unmarked replies, each the same whenever its prompt is."""
+        sampling = Sampling(max_tokens=max_tokens, temperature=temperature)
+        return [reply.text for reply in self.complete(prompts, sampling, row_seeds(0, prompts))]
+
     def complete(
         self,
         prompts: Sequence[str],
         sampling: Sampling,
-        row_seeds: Words,
+        seeds: Words,
         *,
         marker: Marker | None = None,
         log_probabilities: bool = False,
         on_step: OnStep | None = None,
     ) -> list[Completion]:
-        """One batch."""
+        """One batch, with a seed for each prompt."""
         encoded = [self.encode_prompt(prompt, sampling.max_tokens) for prompt in prompts]
         width, padding = max(map(len, encoded)), self.model.generation_config.pad_token_id
         padded = [[padding] * (width - len(row)) + row for row in encoded]
         mask = [[0] * (width - len(row)) + [1] * len(row) for row in encoded]
-        sampler = _Sampler(sampling, marker, row_seeds, on_step)
+        sampler = _Sampler(sampling, marker, seeds, on_step)
         if log_probabilities:
             sampler.log_probabilities = []
         with torch.inference_mode():
@@ -169,5 +176,7 @@ class LanguageModel:
         for tokens, row in zip(output[:, width:].tolist(), by_row, strict=True):
             ends = (index for index, token in enumerate(tokens) if token in self.end_tokens)
             length = next(ends, len(tokens))
-            completions.append(Completion(self.decode(tokens[:length]), tokens[:length], row[:length]))
+            completions.append(
+                Completion(self.decode(tokens[:length]), tokens[:length], row[:length])
+            )
         return completions

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from countermark.engines.steering import MIN_WITHIN, PROBABILITY_FLOOR, SURE, Steering
+from countermark.engines.steering import MIN_PUSH, MIN_WITHIN, PROBABILITY_FLOOR, SURE, Steering
 from countermark.errors import CountermarkError
 from countermark.kernels.arrays import Floats, Ints, Logits, Words
 from countermark.kernels.contexts import next_windows
@@ -18,7 +18,7 @@ from countermark.stats.tails import DEFAULT_ALPHA
 # Greedy decoding is steered like sampling at this temperature, and eased to half of it while
 # the text is ahead. It never stops, or the later parts of a long text would go unmarked.
 GREEDY_TEMPERATURE = 0.7
-GREEDY_LEAST_PUSH = 0.5
+# Above this push a text cannot spare a step for randomness, so its push is jittered instead.
 LAGGING = 1.2
 JITTER = 0.25
 
@@ -46,12 +46,14 @@ class Marker:
         self._greedy = greedy
         self._end_tokens = np.array(sorted(set(end_tokens)), np.int64)
         self._steering = None
+        self._greedy_pick = greedy and self._scheme.distortion_free
         if within is not None:
             if within < MIN_WITHIN:
                 raise CountermarkError(f"within must be at least {MIN_WITHIN} tokens")
             log_alpha = math.log(alpha / len(profile.readings))
-            self._steering = Steering(self._keyed, self._message, within, log_alpha)
-        elif greedy and self._scheme.distortion_free:
+            least_push = MIN_PUSH if self._greedy_pick else 1.0
+            self._steering = Steering(self._keyed, self._message, within, log_alpha, least_push)
+        elif self._greedy_pick:
             raise CountermarkError(
                 f"greedy decoding leaves {self._scheme.name} no choice to mark: sample at a "
                 "temperature above 0, or steer with within"
@@ -66,24 +68,23 @@ class Marker:
         scheme = self._scheme
         windows, new = next_windows(history, scheme.width, scheme.repeat_width)
         free_chances, end_chances = step_chances(row_seeds, history.shape[1])
-        push = self._steer(history, logits, end_chances) if self._steering else np.ones(len(new))
+        slots, push = self._keyed.slots(windows), np.ones(len(windows))
+        if self._steering:
+            push = self._steer(history, logits, slots, end_chances)
         if not self._greedy and scheme.unmarked_share:
-            # A text that lags cannot spare a step, so its variety comes from an uneven push.
             uneven = push * (1 + JITTER * (2 * free_chances - 1))
             push = np.where(push > LAGGING, uneven, push * (free_chances >= scheme.unmarked_share))
         push *= new
-        symbols = self._keyed.symbols(self._keyed.slots(windows), self._message)
+        symbols = self._keyed.symbols(slots, self._message)
         scheme.embed(logits, self._keyed.seeds(windows), symbols, push)
 
-    def _steer(self, history: Ints, logits: Logits, end_chances: Floats) -> Floats:
+    def _steer(self, history: Ints, logits: Logits, slots: Ints, end_chances: Floats) -> Floats:
         assert self._steering
         end_tokens = self._end_tokens[self._end_tokens < logits.shape[1]]
         steerable = apply_floor(
             logits, PROBABILITY_FLOOR, SURE, end_tokens, end_chances, self._greedy
         )
-        push = np.zeros(len(logits))
+        push = np.full(len(logits), self._steering.least_push)
         for row in np.flatnonzero(steerable):
-            push[row] = self._steering.push(history[row])
-        if self._greedy and self._scheme.distortion_free:
-            return GREEDY_TEMPERATURE * np.maximum(push, GREEDY_LEAST_PUSH)
-        return np.maximum(push, 1.0)
+            push[row] = self._steering.push(history[row], slots[row])
+        return GREEDY_TEMPERATURE * push if self._greedy_pick else push

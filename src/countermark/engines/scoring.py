@@ -28,11 +28,22 @@ def next_token_logs(
         yield logs, own
 
 
-def log_probabilities(model: LanguageModel, prompt: str, reply: str) -> Floats:
-    """Of each of the reply's tokens, as this model tokenizes it."""
-    tokens = model.tokenizer.encode(reply, add_special_tokens=False, verbose=False)
-    pieces = next_token_logs(model, model.encode_prompt(prompt), tokens)
-    return np.array([value for _, own in pieces for value in own.tolist()])
+def _tokenize(model: LanguageModel, text: str) -> tuple[list[int], list[int]]:
+    """Token ids, and the character at which each ends."""
+    encoded = model.tokenizer(
+        text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
+    )
+    return encoded["input_ids"], [end for _, end in encoded["offset_mapping"]]
+
+
+def reply_log_probabilities(
+    model: LanguageModel, prompt: str, reply: str
+) -> list[tuple[int, float]]:
+    """For each token that this model makes of the reply: its end offset and log-probability."""
+    tokens, ends = _tokenize(model, reply)
+    separator = "" if model.tokenizer.chat_template else "\n\n"
+    pieces = next_token_logs(model, model.encode_prompt(prompt + separator), tokens)
+    return list(zip(ends, (value for _, own in pieces for value in own.tolist()), strict=True))
 
 
 class EntropyWeigher:
@@ -45,12 +56,10 @@ class EntropyWeigher:
         self._model = model
 
     def __call__(self, text: str) -> tuple[Ints, Floats]:
-        encoded = self._model.tokenizer(
-            text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
-        )
+        tokens, ends = _tokenize(self._model, text)
         weights: list[float] = []
-        for logs, own in next_token_logs(self._model, [], encoded["input_ids"]):
+        for logs, own in next_token_logs(self._model, [], tokens):
             entropy = torch.special.entr(logs.exp()).sum(dim=1)
             # A rare token shows a choice even where the model expected none.
             weights += (-torch.expm1(-(entropy - own) / 4)).tolist()
-        return np.array([end for _, end in encoded["offset_mapping"]], np.int64), np.array(weights)
+        return np.array(ends, np.int64), np.array(weights)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 from countermark.kernels.arrays import Ints
 from countermark.schemes.tokens.keyed import KeyedScheme
@@ -12,16 +13,16 @@ MIN_WITHIN = 10
 PROBABILITY_FLOOR = 1e-5
 SURE = 0.99
 
-# A text needs no push while each token left must score only this many standard deviations above
-# chance. The push then grows by GAIN for each further deviation.
-PACE = 0.6
-GAIN = 1.0
-RESERVE = 0
-MAX_PUSH = 4.0
+MIN_PUSH = 0.5
+# The last tokens before the deadline may offer no choice, so they are not counted on.
+RESERVE = 2
 # The goal lies this far past the threshold, in nats: saved text may tokenize a little otherwise.
-MARGIN = 1.0
-# To name a payload, each part of it must stand out, not only their sum. In nats a bit.
-PAYLOAD_MARGIN = 0.7
+# A longer text has more room for that, and pays for a span search, so the margin grows with it.
+MARGIN, MARGIN_A_TOKEN, MAX_MARGIN = 1.0, 0.012, 3.0
+# Naming a payload takes more than finding it: so many further nats a bit,
+PAYLOAD_MARGIN = 0.9
+# and so many on each arc of the ring that a single wrong bit would spoil.
+ARC_GOAL = 24.0
 
 # Past its deadline a text is kept detectable this far ahead, by its latest tokens.
 HORIZON = 16
@@ -30,19 +31,45 @@ MEMORY = 256
 
 @dataclass(frozen=True, repr=False)
 class Steering:
+    """A push multiplies the mark: Gumbel noise, or a green list's bias."""
+
     keyed: KeyedScheme
     message: int
     within: int
     log_alpha: float
+    least_push: float = 1.0
 
-    def push(self, history: Ints) -> float:
-        """The mark's strength for the next token. Under 1 means that the text is ahead."""
-        left = self.within - len(history) if len(history) < self.within else HORIZON
+    def push(self, history: Ints, slot: int) -> float:
+        """`slot` is the part of the payload that the next token will carry."""
         scored = self.keyed.scored(history[-max(self.within, MEMORY) :])
-        total = self.keyed.scheme.scores(self.keyed.tickets(scored, self.message)).sum()
+        scores = self.keyed.scheme.scores(self.keyed.tickets(scored, self.message))
+        due = len(history) >= self.within
+        left = HORIZON if due else self.within - len(history)
+        push = self._wanted(len(scores), scores.sum(), left, self._log_goal)
+        if ring := self.keyed.ring:
+            count, total, share = ring.weakest_arc(
+                scored.slots, scores, self.keyed.null.moments[0], slot
+            )
+            push = max(push, self._wanted(count, total, math.ceil(left * share), -ARC_GOAL))
+        return max(push, self.least_push if due else self._eased_push)
+
+    @cached_property
+    def _log_goal(self) -> float:
         bits = self.keyed.ring.bits if self.keyed.ring else 0
-        log_goal = self.log_alpha - MARGIN - bits * (math.log(2) + PAYLOAD_MARGIN)
-        goal = total_needed(self.keyed.null, len(scored) + left, log_goal)
+        margin = min(MARGIN + MARGIN_A_TOKEN * self.within, MAX_MARGIN)
+        return self.log_alpha - margin - bits * (math.log(2) + PAYLOAD_MARGIN)
+
+    @cached_property
+    def _eased_push(self) -> float:
+        """Under a deadline so tight that every text starts behind, one that gets ahead eases off.
+
+        That wins back some of the likelihood which the push cost. Other deadlines never ease.
+        """
+        opening = max(self._wanted(0, 0.0, self.within, self._log_goal), 1.0)
+        return min(self.least_push, max(opening**-2, MIN_PUSH))
+
+    def _wanted(self, count: int, total: float, left: int, log_goal: float) -> float:
+        goal = total_needed(self.keyed.null, count + left, log_goal)
         mean, deviation = self.keyed.null.moments
         need = (goal - total - left * mean) / (max(left - RESERVE, left / 2) * deviation)
-        return float(min(1 + GAIN * (need - PACE), MAX_PUSH))
+        return self.keyed.scheme.push_for(float(need))

@@ -22,7 +22,9 @@ from countermark.text.tokenizer import Tokenizer
 
 
 def end_tokens(config: GenerationConfig) -> list[int]:
-    return [] if config.eos_token_id is None else torch.as_tensor(config.eos_token_id).ravel().tolist()
+    return (
+        [] if config.eos_token_id is None else torch.as_tensor(config.eos_token_id).ravel().tolist()
+    )
 
 
 class MarkProcessor(LogitsProcessor):
@@ -89,7 +91,9 @@ class Watermark(BaseWatermarkingConfig):
                 raise CountermarkError("continuous batching hides the history that marking needs")
             self._check_tokenizer(getattr(names.get("self"), "name_or_path", ""))
         else:
-            config = GenerationConfig(do_sample=True, output_logits=True, return_dict_in_generate=True)
+            config = GenerationConfig(
+                do_sample=True, output_logits=True, return_dict_in_generate=True
+            )
 
         scheme = self._profile.scheme
         assert isinstance(scheme, TokenScheme)

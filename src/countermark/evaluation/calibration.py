@@ -24,7 +24,7 @@ BOILERPLATE_SHARE = 0.02
 
 @dataclass(frozen=True)
 class Rates:
-    """The share of documents flagged at `alpha`, with every token scored and without boilerplate."""
+    """The share of documents flagged at `alpha`, before and after boilerplate is left out."""
 
     alpha: float
     before: Estimate
@@ -73,7 +73,7 @@ def calibrate(
     `on_progress` is called twice for each text.
     """
     if not profile.tokenizer:
-        raise CountermarkError(f"a {profile.scheme.name} key scores no tokens: nothing to calibrate")
+        raise CountermarkError(f"a {profile.scheme.name} key has no tokens to calibrate")
     if len(texts) < MIN_DOCUMENTS:
         raise CountermarkError(f"calibration needs {MIN_DOCUMENTS} documents, and got {len(texts)}")
     uncalibrated = Detector(replace(profile, boilerplate=None), alpha=alpha)

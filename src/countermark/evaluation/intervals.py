@@ -3,16 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
+from statistics import NormalDist, fmean, stdev
 
 Z = NormalDist().inv_cdf(0.975)
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """`high` is None where the data set no upper limit."""
+
     value: float
     low: float
-    high: float
+    high: float | None
     count: int
 
 
@@ -23,4 +25,24 @@ def rate(outcomes: Sequence[bool]) -> Estimate | None:
     share = sum(outcomes) / count
     centre = (share + Z**2 / (2 * count)) / (1 + Z**2 / count)
     reach = Z * math.sqrt(share * (1 - share) / count + Z**2 / (4 * count**2)) / (1 + Z**2 / count)
-    return Estimate(share, max(0.0, min(share, centre - reach)), min(1.0, max(share, centre + reach)), count)
+    return Estimate(
+        share, max(0.0, min(share, centre - reach)), min(1.0, max(share, centre + reach)), count
+    )
+
+
+def mean(values: Sequence[float]) -> Estimate | None:
+    """The normal interval. It takes two values to have one."""
+    if len(values) < 2:
+        return None
+    centre, reach = fmean(values), Z * stdev(values) / math.sqrt(len(values))
+    return Estimate(centre, centre - reach, centre + reach, len(values))
+
+
+def median(values: Sequence[float]) -> Estimate | None:
+    """From order statistics. Values may be infinite, and the result is None if the median is."""
+    ordered, count = sorted(values), len(values)
+    if not count or math.isinf(ordered[count // 2]):
+        return None
+    below = max(0, math.floor((count - Z * math.sqrt(count)) / 2) - 1)
+    high = ordered[count - 1 - below]
+    return Estimate(ordered[count // 2], ordered[below], None if math.isinf(high) else high, count)

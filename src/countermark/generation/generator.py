@@ -1,7 +1,6 @@
 """Write marked replies, check each as a detector would see it, and try again where it failed."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, overload
@@ -11,8 +10,8 @@ from countermark.detection.result import Detection
 from countermark.engines.marker import Marker
 from countermark.engines.sampling import Sampling, row_seeds
 from countermark.engines.steering import MIN_WITHIN
-from countermark.errors import CapacityError, CountermarkError
-from countermark.generation.marking import mark
+from countermark.errors import CountermarkError
+from countermark.generation.marking import finish
 from countermark.generation.models import load_model
 from countermark.kernels.arrays import Ints
 from countermark.keys.profile import Profile
@@ -106,8 +105,13 @@ class Generator:
         batch_size: int = BATCH_SIZE,
         log_probabilities: bool = False,
         on_progress: OnProgress | None = None,
+        numbers: Sequence[int] | None = None,
     ) -> Iterator[Generation]:
-        """One reply for each prompt, in order, a batch at a time."""
+        """One reply for each prompt, in order, a batch at a time.
+
+        A reply depends on `seed` and on its prompt's number, which by default is its place.
+        """
+        numbers = numbers or range(len(prompts))
         if batch_size < 1:
             raise CountermarkError("the batch size must be at least 1")
         for prompt in prompts:
@@ -120,7 +124,7 @@ class Generator:
                 completions = self.model.complete(
                     [prompts[index] for index in pending],
                     self.sampling,
-                    row_seeds(seed, ((index, attempt) for index in pending)),
+                    row_seeds(seed, ((numbers[index], attempt) for index in pending)),
                     marker=self._marker,
                     log_probabilities=log_probabilities,
                     on_step=on_progress and partial(on_progress, attempt),
@@ -134,10 +138,7 @@ class Generator:
                 yield replace(best, attempts=len(made))
 
     def _verify(self, completion: "Completion", attempt: int) -> Generation:
-        text = completion.text
-        if isinstance(self.profile.scheme, SealedScheme):
-            with suppress(CapacityError):
-                text = mark(self.profile, text)
+        text = finish(self.profile, completion.text)
         found = self._detector.detect(text)
         note = self._shortfall(completion, text, found)
         count = len(completion.tokens)
@@ -160,7 +161,7 @@ class Generator:
 
 
 @overload
-def generate(profile: Profile, prompts: str, **options: Any) -> Generation: ...  # type: ignore[overload-overlap]
+def generate(profile: Profile, prompts: str, **options: Any) -> Generation: ...
 @overload
 def generate(profile: Profile, prompts: Sequence[str], **options: Any) -> list[Generation]: ...
 def generate(

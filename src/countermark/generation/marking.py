@@ -1,8 +1,9 @@
 """Mark text that already exists."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
-from countermark.errors import CountermarkError
+from countermark.errors import CapacityError, CountermarkError
 from countermark.keys.profile import Profile
 from countermark.schemes.base import SealedScheme, TextScheme
 from countermark.schemes.payload import Payload
@@ -34,7 +35,9 @@ def mark_stream(
         message = None if payload is None else Payload.parse(payload)
         return carrier.embed(profile.keys[-1], chunks, message)
     if payload is not None:
-        raise CountermarkError(f"the characters of {profile.scheme.name} name the model: no payload")
+        raise CountermarkError(
+            f"the characters of {profile.scheme.name} name the model: no payload"
+        )
     assert profile.model_fingerprint
     return iter([profile.scheme.seal(profile.keys[-1], "".join(chunks), profile.model_fingerprint)])
 
@@ -42,3 +45,11 @@ def mark_stream(
 def mark(profile: Profile, text: str, *, payload: str | None = None) -> str:
     """`text` with the key's mark. Raises `CapacityError` if it is too short to carry one."""
     return "".join(mark_stream(profile, [text], payload=payload))
+
+
+def finish(profile: Profile, generated: str) -> str:
+    """A model's reply as it goes out: sealed, if the scheme has a seal and the text has room."""
+    if isinstance(profile.scheme, SealedScheme):
+        with suppress(CapacityError):
+            return mark(profile, generated)
+    return generated

@@ -47,7 +47,9 @@ def _pick_row(logits: Logits, seeds: Words, symbol: int, scale: float) -> int:
         best_tickets[:] = 0
         for seed in seeds:
             for index in range(len(block)):
-                best_tickets[index] = max(best_tickets[index], ticket(seed, lane(start, index), symbol))
+                best_tickets[index] = max(
+                    best_tickets[index], ticket(seed, lane(start, index), symbol)
+                )
         # -log(-layers * log u) is -log(-log u) less a constant, so the constant is dropped.
         to_beat, weight = np.float32(winning_score), np.float32(scale)
         hopeful = False

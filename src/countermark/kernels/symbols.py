@@ -6,7 +6,7 @@ from the least significant and wrapping round.
 
 import numpy as np
 
-from countermark.kernels.arrays import Ints, Logits, Words
+from countermark.kernels.arrays import Floats, Ints, Logits, Words
 from countermark.kernels.jit import inlined, kernel
 from countermark.kernels.pick import shortfall_bits
 from countermark.kernels.siphash import siphash
@@ -37,7 +37,9 @@ def graded_symbol_table(
                 for index in range(size):
                     best[index] = max(best[index], ticket(seed, token, lane(start, index)))
             for index in range(size):
-                grade = np.int32(np.int32(shortfall_bits(best[index]) >> _GRADE_SHIFT) - _GRADE_ZERO)
+                grade = np.int32(
+                    np.int32(shortfall_bits(best[index]) >> _GRADE_SHIFT) - _GRADE_ZERO
+                )
                 grades[index] = min(max(grade, np.int32(0)), np.int32(GRADES - 1))
             block = table[slots[row], start : start + size]
             for index in range(size):
@@ -101,6 +103,26 @@ def viterbi_messages(table: Logits, width: int) -> Words:
         for step in range(first, first + bits):
             messages[first] |= path[step] << np.uint64(step % bits)
     return messages
+
+
+@kernel
+def weakest_arc(
+    slots: Ints, scores: Floats, mean: float, slot: int, size: int, length: int
+) -> tuple[int, float]:
+    """Token count and total of the arc of `length` slots through `slot` least above the mean."""
+    counts, totals = np.zeros(size, np.int64), np.zeros(size)
+    for row in range(len(slots)):
+        counts[slots[row]] += 1
+        totals[slots[row]] += scores[row]
+    weakest, least = (0, 0.0), np.inf
+    for start in range(slot - length + 1, slot + 1):
+        count, total = 0, 0.0
+        for member in range(start, start + length):
+            count += counts[member % size]
+            total += totals[member % size]
+        if total - count * mean < least:
+            weakest, least = (count, total), total - count * mean
+    return weakest
 
 
 @kernel

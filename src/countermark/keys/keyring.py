@@ -54,8 +54,12 @@ class Keyring:
             raise CountermarkError(f"no key named {name!r} in {self.folder}")
         with self._access():
             profile = parse_profile(name, self._path(name, "json").read_bytes(), self._tokenizer)
-            lengths = [bits for bits in PAYLOAD_BITS if self._path(name, f"payload-{bits}").exists()]
-            return replace(profile, payload_bits=tuple(lengths), boilerplate=self._boilerplate(name))
+            lengths = [
+                bits for bits in PAYLOAD_BITS if self._path(name, f"payload-{bits}").exists()
+            ]
+            return replace(
+                profile, payload_bits=tuple(lengths), boilerplate=self._boilerplate(name)
+            )
 
     def create(
         self,

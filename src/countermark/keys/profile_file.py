@@ -39,7 +39,9 @@ def parse_profile(name: str, data: bytes, tokenizer: Callable[[str], Tokenizer])
         record = json.loads(data)
         newer = record["format"] > FORMAT_VERSION
         intact = not newer and record["checksum"] == _checksum(record)
-        intact = intact and isinstance(record["model"], str if record["tokenizer_sha256"] else object)
+        intact = intact and isinstance(
+            record["model"], str if record["tokenizer_sha256"] else object
+        )
     except (ValueError, KeyError, TypeError, RecursionError):
         newer = intact = False
     if newer or (intact and record["scheme"] not in SCHEMES):

@@ -60,6 +60,10 @@ class TokenScheme(Scheme):
         """The share of steps left to true randomness."""
         return 0.0
 
+    def push_for(self, need: float) -> float:
+        """The push that has each token score `need` standard deviations above chance, roughly."""
+        return min(1 + 1.1 * (need - 0.85), 5.0)
+
     def seeds(self, keys: Words, windows: Ints) -> Words:
         """keys [layers, 2], windows [rows, width] with the latest token first -> [rows, any]."""
         return hash_windows(keys, windows)

@@ -46,6 +46,10 @@ class GreenListScheme(TokenScheme):
         # Rounding up keeps the true share at or under the one that the tests assume.
         return math.ceil((1 - self.green_share) * TICKETS)
 
+    def push_for(self, need: float) -> float:
+        # Past a bias of 12, every likely token that can be green already is.
+        return min(9 * need, 12.0) / sum(self.biases)
+
     def turns(self, symbols: Ints) -> Tickets:
         """What each row adds to its tickets before they are compared with the cut."""
         return np.zeros(len(symbols), np.uint32)

@@ -64,7 +64,9 @@ class KeyedScheme:
 
     def ticket_names(self, tokens: Ints, positions: Ints) -> Words:
         """[positions, layers] names for calibration. They do not depend on the payload."""
-        seeds = self.scheme.seeds(self._plain_keys, windows_at(tokens, positions, self.scheme.width))
+        seeds = self.scheme.seeds(
+            self._plain_keys, windows_at(tokens, positions, self.scheme.width)
+        )
         return ticket_names(self.scheme.deciding_seeds(seeds, tokens[positions]), tokens[positions])
 
     def scored(self, tokens: Ints) -> Scored:

@@ -8,7 +8,13 @@ import numpy as np
 from countermark.kernels.arrays import Floats, Ints, Logits, Words
 from countermark.kernels.contexts import hash_windows
 from countermark.kernels.siphash import key_words
-from countermark.kernels.symbols import message_totals, permute, ring_symbols, viterbi_messages
+from countermark.kernels.symbols import (
+    message_totals,
+    permute,
+    ring_symbols,
+    viterbi_messages,
+    weakest_arc,
+)
 from countermark.schemes.payload import Payload
 from countermark.schemes.subkeys import subkey
 
@@ -66,6 +72,13 @@ class Ring:
                 candidates = viterbi_messages(table, self.width)
         totals = message_totals(table, candidates, self.bits, self.width, self.stride)
         return int(candidates[totals.argmax()])
+
+    def weakest_arc(
+        self, slots: Ints, scores: Floats, mean: float, slot: int
+    ) -> tuple[int, float, float]:
+        """The weakest arc through `slot` that one bit keys: its tokens, score and share."""
+        size, covered = self.table_shape[0], self.width // self.stride
+        return (*weakest_arc(slots, scores, mean, slot, size, covered), covered / size)
 
     def log_error(self, slot_evidence: Floats, candidates: int) -> float:
         """A bound on the chance that a message with this evidence, or better, is not the true one.

@@ -1,0 +1,56 @@
+"""countermark calibrate."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from countermark.cli.options import Alpha, Json, KeyringFolder, Name
+from countermark.cli.terminal import print_json, progress_bar
+from countermark.evaluation import calibration
+from countermark.evaluation.intervals import Estimate
+from countermark.keys.keyring import Keyring
+from countermark.stats.tails import DEFAULT_ALPHA
+from countermark.text.reading import read_documents
+
+
+def _percent(rate: Estimate) -> str:
+    return f"{rate.value:.2%} ({rate.low:.2%} to {rate.high:.2%})"
+
+
+def calibrate(
+    name: Name,
+    paths: Annotated[
+        list[Path], typer.Argument(help="Unmarked documents: text files, JSONL files or folders.")
+    ],
+    field: Annotated[str, typer.Option(help="Where a record keeps its text.")] = "text",
+    alpha: Alpha = DEFAULT_ALPHA,
+    save: Annotated[bool, typer.Option(help="Store the boilerplate with the key.")] = True,
+    as_json: Json = False,
+    keyring: KeyringFolder = None,
+) -> None:
+    """Measure a key's false positives on your own text, and learn its boilerplate."""
+    ring = Keyring(keyring)
+    profile, texts = ring[name], list(read_documents(paths, field))
+    with progress_bar() as bar:
+        task = bar.add_task("Calibrating", total=2 * len(texts))
+        result = calibration.calibrate(
+            profile, texts, alpha=alpha, on_progress=lambda: bar.advance(task)
+        )
+    boilerplate = result.profile.boilerplate
+    assert boilerplate is not None
+    if save:
+        ring.set_boilerplate(name, boilerplate)
+    if as_json:
+        summary = {"key": name, "documents": result.documents, "boilerplate": len(boilerplate)}
+        print_json(summary | {"saved": save, "rates": [asdict(row) for row in result.rates]})
+        return
+    print(f"Share of {result.documents:,} unmarked documents flagged, with 95% intervals:")
+    print(f"  {'threshold':10} {'every token scored':30} boilerplate unscored")
+    for row in result.rates:
+        print(f"  {row.alpha:<10.3g} {_percent(row.before):30} {_percent(row.after)}")
+    effect = f"Key {name} now leaves them unscored." if save else "Nothing was stored."
+    print(f"{len(boilerplate):,} phrases recur across the documents. {effect}")
+    if any(row.after.low > row.alpha for row in result.rates):
+        print("The rate is still above a threshold. Check that none of these documents is marked.")

@@ -1,0 +1,102 @@
+"""countermark eval."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from countermark.cli.options import KeyringFolder, PayloadHex
+from countermark.cli.terminal import inert, progress_bar
+from countermark.errors import CountermarkError, needs_extra
+from countermark.evaluation.plan import Arm, Plan, bundled_prompts
+from countermark.keys.keyring import Keyring
+from countermark.schemes.payload import Payload
+from countermark.text.reading import read_documents, read_prompts
+
+
+def _arm(ring: Keyring, choice: str, within: int | None, payload: str | None) -> Arm:
+    name, steered, deadline = choice.partition(":")
+    if steered and not deadline.isdecimal():
+        raise CountermarkError("--key takes NAME, or NAME:N to steer it within N tokens")
+    profile, within = ring[name], int(deadline) if steered else within
+    if payload is None:
+        return Arm(profile, within)
+    parsed = Payload.parse(payload)
+    return Arm(profile.with_payload_bits(parsed.bits), within, parsed.hex)
+
+
+def evaluate(
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="A folder for the reports. Reuse it to resume.")
+    ] = Path("countermark-eval"),
+    keys: Annotated[
+        list[str] | None,
+        typer.Option("--key", help="NAME, or NAME:N to steer within N. All keys by default."),
+    ] = None,
+    within: Annotated[int | None, typer.Option(help="Steer every key within N tokens.")] = None,
+    payload: PayloadHex = None,
+    prompts: Annotated[Path | None, typer.Option(help="Else the 1,000 bundled ones.")] = None,
+    count: Annotated[int | None, typer.Option(min=1, help="Use only the first N prompts.")] = None,
+    lengths: Annotated[
+        list[int] | None, typer.Option("--length", help="In tokens. Else 25, 50, 100 and 200.")
+    ] = None,
+    full_length: Annotated[
+        bool, typer.Option("--full-length", help="Do not let replies end early.")
+    ] = False,
+    temperature: float = Plan.temperature,
+    seed: int = Plan.seed,
+    model: Annotated[str | None, typer.Option(help="Instead of the keys' own.")] = None,
+    baseline: Annotated[bool, typer.Option(help="Also write unmarked replies.")] = True,
+    second_model: Annotated[str | None, typer.Option(help="Also score NLL under this.")] = None,
+    entropy_model: Annotated[str | None, typer.Option(help="Also detect weighted by this.")] = None,
+    judge: Annotated[str | None, typer.Option(help="A model to compare replies.")] = None,
+    robustness: Annotated[bool, typer.Option("--robustness", help="Detect after edits.")] = False,
+    paraphraser: Annotated[str | None, typer.Option(help="A model to rewrite replies.")] = None,
+    judged: Annotated[int, typer.Option(help="Replies to judge and paraphrase.")] = Plan.judged,
+    endpoint: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="An OpenAI-compatible server of judge and paraphraser."),
+    ] = None,
+    human: Annotated[Path | None, typer.Option(help="Human text to paste replies into.")] = None,
+    batch_size: int = Plan.batch_size,
+    keyring: KeyringFolder = None,
+) -> None:
+    """Measure keys on a real model: detection, quality and robustness."""
+    ring = Keyring(keyring)
+    choices = keys or [key.name for key in ring if key.tokenizer and not key.is_partial]
+    plan = Plan(
+        arms=[_arm(ring, choice, within, payload) for choice in choices],
+        prompts=(read_prompts(prompts) if prompts else bundled_prompts())[:count],
+        lengths=lengths or Plan.lengths,
+        temperature=temperature,
+        full_length=full_length,
+        seed=seed,
+        model=model,
+        baseline=baseline,
+        second_model=second_model,
+        entropy_model=entropy_model,
+        judge=judge,
+        robustness=robustness,
+        paraphraser=paraphraser,
+        judged=judged,
+        endpoint=endpoint,
+        human_text="\n\n".join(read_documents([human], "text")) if human else None,
+        batch_size=batch_size,
+    )
+    with needs_extra("eval"):
+        from countermark.evaluation import experiment
+        from countermark.evaluation.report import shown
+    with progress_bar() as bar:
+        task = bar.add_task("Starting")
+
+        def advance(stage: str, done: int, total: int) -> None:
+            bar.update(task, description=stage, completed=done, total=total)
+
+        report = experiment.evaluate(plan, output, on_progress=advance)
+    width = max(len(arm["label"]) for arm in report["arms"])
+    print(f"{'':{width}}  tokens  replies  {'found':26}  NLL")
+    for arm in report["arms"]:
+        for row in arm["lengths"]:
+            figures = f"{shown(row.get('esr')):26}  {shown(row['nll'], '.2f')}"
+            print(f"{arm['label']:{width}}  {row['length']:6}  {row['reached']:7}  {figures}")
+    print(inert(f"Full results: {output / 'report.html'} and report.json beside it."))

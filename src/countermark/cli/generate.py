@@ -1,0 +1,120 @@
+"""countermark generate."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from countermark.cli.options import Json, KeyringFolder, Name, PayloadHex
+from countermark.cli.terminal import print_json, progress_bar, tell, write
+from countermark.engines.sampling import Sampling
+from countermark.errors import CountermarkError
+from countermark.generation.generator import BATCH_SIZE, Generation, Generator
+from countermark.kernels.arrays import Ints
+from countermark.keys.keyring import Keyring
+from countermark.schemes.base import SealedScheme
+from countermark.schemes.payload import Payload
+from countermark.text.reading import read_prompts
+
+
+def stream(generator: Generator, prompt: str, seed: int | None) -> Generation:
+    """Show one reply as it is written."""
+    shown, shown_attempt = "", 1
+
+    def show(attempt: int, tokens: Ints) -> None:
+        nonlocal shown, shown_attempt
+        if attempt != shown_attempt:
+            write("\n")
+            tell("That reply carries too little mark. Trying again.")
+            shown, shown_attempt = "", attempt
+        # The last character may still be waiting for the rest of its bytes.
+        text = generator.model.decode(tokens[0].tolist()).rstrip("\ufffd")
+        write(text[len(shown) :])
+        shown = max(shown, text, key=len)
+
+    [reply] = generator.run([prompt], seed=seed, on_progress=show)
+    if not reply.text.startswith(shown):
+        write("\n")
+        tell("The best attempt was this one:")
+        shown = ""
+    write(reply.text[len(shown) :] + "\n")
+    return reply
+
+
+def _print_all(
+    generator: Generator, prompts: list[str], seed: int | None, batch_size: int, as_json: bool
+) -> None:
+    with progress_bar() as bar:
+        task, done = bar.add_task("Writing", total=len(prompts)), 0
+
+        def advance(attempt: int, tokens: Ints) -> None:
+            if attempt == 1:
+                bar.update(task, completed=done + tokens.size / generator.sampling.max_tokens)
+
+        replies = generator.run(prompts, seed=seed, batch_size=batch_size, on_progress=advance)
+        for done, (prompt, reply) in enumerate(zip(prompts, replies, strict=True), start=1):
+            # The bar would draw over the reply if both go to one terminal.
+            bar.stop()
+            if as_json:
+                print_json({"prompt": prompt, "key": generator.profile.name, **reply.to_dict()})
+            else:
+                write(("\n" if done > 1 else "") + reply.text + "\n")
+                if reply.note:
+                    tell(f"reply {done}: {reply.note}")
+            bar.start()
+
+
+def generate(
+    name: Name,
+    prompt: Annotated[str | None, typer.Argument(help="What to ask the model.")] = None,
+    prompts: Annotated[
+        Path | None, typer.Option(help='One prompt a line: plain, or JSON with "prompt".')
+    ] = None,
+    max_tokens: int = Sampling.max_tokens,
+    min_tokens: Annotated[int, typer.Option(help="Do not let a reply end sooner.")] = 0,
+    temperature: Annotated[float, typer.Option(help="0 is greedy.")] = Sampling.temperature,
+    top_k: Annotated[int, typer.Option(help="0 keeps every token.")] = Sampling.top_k,
+    top_p: float = Sampling.top_p,
+    within: Annotated[
+        int | None, typer.Option(metavar="N", help="Steer each reply to be detectable by token N.")
+    ] = None,
+    payload: PayloadHex = None,
+    attempts: Annotated[
+        int | None, typer.Option(help="Tries for each reply. 3 with --within, else 1.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="Makes the replies repeatable.")] = None,
+    batch_size: int = BATCH_SIZE,
+    model: Annotated[
+        str | None, typer.Option(help="Another model with the same tokenizer as the key's.")
+    ] = None,
+    as_json: Json = False,
+    keyring: KeyringFolder = None,
+) -> None:
+    """Have the key's model write marked text."""
+    if (prompt is None) == (prompts is None):
+        raise CountermarkError("give either a prompt or --prompts FILE")
+    asked = read_prompts(prompts) if prompts else [prompt or ""]
+    ring = Keyring(keyring)
+    stored = ring[name]
+    bits = 0 if payload is None else Payload.parse(payload).bits
+    generator = Generator(
+        stored.with_payload_bits(bits) if bits else stored,
+        Sampling(max_tokens, min_tokens, temperature, top_k, top_p),
+        model=model,
+        within=within,
+        payload=payload,
+        attempts=attempts,
+        keys_searched=len(ring),
+    )
+    if bits and bits not in stored.payload_bits:
+        ring.allow_payloads(name, bits=bits)
+        tell(f"Key {name} now carries {bits}-bit payloads. Export it again to any other detector.")
+
+    # A seal depends on the whole text, so sealed text cannot be shown as it is written.
+    sealed = isinstance(stored.scheme, SealedScheme)
+    if prompt and sys.stdout.isatty() and not as_json and not sealed:
+        if note := stream(generator, prompt, seed).note:
+            tell(note)
+    else:
+        _print_all(generator, asked, seed, batch_size, as_json)

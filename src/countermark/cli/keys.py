@@ -1,0 +1,101 @@
+"""countermark keygen, keys, and keys export."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from countermark.cli.options import Json, KeyringFolder, Name
+from countermark.cli.terminal import inert, print_json
+from countermark.errors import CountermarkError
+from countermark.keys.keyring import Keyring
+from countermark.keys.model_files import DEFAULT_MODEL
+from countermark.keys.profile import Profile
+from countermark.schemes import DEFAULT_SCHEME, SCHEMES
+from countermark.text.reading import read_secret
+
+app = typer.Typer(rich_markup_mode=None)
+
+
+def _settings(assignments: list[str]) -> dict[str, str]:
+    if not all("=" in assignment for assignment in assignments):
+        raise CountermarkError("--set takes FIELD=VALUE")
+    pairs = (assignment.partition("=") for assignment in assignments)
+    return {field.strip(): value.strip() for field, _, value in pairs}
+
+
+def _summary(profile: Profile) -> dict[str, Any]:
+    return {
+        "name": profile.name,
+        "scheme": profile.scheme.name,
+        "model": profile.model,
+        "settings": profile.scheme.model_dump(mode="json"),
+        "layers": profile.scheme.layer_names[: len(profile.keys)],
+        "outer_only": profile.is_partial,
+        "payload_bits": profile.payload_bits,
+        "calibrated": profile.boilerplate is not None,
+    }
+
+
+def keygen(
+    name: Name,
+    model: Annotated[str, typer.Option(help="A Hugging Face model, or a folder.")] = DEFAULT_MODEL,
+    scheme: Annotated[str, typer.Option(help=f"One of {', '.join(SCHEMES)}.")] = DEFAULT_SCHEME,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="FIELD=VALUE", help="A scheme's setting. May be repeated."),
+    ] = None,
+    secret_file: Annotated[
+        Path | None, typer.Option(help="Bring your own secret, of at least 32 bytes.")
+    ] = None,
+    keyring: KeyringFolder = None,
+) -> None:
+    """Make a key."""
+    ring = Keyring(keyring)
+    secret = read_secret(secret_file) if secret_file else None
+    profile = ring.create(
+        name, model=model, scheme=scheme, settings=_settings(settings or []), secret=secret
+    )
+    purpose = profile.model or "existing text"
+    print(inert(f"Made key {name} ({scheme}, for {purpose}) in {ring.folder}."))
+    print("Back that folder up: without the key, its marks cannot be found.")
+
+
+@app.callback(invoke_without_command=True)
+def keys(context: typer.Context, as_json: Json = False, keyring: KeyringFolder = None) -> None:
+    """List the keys, or export one. Secrets are never shown."""
+    context.obj = keyring
+    if context.invoked_subcommand:
+        return
+    ring = Keyring(keyring)
+    if not as_json and not len(ring):
+        print(inert(f"No keys in {ring.folder}. Make one with countermark keygen NAME."))
+    width = max(map(len, ring.names()), default=0)
+    for summary in map(_summary, ring):
+        if as_json:
+            print_json(summary)
+            continue
+        facts = [f"{field}={value}" for field, value in summary["settings"].items()]
+        facts += [f"{bits}-bit payloads" for bits in summary["payload_bits"]]
+        facts += [flag.replace("_", " ") for flag in ("outer_only", "calibrated") if summary[flag]]
+        model = summary["model"] or "existing text"
+        print(
+            inert(f"{summary['name']:{width}}  {summary['scheme']}  {model}  ({', '.join(facts)})")
+        )
+
+
+@app.command()
+def export(
+    context: typer.Context,
+    name: Name,
+    folder: Annotated[Path, typer.Argument(help="The keyring to copy it into.")],
+    outer_only: Annotated[
+        bool, typer.Option("--outer-only", help="Leave out all keys but the first layer's.")
+    ] = False,
+    keyring: KeyringFolder = None,
+) -> None:
+    """Copy a key, with its tokenizer, into another keyring."""
+    profile = Keyring(keyring or context.obj)[name]
+    Keyring(folder).add(profile.outer_only() if outer_only else profile)
+    holds = "its outer key" if outer_only else "all its keys"
+    print(inert(f"Copied {name} to {folder}, with {holds}."))

@@ -1,0 +1,30 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from countermark.keys.keyring import Keyring
+from countermark.keys.profile import Profile
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The key's name.")]
+KeyringFolder = Annotated[
+    Path | None,
+    typer.Option(
+        "--keyring", help="The keyring's folder. Else COUNTERMARK_KEYRING, else your data folder."
+    ),
+]
+KeyNames = Annotated[
+    list[str] | None, typer.Option("--key", help="Use this key, not all. May be repeated.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+PayloadHex = Annotated[
+    str | None, typer.Option(metavar="HEX", help="A message of 2 to 16 hex digits to carry.")
+]
+Alpha = Annotated[float, typer.Option(help="The false-positive rate, over all keys together.")]
+
+
+def chosen_keys(folder: Path | None, names: list[str] | None) -> Keyring | list[Profile]:
+    keyring = Keyring(folder)
+    return [keyring[name] for name in dict.fromkeys(names)] if names else keyring

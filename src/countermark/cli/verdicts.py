@@ -1,0 +1,97 @@
+"""A detection in plain words, and in colour."""
+
+import math
+from collections.abc import Iterator
+
+from countermark.cli.terminal import inert
+from countermark.detection.result import Detection, Span
+
+# As in the nested paper's figure: grey for no mark, then deeper green for each layer.
+SHADES = ("black on grey78", "black on pale_green1", "white on green4", "white on dark_green")
+MAX_SPANS_SHOWN = 20
+
+
+def _chance(log10_p: float) -> str:
+    if log10_p > -9:
+        return f"1 in {math.floor(10**-log10_p):,}"
+    return f"1 in 10^{math.floor(-log10_p)}"
+
+
+def _p(log10_p: float) -> str:
+    return f"p = {10**log10_p:.2g}" if log10_p > -300 else f"p < 1e{math.ceil(log10_p)}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _span(span: Span) -> str:
+    payload = f", payload {span.payload}" if span.payload else ""
+    return (
+        f"Characters {span.start:,} to {span.end:,}: key {span.key}{payload}, {_p(span.log10_p)}."
+    )
+
+
+def _details(found: Detection) -> Iterator[str]:
+    if found.payload:
+        error = _chance(math.log10(max(found.payload_error or 0, 1e-300)))
+        yield f"Payload: {found.payload}. The chance that it is misread is at most {error}."
+    if found.intact is not None:
+        yield (
+            "It is whole and unaltered." if found.intact else "It was edited or cut after marking."
+        )
+    if len(found.layers) > 1:
+        for layer in found.layers:
+            z = "" if layer.z is None else f"z = {layer.z:.1f}, "
+            state = "found" if layer.found else "not shown"
+            yield f"Layer {layer.name}, on its own: {state} ({z}{_p(layer.log10_p)})."
+        if found.layers[0].found and not any(layer.found for layer in found.layers[1:]):
+            yield "Only the first layer is shown, and a holder of its key alone could write that."
+    if found.fisher:
+        yield f"Fisher's value: {found.fisher.chi_square:.1f}."
+
+
+def describe(found: Detection, length: int) -> str:
+    """`length` is the input's, in characters."""
+    searched = _count(found.keys_searched, "key") + " tried"
+    if found.tokens_scored:
+        searched = f"{_count(found.tokens_scored, 'token')} scored, {searched}"
+    if found.verdict == "too_short":
+        lines = [f"Too short or too repetitive to test ({searched})."]
+    elif found.verdict == "not_found":
+        lines = [
+            f"No mark found ({_p(found.log10_p)}; {searched}).",
+            "This does not show that a person wrote it: it may be unmarked, rewritten, or marked "
+            "with another key.",
+        ]
+    else:
+        model = f", model {found.model}" if found.model else ""
+        lines = [
+            f"Marked with key {found.key} ({found.scheme}{model}).",
+            f"Unmarked text looks like this at most {_chance(found.log10_p)} times ({searched}).",
+            *_details(found),
+        ]
+        if len(found.spans) > 1 or found.spans[0].end - found.spans[0].start < 0.9 * length:
+            lines += map(_span, found.spans[:MAX_SPANS_SHOWN])
+            if (more := len(found.spans) - MAX_SPANS_SHOWN) > 0:
+                lines.append(f"And {_count(more, 'more passage')}: see --json.")
+    return inert("\n  ".join(lines))
+
+
+def print_shaded(text: str, found: Detection) -> None:
+    from rich.console import Console
+    from rich.text import Text
+
+    shaded = Text(inert(text))
+    for start, end, layer in found.shades:
+        shaded.stylize(SHADES[min(layer, len(SHADES) - 1)], start, end)
+    legend = [Text("no mark", SHADES[0])]
+    for depth, token_layer in enumerate((one for one in found.layers if one.z is not None), 1):
+        legend.append(Text(token_layer.name, SHADES[min(depth, len(SHADES) - 1)]))
+    if not found.shades:
+        legend = [Text("marked", SHADES[1])]
+        for span in found.spans:
+            shaded.stylize(SHADES[1], span.start, span.end)
+    console = Console(force_terminal=True, soft_wrap=True)
+    shaded.rstrip()
+    console.print(shaded, Text(" ").join(legend), sep="\n")

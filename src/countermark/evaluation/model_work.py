@@ -1,0 +1,100 @@
+"""Everything in an evaluation that needs a model, and so is cached."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from countermark.engines.endpoint import Endpoint
+from countermark.engines.language_model import Completion, LanguageModel
+from countermark.engines.sampling import row_seeds
+from countermark.engines.scoring import EntropyWeigher, reply_log_probabilities
+from countermark.evaluation.cache import Cache
+from countermark.evaluation.plan import Arm, Plan
+from countermark.generation.generator import Generator
+from countermark.keys.profile_file import dump_profile
+
+
+@dataclass(frozen=True)
+class Reply:
+    """`second` holds the end offset and log-probability of each token of the second model."""
+
+    number: int
+    prompt: str
+    text: str
+    tokens: list[int]
+    log_probabilities: list[float]
+    second: Sequence[tuple[int, float]] = ()
+
+
+class ModelWork:
+    """Models are loaded only when a result is missing."""
+
+    def __init__(self, plan: Plan, results: Cache) -> None:
+        self._plan, self._results = plan, results
+        self._load = cache(LanguageModel)
+
+    def replies(self, model: str, arm: Arm | None) -> list[Reply]:
+        """One attempt for each prompt, unmarked if there is no arm."""
+        plan = self._plan
+        settings: list[Any] = [version("countermark"), model, asdict(plan.sampling), plan.seed]
+        if arm:
+            known = arm.profile.boilerplate
+            key = dump_profile(arm.profile) + (b"" if known is None else known.tobytes())
+            settings += [hashlib.sha256(key).hexdigest(), arm.within, arm.payload]
+
+        def write(batch: list[tuple[int, str]]) -> list[dict[str, Any]]:
+            numbers, prompts = zip(*batch, strict=True)
+            return [asdict(reply) for reply in self._complete(model, arm, numbers, prompts)]
+
+        label, numbered = arm.label if arm else "unmarked", list(enumerate(plan.prompts))
+        rows = self._results.each(f"Writing: {label}", settings, numbered, write)
+        if name := plan.second_model:
+            scores = self._results.each(
+                f"Second model: {label}",
+                ["score", name],
+                [(prompt, row["text"]) for prompt, row in zip(plan.prompts, rows, strict=True)],
+                lambda batch: [reply_log_probabilities(self._load(name), *pair) for pair in batch],
+            )
+            rows = [row | {"second": score} for row, score in zip(rows, scores, strict=True)]
+        return [Reply(*item, **row) for item, row in zip(numbered, rows, strict=True)]
+
+    def ask(
+        self, stage: str, model: str, prompts: Sequence[str], *, max_tokens: int, temperature: float
+    ) -> list[str]:
+        url = self._plan.endpoint
+
+        def ask(batch: list[str]) -> list[str]:
+            asked = Endpoint(url, model) if url else self._load(model)
+            return asked.ask(batch, max_tokens=max_tokens, temperature=temperature)
+
+        return self._results.each(stage, ["ask", url, model, max_tokens, temperature], prompts, ask)
+
+    def weigher(self, model: str) -> EntropyWeigher:
+        return EntropyWeigher(self._load(model))
+
+    def _complete(
+        self, model: str, arm: Arm | None, numbers: Sequence[int], prompts: Sequence[str]
+    ) -> list[Completion]:
+        plan = self._plan
+        if arm is None:
+            seeds = row_seeds(plan.seed, numbers)
+            return self._load(model).complete(prompts, plan.sampling, seeds, log_probabilities=True)
+        generator = Generator(
+            arm.profile,
+            plan.sampling,
+            model=self._load(model),
+            within=arm.within,
+            payload=arm.payload,
+            attempts=1,
+        )
+        replies = generator.run(
+            prompts,
+            seed=plan.seed,
+            batch_size=len(prompts),
+            log_probabilities=True,
+            numbers=numbers,
+        )
+        return [reply.completion for reply in replies]

@@ -1,0 +1,75 @@
+"""What an evaluation is to measure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import as_file, files
+
+from countermark.engines.sampling import Sampling
+from countermark.errors import CountermarkError
+from countermark.keys.profile import Profile
+from countermark.text.reading import read_prompts
+
+MIN_LENGTH = 10
+
+
+def bundled_prompts() -> list[str]:
+    """1,000 model-written requests for news, posts, mail and answers, in rotation."""
+    with as_file(files("countermark.evaluation") / "data/prompts-1000.jsonl") as path:
+        return read_prompts(path)
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One way of marking, to compare with the others and with unmarked text."""
+
+    profile: Profile
+    within: int | None = None
+    payload: str | None = None
+
+    @property
+    def label(self) -> str:
+        within = f" within {self.within}" if self.within else ""
+        return self.profile.name + within + (f" payload {self.payload}" if self.payload else "")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`model` replaces the keys' own. The judge and paraphraser are asked at `endpoint`, if set.
+
+    Replies are generated to the longest of `lengths`, and the shorter ones are their openings.
+    `judged` caps how many replies of an arm go to the judge and to the paraphraser.
+    """
+
+    arms: Sequence[Arm]
+    prompts: Sequence[str]
+    lengths: Sequence[int] = (25, 50, 100, 200)
+    temperature: float = Sampling.temperature
+    full_length: bool = False
+    seed: int = 0
+    model: str | None = None
+    baseline: bool = True
+    second_model: str | None = None
+    entropy_model: str | None = None
+    judge: str | None = None
+    robustness: bool = False
+    paraphraser: str | None = None
+    judged: int = 100
+    endpoint: str | None = None
+    human_text: str | None = None
+    batch_size: int = 64
+
+    def __post_init__(self) -> None:
+        for valid, problem in (
+            (self.arms and self.prompts, "an evaluation needs a key that generates, and a prompt"),
+            (min(self.lengths, default=0) >= MIN_LENGTH, f"lengths start at {MIN_LENGTH} tokens"),
+            (min(self.batch_size, self.judged) >= 1, "counts must be at least 1"),
+            (self.baseline or not self.judge, "the judge needs the unmarked baseline"),
+            (self.judge or self.paraphraser or not self.endpoint, "name a model at the endpoint"),
+        ):
+            if not valid:
+                raise CountermarkError(problem)
+
+    @property
+    def sampling(self) -> Sampling:
+        longest = max(self.lengths)
+        return Sampling(longest, longest if self.full_length else 0, self.temperature)

@@ -1,0 +1,59 @@
+"""An evaluation's results as one HTML page that loads nothing."""
+
+import base64
+import io
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+Estimate = dict[str, Any]
+
+
+def shown(estimate: Estimate | None, form: str = ".1%") -> str:
+    if not estimate:
+        return "n/a"
+    high = "more" if estimate["high"] is None else format(estimate["high"], form)
+    return f"{estimate['value']:{form}} ({estimate['low']:{form}} to {high})"
+
+
+def _plot(arms: list[dict[str, Any]], measure: str, title: str) -> str:
+    """`measure` against length with its intervals, as a data URL."""
+    figure = Figure(figsize=(5.6, 3.8), layout="constrained")
+    axes = figure.subplots()
+    for number, arm in enumerate(arms):
+        points = [(row["length"], row[measure]) for row in arm["lengths"] if row.get(measure)]
+        if points:
+            axes.errorbar(
+                [length for length, _ in points],
+                [point["value"] for _, point in points],
+                [
+                    [point["value"] - point["low"] for _, point in points],
+                    [point["high"] - point["value"] for _, point in points],
+                ],
+                fmt="o-" if arm["key"] else "s--",
+                color=f"C{number}",
+                capsize=3,
+                label=arm["label"],
+            )
+    axes.set(xlabel="Tokens", title=title)
+    axes.grid(alpha=0.3)
+    if measure == "esr":
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    if axes.has_data():
+        axes.legend(fontsize="small")
+    image = io.BytesIO()
+    figure.savefig(image, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+
+
+def render(report: dict[str, Any]) -> str:
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["shown"] = shown
+    titles = {"esr": "Replies found", "nll": "NLL under the generator"}
+    plots = {title: _plot(report["arms"], measure, title) for measure, title in titles.items()}
+    template = files("countermark.evaluation").joinpath("data/report.html").read_text("utf-8")
+    marked = [arm for arm in report["arms"] if arm["key"]]
+    return environment.from_string(template).render(report, plots=plots, marked=marked)
