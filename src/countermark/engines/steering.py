@@ -14,8 +14,8 @@ PROBABILITY_FLOOR = 1e-5
 SURE = 0.99
 
 MIN_PUSH = 0.5
-# The last tokens before the deadline may offer no choice, so they are not counted on.
-RESERVE = 2
+# The last tokens before the deadline may offer no choice, so this share is not counted on.
+RESERVE = 0.08
 # The goal lies this far past the threshold, in nats: saved text may tokenize a little otherwise.
 # A longer text has more room for that, and pays for a span search, so the margin grows with it.
 MARGIN, MARGIN_A_TOKEN, MAX_MARGIN = 1.0, 0.012, 3.0
@@ -71,5 +71,6 @@ class Steering:
     def _wanted(self, count: int, total: float, left: int, log_goal: float) -> float:
         goal = total_needed(self.keyed.null, count + left, log_goal)
         mean, deviation = self.keyed.null.moments
-        need = (goal - total - left * mean) / (max(left - RESERVE, left / 2) * deviation)
+        usable = max(left - RESERVE * self.within, left / 2)
+        need = (goal - total - left * mean) / (usable * deviation)
         return self.keyed.scheme.push_for(float(need))
