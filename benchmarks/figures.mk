@@ -55,6 +55,9 @@ figures-payload-steered: | runs/keys
 figures-payload-short: | runs/keys
 	$(EVAL) --count 200 --length 100 --full-length --no-baseline --payload 5eedc0de --key gumbel:100
 
+figures-install: | .venv/installed
+	benchmarks/install.sh
+
 # Each other script in benchmarks/ is a figure of its own.
 figures-%: benchmarks/%.py | runs/keys
 	$(BIN)/python $<

@@ -64,11 +64,16 @@ def test_a_tenth_of_the_words_may_be_edited(seed):
     assert set(payloads(FOUNTAIN, marked)) == {ALICE}
 
 
+def test_saving_on_windows_is_no_edit():
+    saved = "\ufeff" + mark(FOUNTAIN, f"{PROSE}\n\n{PROSE}").replace("\n", "\r\n") + "\r\n"
+    assert [finding.intact for finding in FOUNTAIN.read(KEY, saved)] == [True]
+
+
 def test_only_the_whole_unaltered_text_is_intact():
     marked = mark(FOUNTAIN, f"It cost 100 pounds. {PROSE}\n\n```\nrm a\n```\n")
     assert [finding.intact for finding in FOUNTAIN.read(KEY, marked)] == [True]
-    edits = [marked.replace("100", "900"), marked.replace("rm a", "rm b"), marked[:-1], marked * 2]
-    edits += [marked[:at] + marked[at + 1 :] for at in range(0, len(marked), 7)]
+    edits = [marked.replace("100", "900"), marked.replace("rm a", "rm b"), marked[:-2], marked * 2]
+    edits += [marked[:at] + marked[at + 1 :] for at in range(0, len(marked) - 1, 7)]
     for edited in edits:
         assert {finding.intact for finding in FOUNTAIN.read(KEY, edited)} == {False}
 

@@ -1,16 +1,14 @@
 """Everything that one key finds in one document."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
-
 from countermark.detection.document import Document, Tokenized
+from countermark.detection.passage import Passage, strongest_apart
 from countermark.detection.result import Fisher, Layer, Span, log10
-from countermark.detection.token_search import MIN_TOKENS, Stretch, TokenSearch
-from countermark.kernels.arrays import Tickets, Words
+from countermark.detection.token_search import MIN_TOKENS, TokenSearch
+from countermark.kernels.arrays import Words
 from countermark.keys.profile import Profile
 from countermark.schemes.base import Finding, SealedScheme, TextScheme
 from countermark.schemes.payload import MAX_PAYLOAD_ERROR
@@ -20,49 +18,8 @@ from countermark.stats.tails import corrected, log_gamma_tail, log_normal_tail
 # A way to read tokens, and the messages to which its search is limited, if any.
 Reading = tuple[KeyedScheme, Words | None]
 
-
-@dataclass(frozen=True)
-class Passage:
-    """A stretch of tokens, with what is needed to place it in the input."""
-
-    search: TokenSearch = field(repr=False)
-    tokenized: Tokenized = field(repr=False)
-    stretch: Stretch
-
-    @cached_property
-    def tickets(self) -> Tickets:
-        scored = self.search.scored[self.stretch.start : self.stretch.end]
-        return self.search.keyed.tickets(scored, self.stretch.message)
-
-    def shades(self) -> list[tuple[int, int, int]]:
-        positions = self.search.scored.positions[self.stretch.start : self.stretch.end]
-        starts, ends = self.tokenized.source_offsets(positions).T.tolist()
-        layers = self.search.keyed.scheme.shades(self.tickets).tolist()
-        return list(zip(starts, ends, layers, strict=True))
-
-    def finding(self) -> Finding:
-        view, stretch = self.tokenized.view, self.stretch
-        if self.search.is_whole(stretch):
-            start, end = view.source_span(0, len(view.text))
-        else:
-            # The tokens before the first scored one were its context, and so belong to the passage.
-            first, last = self.search.scored.positions[[stretch.start, stretch.end - 1]]
-            first = max(0, first - self.search.keyed.scheme.width)
-            (start, _), (_, end) = self.tokenized.source_offsets(np.array([first, last])).tolist()
-        return Finding(start, end, stretch.log_p, *(self.search.payload(stretch) or (None, None)))
-
-
-def _strongest_apart(found: Iterable[tuple[Finding, Passage]]) -> list[tuple[Finding, Passage]]:
-    """Near misses of a payload show up on the same passage, more faintly. Drop them."""
-    kept: list[tuple[Finding, Passage]] = []
-    taken = np.zeros(0, np.bool_)
-    for finding, passage in sorted(found, key=lambda pair: pair[0].log_p):
-        if len(taken) < finding.end:
-            taken = np.pad(taken, (0, 2 * finding.end - len(taken)))
-        if taken[finding.start : finding.end].mean() <= 0.5:
-            taken[finding.start : finding.end] = True
-            kept.append((finding, passage))
-    return kept
+# Characters give overwhelming evidence or none, so beside tokens they need little of the budget.
+CHARACTER_SHARE = 0.01
 
 
 class KeySearch:
@@ -83,8 +40,8 @@ class KeySearch:
         scheme = profile.scheme
         self._reads_characters = isinstance(scheme, TextScheme | SealedScheme)
         self._reads_characters &= not profile.is_partial
-        log_searches = log_keys + math.log(bool(readings) + self._reads_characters)
-
+        character_share = (CHARACTER_SHARE if readings else 1.0) * self._reads_characters
+        log_searches = log_keys - math.log(character_share or 1)
         self._characters = [
             replace(
                 finding,
@@ -96,7 +53,8 @@ class KeySearch:
         ]
         self._searches: list[tuple[TokenSearch, Tokenized]] = []
         if profile.tokenizer:
-            log_searches += math.log(len(document.views) * len(readings))
+            ways = len(document.views) * len(readings) / (1 - character_share)
+            log_searches = log_keys + math.log(ways)
             for tokenized in document.tokenized(profile.tokenizer):
                 weights = document.weights(tokenized) if len(tokenized.tokens) else None
                 for keyed, listed in readings:
@@ -126,7 +84,7 @@ class KeySearch:
         return self.tokens_scored >= MIN_TOKENS
 
     @cached_property
-    def _passages(self) -> list[tuple[Finding, Passage]]:
+    def _passages(self) -> list[Passage]:
         """Strongest first, and all from the view that did best."""
         passages = [
             Passage(search, tokenized, stretch)
@@ -134,14 +92,14 @@ class KeySearch:
             if tokenized is self._searches[0][1]
             for stretch in search.stretches(self._log_alpha)
         ]
-        return _strongest_apart((passage.finding(), passage) for passage in passages)
+        return strongest_apart(passages, len(self._document.text))
 
     def spans(self) -> list[Span]:
         """Strongest first. A passage marked in both ways is placed by its characters."""
         findings = [found for found in self._characters if found.log_p < self._log_alpha]
         findings += [
             found
-            for found, _ in self._passages
+            for found in map(Passage.finding, self._passages)
             if not any(found.start < other.end and other.start < found.end for other in findings)
         ]
         spans = []
@@ -153,7 +111,7 @@ class KeySearch:
         return spans
 
     def shades(self) -> list[tuple[int, int, int]]:
-        return [shade for _, passage in self._passages for shade in passage.shades()]
+        return [shade for passage in self._passages for shade in passage.shades()]
 
     def layers(self) -> tuple[list[Layer], Fisher | None]:
         """Each layer's own test on the strongest passage, or on all of a text with none."""
@@ -163,7 +121,7 @@ class KeySearch:
             search, tokenized = self._searches[0]
             passage = Passage(search, tokenized, search.whole)
             if search.best.log_p < self._log_alpha:
-                passage = self._passages[0][1]
+                passage = self._passages[0]
             log_choices = passage.search.log_choices(passage.stretch)
             tests = passage.search.keyed.scheme.layer_tests(passage.tickets)
             for name, test in zip(names, tests, strict=False):

@@ -82,7 +82,7 @@ class TokenSearch:
         for message, log_ratios in self._log_ratios.items():
             runs = strong_runs(log_ratios, self._log_run_searches - log_alpha)
             if runs and message == self.whole.message and self.whole.log_p < log_alpha:
-                unmarked = log_ratios.sum() - sum(total for _, _, total in runs)
+                unmarked = log_ratios.sum() - sum(log_ratios[a:b].sum() for a, b, _ in runs)
                 if unmarked > -EDGE_DOUBT:
                     found.append(Stretch(0, len(self.scored), self.best.log_p, message))
                     continue
@@ -139,7 +139,11 @@ class TokenSearch:
         for start in range(0, len(self.scored) - WINDOW // 2, WINDOW // 2):
             window = self.scored[start : start + WINDOW]
             message = self._decode(window)
-            # Following up only what beats chance keeps the time linear in the text's length.
-            _, _, total = strongest_run(log_ratios(self._scores(window, message)))
-            if message not in self._log_ratios and total > self._log_messages + 6:
+            _, _, found = strongest_run(log_ratios(self._scores(window, message)))
+            known = max(
+                strongest_run(ratios[start : start + WINDOW])[2]
+                for ratios in self._log_ratios.values()
+            )
+            # Following up only what beats both chance and a near miss keeps the time linear.
+            if found > max(self._log_messages + 6, known + self._log_messages / 3):
                 self._log_ratios[message] = log_ratios(self._scores(self.scored, message))

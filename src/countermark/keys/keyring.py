@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -146,13 +147,13 @@ class Keyring:
             raise CountermarkError(f"{path} is damaged: delete it and calibrate again") from None
 
     def _tokenizer(self, digest: str) -> Tokenizer:
+        stored = Tokenizer(digest, partial(self._read_tokenizer, digest))
+        return self._tokenizers.setdefault(digest, stored)
+
+    def _read_tokenizer(self, digest: str) -> bytes:
         path = self._tokenizer_path(digest)
-
-        def read() -> bytes:
-            with self._access():
-                definition = path.read_bytes()
-            if hashlib.sha256(definition).hexdigest() != digest:
-                raise CountermarkError(f"{path} is not the tokenizer that its keys were made with")
-            return definition
-
-        return self._tokenizers.setdefault(digest, Tokenizer(digest, read))
+        with self._access():
+            definition = path.read_bytes()
+        if hashlib.sha256(definition).hexdigest() != digest:
+            raise CountermarkError(f"{path} is not the tokenizer that its keys were made with")
+        return definition

@@ -91,7 +91,7 @@ class Exponential(Null):
     def bin_log_ratios(self) -> Floats:
         # A chat model's mix of forced, likely and rare tokens, with room for edits. A poor fit
         # costs power, never validity.
-        shares = {1.0: 0.55, 2.5: 0.2, 8.0: 0.14, 30.0: 0.08, 200.0: 0.03}
+        shares = {1.0: 0.52, 2.5: 0.27, 8.0: 0.09, 30.0: 0.075, 200.0: 0.03, 2000.0: 0.015}
         marked = sum(share * self._bin_chances(sharpness) for sharpness, share in shares.items())
         return np.log(marked / self.bins[1])
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import tokenizers
@@ -32,7 +32,7 @@ class Tokenizer:
 
     @classmethod
     def from_json(cls, definition: bytes) -> "Tokenizer":
-        return cls(hashlib.sha256(definition).hexdigest(), lambda: definition)
+        return cls(hashlib.sha256(definition).hexdigest(), partial(bytes, definition))
 
     @cached_property
     def _engine(self) -> tokenizers.Tokenizer:

@@ -76,9 +76,14 @@ class Seal:
 
     def __init__(self, key: bytes, message: Words) -> None:
         self._mac = hmac.new(subkey(key, "seal"), message.astype("<u8").tobytes(), "sha256")
+        self._line_ends = ""
 
     def cover(self, sheet: Sheet) -> None:
-        self._mac.update(sheet.piece.codes.data)
+        """Saving a file may add a byte-order mark, CRs and a last line end. Those are no edit."""
+        text = self._line_ends + text_of(sheet.piece.codes).replace("\r", "").replace("\ufeff", "")
+        covered = text.rstrip("\n")
+        self._line_ends = text[len(covered) :]
+        self._mac.update(covered.encode(errors="surrogatepass"))
 
     def close(self, rest: Sequence[Sheet]) -> None:
         """Cover the remaining sheets, which include the seal's own sites, and write it there."""

@@ -1,0 +1,55 @@
+import io
+import sys
+from types import SimpleNamespace
+
+import pytest
+import toy
+from hypothesis import settings
+
+from countermark import Keyring, load_model
+from countermark.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def keyring(tmp_path, monkeypatch):
+    """The default keyring, so that no test can touch the real one."""
+    monkeypatch.setenv("COUNTERMARK_KEYRING", str(tmp_path / "keyring"))
+    return Keyring()
+
+
+@pytest.fixture(scope="session")
+def toy_folder(tmp_path_factory):
+    import torch
+
+    # Tiny tensors gain nothing from threads, and lose much when the machine is busy.
+    torch.set_num_threads(1)
+    return toy.save_model(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="session")
+def toy_model(toy_folder):
+    return load_model(toy_folder)
+
+
+@pytest.fixture(params=toy.TOKEN_VARIANTS)
+def variant(request):
+    return request.param
+
+
+@pytest.fixture
+def cli(capsysbinary, monkeypatch):
+    """Runs the command line in this process."""
+
+    def run(*arguments, stdin=b""):
+        capsysbinary.readouterr()
+        monkeypatch.setattr(sys, "argv", ["countermark", *map(str, arguments)])
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = (stream.decode() for stream in capsysbinary.readouterr())
+        return SimpleNamespace(status=stop.value.code or 0, out=out, err=err)
+
+    return run

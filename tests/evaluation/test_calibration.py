@@ -1,0 +1,46 @@
+import json
+
+import pytest
+import toy
+from scipy import stats
+
+from countermark import Keyring, detect
+from countermark.evaluation.calibration import calibrate
+
+
+def invoices(count, seed):
+    """A template of 200 tokens around two fields of 15."""
+    head, middle, foot = (toy.text(None, n, seed=n) for n in (60, 65, 75))
+    fields = toy.texts(None, 15, rows=2 * count, seed=seed)
+    return [head + a + middle + b + foot for a, b in zip(fields[::2], fields[1::2], strict=True)]
+
+
+def unluckiest_key(variant):
+    invoice = invoices(1, 0)[0]
+    keys = (toy.profile(variant, secret) for secret in range(300))
+    return min(keys, key=lambda key: detect(invoice, key).log10_p)
+
+
+@pytest.mark.parametrize("variant", ["gumbel", "nested", "kgw-minhash", "kgw-selfhash"])
+def test_a_shared_template_breaks_one_keys_rate_until_it_is_calibrated(variant):
+    result = calibrate(unluckiest_key(variant), invoices(300, 1), alpha=0.05)
+    assert result.rates[0].before.value > 0.3 and result.rates[0].after.low <= 0.05
+    flagged = sum(detect(text, result.profile, alpha=0.05).marked for text in invoices(500, 2))
+    assert flagged <= stats.binom.ppf(0.999, 500, 0.05)
+    assert detect(invoices(1, 3)[0] + toy.text(result.profile, 100), result.profile).marked
+
+
+def test_the_command_stores_the_boilerplate_beside_an_unchanged_profile(cli, keyring, tmp_path):
+    key, texts = keyring.add(toy.profile()), invoices(40, 1)
+    (tmp_path / "corpus/more").mkdir(parents=True)
+    lines = (json.dumps({"body": text}) for text in texts[1:])
+    (tmp_path / "corpus/all.jsonl").write_text("\n".join(lines))
+    (tmp_path / "corpus/more/one.txt").write_text(texts[0], "utf-8")
+    stored = (keyring.folder / f"{key.name}.json").read_bytes()
+    call = ("calibrate", key.name, tmp_path / "corpus", "--field", "body")
+
+    assert "Nothing was stored" in cli(*call, "--no-save").out
+    assert detect(texts[0], Keyring()).tokens_scored > 200
+    assert toy.json_lines(cli(*call, "--json").out)[0]["documents"] == 40
+    assert detect(texts[0], Keyring()).tokens_scored < 40
+    assert (keyring.folder / f"{key.name}.json").read_bytes() == stored

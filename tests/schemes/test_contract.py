@@ -1,0 +1,164 @@
+"""What every registered scheme must do. A new scheme is covered by being in the registry."""
+
+import math
+import textwrap
+import unicodedata
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import toy
+from scipy import stats
+
+from countermark import Detector, detect, mark
+from countermark.detection.document import Document
+from countermark.generation.marking import finish
+from countermark.schemes import SCHEMES
+from countermark.schemes.base import SealedScheme
+
+
+@pytest.fixture(params=sorted({*SCHEMES, *toy.TOKEN_VARIANTS}))
+def name(request):
+    return request.param
+
+
+def marked_text(key, **options):
+    if not key.tokenizer:
+        return mark(key, toy.text(None, **options))
+    return finish(key, toy.text(key, **options))
+
+
+def test_its_own_key_is_named_among_others(name):
+    keys = [toy.profile(other, secret) for other in (name, "gumbel") for secret in (1, 2)][:3]
+    found = detect(marked_text(keys[1]), keys)
+    assert (found.verdict, found.key) == ("marked", keys[1].name)
+    assert {span.key for span in found.spans} == {keys[1].name}
+    assert all(layer.found for layer in found.layers[:1])
+
+
+def test_other_keys_and_unmarked_text_are_not_found(name):
+    for text in (marked_text(toy.profile(name, 1)), toy.text(None)):
+        found = detect(text, toy.profile(name, 2))
+        assert (found.verdict, found.key, found.spans) == ("not_found", None, ())
+
+
+def test_a_stored_key_finds_the_same(name, keyring):
+    key = toy.profile(name)
+    text = marked_text(key)
+    keyring.add(key)
+    assert detect(text) == detect(text, key)
+
+
+@pytest.mark.parametrize("text", ["", "Hi", " \n\n", "\ufeff", "\ud83d"])
+def test_next_to_nothing_is_too_short(name, text):
+    found = detect(text, toy.profile(name))
+    assert (found.verdict, found.log10_p) == ("too_short", 0)
+
+
+def test_repetition_is_not_evidence(name):
+    padded = toy.text(None, 50) + "<end>" * 150
+    for secret in range(100):
+        detector = Detector(toy.profile(name, secret))
+        assert not detector.detect(" yes no" * 200).marked
+        assert not detector.detect(padded).marked
+
+
+@pytest.mark.parametrize("length", [30, 300])
+def test_p_values_hold_over_random_keys(variant, length):
+    # Few words, so that contexts and pairs recur as they do in real text.
+    words = np.random.default_rng(0).zipf(1.3, length) % len(toy.LATIN)
+    document = Document("".join(f" {toy.LATIN[word]}" for word in words))
+    found = [Detector(toy.profile(variant, secret)).examine(document) for secret in range(1500)]
+    p_values = 10 ** np.array([one.log10_p for one in found])
+    for alpha in (0.2, 0.02):
+        flagged = int((p_values <= alpha).sum())
+        assert stats.binomtest(flagged, len(p_values), alpha, "greater").pvalue > 1e-3
+    assert (p_values < 0.2).mean() > 0.02
+
+
+def quoted(text):
+    return textwrap.indent(textwrap.fill(text, 70, drop_whitespace=True), "> ")
+
+
+AS_SAVED = {
+    "CRLF and BOM": lambda text: "\ufeff" + textwrap.fill(text, 72).replace("\n", "\r\n") + "\r\n",
+    "hard wrapping": lambda text: textwrap.fill(text, 72),
+    "curly quotes": lambda text: text.replace("'", "\u2019").replace('"so"', "\u201cso\u201d"),
+    "NFD": lambda text: unicodedata.normalize("NFD", text),
+    "quoted reply": quoted,
+}
+
+
+@pytest.mark.parametrize("save", AS_SAVED.values(), ids=AS_SAVED)
+def test_saving_a_text_keeps_its_verdict(name, save):
+    key = toy.profile(name)
+    assert detect(save(marked_text(key)), key).key == key.name
+
+
+DISGUISES = {
+    "zero-width characters": lambda text: text.replace("a", "a\u200b").replace("o", "\u2060o"),
+    "look-alike letters": lambda text: text.replace("a", "\u0430").replace("o", "\u043e"),
+}
+
+
+@pytest.mark.parametrize("change", (AS_SAVED | DISGUISES).values(), ids=AS_SAVED | DISGUISES)
+def test_tokens_lose_next_to_no_evidence(variant, change):
+    key = toy.profile(variant)
+    text = toy.text(key)
+    assert detect(change(text), key).log10_p < 0.85 * detect(text, key).log10_p < -5
+
+
+def joined(openings, endings):
+    return [opening + ending for opening in openings.split() for ending in endings]
+
+
+LANGUAGES = {
+    "Chinese": joined("天 地 人 山 水 火 木 金 土 日 月 年", "大小上下，。！中国文字🙂"),
+    "Russian": joined("со ра то ке мы ди ох ус же пя", "срокаемйёь🙂"),
+    "French": [
+        *joined("l’é d’a ça où œu tê fê qu’ rè mû", "tesrlnéè🙂"),
+        *("oui\u202f!", "«\u202fnon\u202f»", "👨‍👩‍👧"),
+    ],
+}
+
+
+@pytest.mark.parametrize("words", [*map(tuple, LANGUAGES.values())], ids=LANGUAGES)
+def test_other_languages_keep_their_characters(variant, words):
+    key = toy.profile(variant, words=words)
+    assert detect(toy.text(key, words=words, spread=1), key).log10_p < -12
+
+
+def test_overwhelming_evidence_is_finite_and_the_same_from_any_thread(name):
+    key = toy.profile(name)
+    text, detector = marked_text(key, length=3000, spread=1), Detector(key)
+    with ThreadPoolExecutor(2) as pool:
+        first, *others = pool.map(detector.detect, [text] * 4)
+    assert -math.inf < first.log10_p < -100
+    assert others == [first] * 3
+
+
+def test_the_end_of_a_very_long_text_is_still_marked(variant):
+    key = toy.profile(variant)
+    tail = toy.sample(key, 10_000)[0, -500:]
+    assert detect(key.tokenizer.decode(tail.tolist()), key).marked
+
+
+def test_a_passage_is_placed_within_a_long_text(variant):
+    key = toy.profile(variant)
+    before, after = toy.texts(None, 2500, rows=2)
+    passage = toy.text(key, 150, seed=1, spread=2)
+    [span] = detect(before + passage + after, key).spans
+    start, end = len(before), len(before + passage)
+    overlap = min(span.end, end) - max(span.start, start)
+    assert overlap / (max(span.end, end) - min(span.start, start)) > 0.8
+
+
+def test_an_outer_only_export_finds_the_first_layer_alone(name):
+    key = toy.profile(name)
+    if len(key.keys) == 1:
+        with pytest.raises(ValueError, match="one layer"):
+            key.outer_only()
+        return
+    found = detect(marked_text(key, length=400, spread=2), key.outer_only())
+    assert found.marked and [layer.name for layer in found.layers] == [key.scheme.layer_names[0]]
+    assert found.intact is None or not isinstance(key.scheme, SealedScheme)
