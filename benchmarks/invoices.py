@@ -26,8 +26,8 @@ rate, and we may suspend further deliveries until the account is settled. Title 
 with the seller until they are paid for in full. Report any shortage or damage in writing within
 five working days of receipt, and keep the packaging for inspection. Returns need our prior consent
 and may carry a restocking fee. Prices exclude local taxes and duties unless stated otherwise. Our
-standard conditions of sale apply to the exclusion of all others, and a copy is available on request.
-This document was produced electronically and is valid without a signature."""
+standard conditions of sale apply to the exclusion of all others, and a copy is available on
+request. This document was produced electronically and is valid without a signature."""
 WORDS = sorted({word for word in sources()["dictionary"][:2_000_000].split() if word.isalpha()})
 
 

@@ -52,6 +52,4 @@ for batch, repeats in ((1, 300), (32, 30)):
         print(f"  {name:22} {own:8,.0f} µs  {peer / own:5.1f}x")
     peer = median_microseconds(theirs(seeding_scheme="selfhash", context_width=4), batch, 3)
     own = median_microseconds(ours(kgw("selfhash")), batch, repeats)
-    print(
-        f"  {'kgw selfhash':22} {own:8,.0f} µs  {peer / own:5.1f}x of their selfhash, {peer:,.0f} µs"
-    )
+    print(f"  {'kgw selfhash':22} {own:8,.0f} µs  {peer / own:5.1f}x of theirs, {peer:,.0f} µs")

@@ -68,12 +68,12 @@ class Marker:
         scheme = self._scheme
         windows, new = next_windows(history, scheme.width, scheme.repeat_width)
         free_chances, end_chances = step_chances(row_seeds, history.shape[1])
-        slots, push = self._keyed.slots(windows), np.ones(len(windows))
+        slots, free_share = self._keyed.slots(windows), 0 if self._greedy else scheme.unmarked_share
+        push = (free_chances >= free_share).astype(np.float64)
         if self._steering:
-            push = self._steer(history, logits, slots, end_chances)
-        if not self._greedy and scheme.unmarked_share:
-            uneven = push * (1 + JITTER * (2 * free_chances - 1))
-            push = np.where(push > LAGGING, uneven, push * (free_chances >= scheme.unmarked_share))
+            wanted = self._steer(history, logits, slots, end_chances)
+            uneven = wanted * (1 + JITTER * bool(free_share) * (2 * free_chances - 1))
+            push = np.where(wanted > LAGGING, uneven, wanted * push)
         push *= new
         symbols = self._keyed.symbols(slots, self._message)
         scheme.embed(logits, self._keyed.seeds(windows), symbols, push)

@@ -43,10 +43,10 @@ class MarkProcessor(LogitsProcessor):
             # From torch, so that torch.manual_seed makes marked text repeatable.
             drawn = torch.randint(2**63 - 1, (len(input_ids),), device="cpu")
             self._row_seeds = drawn.numpy().view(np.uint64)
-        history = np.ascontiguousarray(input_ids.cpu().numpy()[:, self._prompt_length :], np.int64)
-        logits = scores.detach().to("cpu", torch.float32, copy=not self._in_place).contiguous()
-        self._marker.step(history, logits.numpy(), self._row_seeds)
-        return logits.to(scores)
+        history = input_ids.numpy(force=True)[:, self._prompt_length :].astype(np.int64, "C")
+        logits = scores.float().numpy(force=True).astype(np.float32, "C", copy=not self._in_place)
+        self._marker.step(history, logits, self._row_seeds)
+        return torch.from_numpy(logits).to(scores)
 
 
 @dataclass(repr=False, eq=False, init=False)

@@ -5,8 +5,7 @@ import numpy as np
 from countermark.kernels.arrays import Flags, Floats, Ints, Logits
 from countermark.kernels.jit import inlined, kernel
 
-# Tokens this far below the best add under 0.1% to the softmax's sum, even 250,000 of them.
-NEGLIGIBLE = 19.5
+BLOCK = 512
 
 
 @kernel
@@ -26,19 +25,26 @@ def _ordered(word: np.int32) -> np.int32:
 
 
 @inlined
+def _exp(value: np.float32) -> np.float32:
+    """Within 0.001% for values up to 0. Unlike the library's, it can be vectorised."""
+    twos = max(value * np.float32(np.log2(np.e)), np.float32(-126))
+    whole = np.rint(twos)
+    rest, series = (twos - whole) * np.float32(np.log(2.0)), np.float32(1 / 120)
+    series = (series * rest + np.float32(1 / 24)) * rest + np.float32(1 / 6)
+    series = ((series * rest + np.float32(0.5)) * rest + np.float32(1)) * rest + np.float32(1)
+    power = np.left_shift(np.add(np.int32(whole), np.int32(127)), np.int32(23))
+    return np.float32(series * np.int32(power).view(np.float32))
+
+
+@kernel
 def _mass(logits: Logits, top: float) -> float:
     """The softmax's sum, with the best token counting 1."""
-    least, mass = np.float32(top - NEGLIGIBLE), 0.0
-    for start in range(0, len(logits), 32):
-        block = logits[start : start + 32]
-        counts = False
+    sums = np.zeros(BLOCK, np.float32)
+    for start in range(0, len(logits), BLOCK):
+        block = logits[start : start + BLOCK]
         for index in range(len(block)):
-            counts |= block[index] > least
-        if counts:
-            for logit in block:
-                if logit > least:
-                    mass += np.exp(logit - np.float32(top))
-    return mass
+            sums[index] += _exp(block[index] - np.float32(top))
+    return float(sums.sum())
 
 
 @kernel

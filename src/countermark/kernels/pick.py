@@ -6,7 +6,7 @@ from countermark.kernels.arrays import Floats, Ints, Logits, Words
 from countermark.kernels.jit import inlined, kernel
 from countermark.kernels.tickets import TICKETS, lane, ticket
 
-BLOCK = 256
+BLOCK = 512
 # No 32-bit ticket gives more Gumbel noise than this.
 MAX_NOISE = 23.0
 
