@@ -1,4 +1,5 @@
 import sys
+from dataclasses import replace
 
 import pytest
 import toy
@@ -100,6 +101,32 @@ def test_an_outer_only_export_is_a_keyring_of_its_own(cli, ready, keyring):
     assert listed["outer_only"] and keyring["words"].keys[0].hex() not in str(listed)
 
 
+def test_exporting_again_brings_a_copy_up_to_date(cli, ready):
+    cli("keys", "export", "words", "copy")
+    replies = cli(
+        "generate", "words", "no", "--payload", "c0de", "--within", 99, "--seed", 1, "--json"
+    )
+    (ready / "replies.jsonl").write_text(replies.out * 2)
+    assert cli("keys", "export", "words", "copy", "--outer-only").status == 2
+    assert cli("keys", "export", "words", "copy").status == 0
+    rows = toy.json_lines(cli("detect", "replies.jsonl", "--keyring", "copy", "--json").out)
+    assert [(row["line"], row["payload"]) for row in rows] == [(1, "c0de"), (2, "c0de")]
+
+
+def test_only_a_forgery_is_called_one(cli, keyring):
+    key = keyring.add(toy.profile())
+    forger = replace(key, scheme=toy.profile(layers=1).scheme, keys=key.keys[:1])
+    assert "inner layer is missing" in cli("detect", stdin=toy.text(forger).encode()).out
+    for text in toy.texts(key, 30, rows=20):
+        assert "missing" not in cli("detect", stdin=text.encode()).out
+
+
+def test_marking_again_says_that_it_replaces_the_mark(cli, ready):
+    first = cli("mark", "letters", "cover.txt", "--payload", "01")
+    second = cli("mark", "letters", "-", "--payload", "02", stdin=first.out.encode())
+    assert (first.err, "replaces" in second.err) == ("", True)
+
+
 def test_a_secret_file_gives_the_same_key_however_it_was_saved(cli, ready, keyring):
     (ready / "again").write_bytes(b"\xef\xbb\xbf" + b"s" * 40 + b"\r\n")
     cli("keygen", "k", "--scheme", "homoglyph", "--secret-file", "again", "--keyring", "other")
@@ -124,7 +151,18 @@ BAD_CALLS = {
     "detect cover.txt --keyring empty": "no keys",
     "detect cover.txt --keyring damaged": "damaged",
     "detect cover.txt --keyring newer": "newer",
-    "detect cover.txt --issued cover.txt": "hex digits",
+    "detect cover.txt --issued cover.txt": "cover.txt, line 1",
+    "detect cover.txt --keyring cover.txt": "cannot use the keyring",
+    "detect cover.txt --keyring twice": "same secret",
+    "detect cover.txt --keyring renamed": "old.payload-32 belongs to no key",
+    "detect cover.txt --keyring shouted": "k.JSON belongs to no key",
+    "detect bad.jsonl": "line 1",
+    "detect --loudly": "No such option",
+    "keygen k --model broken": "cannot load model",
+    "keygen k --scheme homoglyph --payload-bits 8": "no payload",
+    "generate words yes --payload abc --max-tokens 9999": "do not fit",
+    "generate words --prompts table.csv": "table",
+    "mark letters cover.txt -o .": "cannot write",
     "keygen words": "already exists",
     "keygen k --scheme rot13": "unknown scheme",
     "keygen k --set colour=red": "no setting",
@@ -155,6 +193,12 @@ def test_bad_input_gets_one_clear_line_and_status_2(cli, ready, keyring, monkeyp
         "large": b"a" * 10_001,
         "bad.jsonl": b'{"prompt": "yes"}\n{"text": "no"}',
         "damaged/k.json": (keyring.folder / "words.json").read_bytes()[:-40],
+        "broken/tokenizer.json": b"{}",
+        "renamed/old.payload-32": b"",
+        **dict.fromkeys(
+            ("twice/a.json", "twice/b.json", "shouted/k.JSON"),
+            (keyring.folder / "letters.json").read_bytes(),
+        ),
         "newer/k.json": b'{"format": 99}',
     }
     for name, content in files.items():

@@ -118,7 +118,13 @@ def test_half_precision_is_marked_like_single(key, dtype):
 
 @pytest.mark.parametrize(
     ("options", "reason"),
-    [({"do_sample": False}, "greedy"), ({"top_k": 1}, "top_k"), ({"num_beams": 2}, "beam")],
+    [
+        ({"do_sample": False}, "greedy"),
+        ({"top_k": 1}, "top_k"),
+        ({"num_beams": 2}, "beam"),
+        ({"temperature": 1e-5}, "no choice"),
+        ({"min_p": 1.0}, "no choice"),
+    ],
 )
 def test_a_call_that_could_not_be_marked_is_refused(key, write, options, reason):
     with pytest.raises(CountermarkError, match=reason):

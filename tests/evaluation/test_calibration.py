@@ -4,7 +4,7 @@ import pytest
 import toy
 from scipy import stats
 
-from countermark import Keyring, detect
+from countermark import CountermarkError, Keyring, detect
 from countermark.evaluation.calibration import calibrate
 
 
@@ -27,7 +27,9 @@ def test_a_shared_template_breaks_one_keys_rate_until_it_is_calibrated(variant):
     assert result.rates[0].before.value > 0.3 and result.rates[0].after.low <= 0.05
     flagged = sum(detect(text, result.profile, alpha=0.05).marked for text in invoices(500, 2))
     assert flagged <= stats.binom.ppf(0.999, 500, 0.05)
-    assert detect(invoices(1, 3)[0] + toy.text(result.profile, 100), result.profile).marked
+    invoice = invoices(1, 3)[0]
+    [span] = detect(invoice + toy.text(result.profile, 100, spread=1), result.profile).spans
+    assert span.start > len(invoice) / 5
 
 
 def test_the_command_stores_the_boilerplate_beside_an_unchanged_profile(cli, keyring, tmp_path):
@@ -44,3 +46,11 @@ def test_the_command_stores_the_boilerplate_beside_an_unchanged_profile(cli, key
     assert toy.json_lines(cli(*call, "--json").out)[0]["documents"] == 40
     assert detect(texts[0], Keyring()).tokens_scored < 40
     assert (keyring.folder / f"{key.name}.json").read_bytes() == stored
+
+
+def test_marked_or_empty_documents_teach_nothing():
+    key = toy.profile()
+    with pytest.raises(CountermarkError, match="document 31 is marked"):
+        calibrate(key, [*invoices(30, 1), *[toy.text(key)] * 3])
+    with pytest.raises(CountermarkError, match="got 0"):
+        calibrate(key, [""] * 30)

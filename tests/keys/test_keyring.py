@@ -62,7 +62,7 @@ def test_detection_outlives_the_model(keyring, toy_folder, tmp_path):
     folder = shutil.copytree(toy_folder, tmp_path / "model")
     text = generate(keyring.create("k", model=folder), "yes", min_tokens=80, max_tokens=80).text
     shutil.rmtree(folder)
-    assert detect(text, Keyring()).key == "k"
+    assert detect(text, Keyring()).key == detect(text, "k").key == "k"
 
 
 def test_a_model_without_tokenizer_json_gets_one_built(tmp_path):

@@ -1,5 +1,6 @@
 """What every registered scheme must do. A new scheme is covered by being in the registry."""
 
+import json
 import math
 import textwrap
 import unicodedata
@@ -33,13 +34,15 @@ def test_its_own_key_is_named_among_others(name):
     found = detect(marked_text(keys[1]), keys)
     assert (found.verdict, found.key) == ("marked", keys[1].name)
     assert {span.key for span in found.spans} == {keys[1].name}
-    assert all(layer.found for layer in found.layers[:1])
+    assert found.layers[0].found
+    assert json.loads(json.dumps(found.to_dict(), allow_nan=False))["key"] == keys[1].name
 
 
 def test_other_keys_and_unmarked_text_are_not_found(name):
     for text in (marked_text(toy.profile(name, 1)), toy.text(None)):
         found = detect(text, toy.profile(name, 2))
         assert (found.verdict, found.key, found.spans) == ("not_found", None, ())
+        assert json.loads(json.dumps(found.to_dict()))["spans"] == []
 
 
 def test_a_stored_key_finds_the_same(name, keyring):

@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -126,3 +127,31 @@ def test_a_payload_that_detection_would_miss_is_refused():
         Marker(KEY, payload=Payload.parse("ffff"))
     with pytest.raises(CountermarkError, match="no payload"):
         Marker(toy.profile("kgw"), payload=Payload.parse("ffff"))
+
+
+def test_joined_mpac_texts_never_blend_into_a_third_payload():
+    for secret in range(25):
+        key = toy.profile("mpac", secret, delta=4).with_payload_bits(16)
+        parts = (toy.text(key, 400, payload=it, seed=int(it, 16)) for it in ("9247", "0857"))
+        assert {span.payload for span in detect("".join(parts), key).spans} <= {
+            "9247",
+            "0857",
+            None,
+        }
+
+
+def test_two_short_passages_give_both_payloads():
+    parts = (toy.text(KEY, 110, payload=it * 8, seed=int(it), spread=1) for it in "12")
+    assert [span.payload for span in detect("".join(parts), KEY).spans] == ["1" * 8, "2" * 8]
+
+
+def test_a_log_of_many_replies_names_each_recipient():
+    payloads = [f"{number:08x}" for number in range(12)]
+    parts = (toy.text(KEY, 250, payload=it, seed=int(it, 16), spread=2) for it in payloads)
+    assert [span.payload for span in detect("".join(parts), KEY).spans] == payloads
+
+
+def test_a_holder_of_the_outer_key_cannot_frame_a_customer():
+    forger = replace(KEY, scheme=toy.profile(layers=1).scheme, keys=KEY.keys[:1])
+    found = [detect(text, KEY) for text in toy.texts(forger, 200, rows=20, payload="deadbeef")]
+    assert all(one.marked for one in found) and sum(bool(one.payload) for one in found) <= 1

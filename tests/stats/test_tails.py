@@ -72,3 +72,8 @@ def test_the_best_stretch_of_noise_is_no_more_surprising_than_its_p_value_says()
 def test_separate_stretches_are_reported_apart():
     log_ratios = np.repeat([-0.3, 1.0, -0.3, 1.0, -0.3, 1.0], [50, 30, 100, 40, 100, 5])
     assert [run[:2] for run in strong_runs(log_ratios, 20)] == [(50, 80), (180, 220)]
+
+
+def test_a_stretch_borrows_no_evidence_from_the_one_before():
+    log_ratios = np.repeat([2.0, -0.5, 1.0, -1.0], [40, 22, 17, 50])
+    assert [run[:2] for run in strong_runs(log_ratios, 20)] == [(0, 40)]

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from typing import Annotated
 
 import typer
 
@@ -12,7 +13,6 @@ from countermark.errors import CountermarkError
 # A pretty traceback would print local variables, and secrets are among them.
 app = typer.Typer(
     help="Watermark text and trace it back, with honest p-values.",
-    no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -27,11 +27,30 @@ app.command()(calibrate.calibrate)
 app.command("eval")(evaluate.evaluate)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("countermark"))
+        raise typer.Exit
+
+
+@app.callback(invoke_without_command=True)
+def _top(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version)] = False,
+) -> None:
+    if not context.invoked_subcommand:
+        print(context.get_help())
+
+
 def main() -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
-        app(prog_name="countermark")
-    except CountermarkError as error:
+        sys.exit(app(prog_name="countermark", standalone_mode=False))
+    except typer.TyperException as error:
+        complain(f"{error.format_message()} See --help.")
+    except (CountermarkError, OSError) as error:
         complain(error)
-        sys.exit(2)
+    sys.exit(2)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from countermark.cli.options import Alpha, Json, KeyringFolder, Name
+from countermark.cli.options import Alpha, Field, Json, KeyringFolder, Name
 from countermark.cli.terminal import print_json, progress_bar
 from countermark.evaluation import calibration
 from countermark.evaluation.intervals import Estimate
@@ -24,13 +24,16 @@ def calibrate(
     paths: Annotated[
         list[Path], typer.Argument(help="Unmarked documents: text files, JSONL files or folders.")
     ],
-    field: Annotated[str, typer.Option(help="Where a record keeps its text.")] = "text",
+    field: Field = "text",
     alpha: Alpha = DEFAULT_ALPHA,
     save: Annotated[bool, typer.Option(help="Store the boilerplate with the key.")] = True,
     as_json: Json = False,
     keyring: KeyringFolder = None,
 ) -> None:
-    """Measure a key's false positives on your own text, and learn its boilerplate."""
+    """Fit a key to your own unmarked documents.
+
+    Measures its false-positive rate there, and learns the boilerplate to leave unscored.
+    """
     ring = Keyring(keyring)
     profile, texts = ring[name], list(read_documents(paths, field))
     with progress_bar() as bar:
@@ -51,6 +54,8 @@ def calibrate(
     for row in result.rates:
         print(f"  {row.alpha:<10.3g} {_percent(row.before):30} {_percent(row.after)}")
     effect = f"Key {name} now leaves them unscored." if save else "Nothing was stored."
+    if save and profile.boilerplate is not None:
+        effect += " This replaces its earlier calibration."
     print(f"{len(boilerplate):,} phrases recur across the documents. {effect}")
     if any(row.after.low > row.alpha for row in result.rates):
         print("The rate is still above a threshold. Check that none of these documents is marked.")

@@ -28,7 +28,7 @@ HUMAN_TEXT = (
 def demo(
     model: Annotated[str, typer.Option(help="A Hugging Face model, or a folder.")] = DEMO_MODEL,
 ) -> None:
-    """Mark a real model's text and trace it back, with throwaway keys."""
+    """Mark a real model's text and trace it back."""
     with tempfile.TemporaryDirectory() as folder:
         keyring = Keyring(folder)
         print(f"1. Making three throwaway keys for {model}: newsroom, helpdesk, tutor.", flush=True)

@@ -31,14 +31,17 @@ def evaluate(
     ] = Path("countermark-eval"),
     keys: Annotated[
         list[str] | None,
-        typer.Option("--key", help="NAME, or NAME:N to steer within N. All keys by default."),
+        typer.Option(
+            "--key", metavar="NAME", help="NAME, or NAME:N to steer within N. All keys by default."
+        ),
     ] = None,
     within: Annotated[int | None, typer.Option(help="Steer every key within N tokens.")] = None,
     payload: PayloadHex = None,
     prompts: Annotated[Path | None, typer.Option(help="Else the 1,000 bundled ones.")] = None,
     count: Annotated[int | None, typer.Option(min=1, help="Use only the first N prompts.")] = None,
     lengths: Annotated[
-        list[int] | None, typer.Option("--length", help="In tokens. Else 25, 50, 100 and 200.")
+        list[int] | None,
+        typer.Option("--length", metavar="N", help="In tokens. Else 25, 50, 100 and 200."),
     ] = None,
     full_length: Annotated[
         bool, typer.Option("--full-length", help="Do not let replies end early.")
@@ -61,7 +64,7 @@ def evaluate(
     batch_size: int = Plan.batch_size,
     keyring: KeyringFolder = None,
 ) -> None:
-    """Measure keys on a real model: detection, quality and robustness."""
+    """Measure detection, quality and robustness."""
     ring = Keyring(keyring)
     choices = keys or [key.name for key in ring if key.tokenizer and not key.is_partial]
     plan = Plan(
@@ -99,4 +102,8 @@ def evaluate(
         for row in arm["lengths"]:
             figures = f"{shown(row.get('esr')):26}  {shown(row['nll'], '.2f')}"
             print(f"{arm['label']:{width}}  {row['length']:6}  {row['reached']:7}  {figures}")
+        for edit, outcome in arm.get("robustness", {}).items():
+            print(f"{'':{width}}  {edit}: {shown(outcome['esr'])}")
+        for verdict, share in (arm.get("judge") or {}).items():
+            print(f"{'':{width}}  judge, {verdict}: {shown(share)}")
     print(inert(f"Full results: {output / 'report.html'} and report.json beside it."))

@@ -84,7 +84,7 @@ def generate(
         int | None, typer.Option(help="Tries for each reply. 3 with --within, else 1.")
     ] = None,
     seed: Annotated[int | None, typer.Option(help="Makes the replies repeatable.")] = None,
-    batch_size: int = BATCH_SIZE,
+    batch_size: Annotated[int, typer.Option(min=1)] = BATCH_SIZE,
     model: Annotated[
         str | None, typer.Option(help="Another model with the same tokenizer as the key's.")
     ] = None,
@@ -108,8 +108,12 @@ def generate(
         keys_searched=len(ring),
     )
     if bits and bits not in stored.payload_bits:
+        generator.check(asked)
         ring.allow_payloads(name, bits=bits)
-        tell(f"Key {name} now carries {bits}-bit payloads. Export it again to any other detector.")
+        tell(
+            f"Key {name} now carries {bits}-bit payloads, which older copies of it will not find. "
+            "Back the keyring up again, and export the key again to any other detector."
+        )
 
     # A seal depends on the whole text, so sealed text cannot be shown as it is written.
     sealed = isinstance(stored.scheme, SealedScheme)

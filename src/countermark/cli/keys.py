@@ -16,6 +16,8 @@ from countermark.text.reading import read_secret
 
 app = typer.Typer(rich_markup_mode=None)
 
+_FIELDS = "; ".join(f"{name}: {', '.join(it.model_fields)}" for name, it in SCHEMES.items())
+
 
 def _settings(assignments: list[str]) -> dict[str, str]:
     if not all("=" in assignment for assignment in assignments):
@@ -43,10 +45,14 @@ def keygen(
     scheme: Annotated[str, typer.Option(help=f"One of {', '.join(SCHEMES)}.")] = DEFAULT_SCHEME,
     settings: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="FIELD=VALUE", help="A scheme's setting. May be repeated."),
+        typer.Option("--set", metavar="FIELD=VALUE", help=f"May be repeated. {_FIELDS}."),
     ] = None,
     secret_file: Annotated[
         Path | None, typer.Option(help="Bring your own secret, of at least 32 bytes.")
+    ] = None,
+    payload_bits: Annotated[
+        int | None,
+        typer.Option(help="The length of its payloads, if known, so that every copy finds them."),
     ] = None,
     keyring: KeyringFolder = None,
 ) -> None:
@@ -54,7 +60,12 @@ def keygen(
     ring = Keyring(keyring)
     secret = read_secret(secret_file) if secret_file else None
     profile = ring.create(
-        name, model=model, scheme=scheme, settings=_settings(settings or []), secret=secret
+        name,
+        model=model,
+        scheme=scheme,
+        settings=_settings(settings or []),
+        secret=secret,
+        payload_bits=payload_bits,
     )
     purpose = profile.model or "existing text"
     print(inert(f"Made key {name} ({scheme}, for {purpose}) in {ring.folder}."))
@@ -63,7 +74,7 @@ def keygen(
 
 @app.callback(invoke_without_command=True)
 def keys(context: typer.Context, as_json: Json = False, keyring: KeyringFolder = None) -> None:
-    """List the keys, or export one. Secrets are never shown."""
+    """List the keys, or export one."""
     context.obj = keyring
     if context.invoked_subcommand:
         return
@@ -90,7 +101,8 @@ def export(
     name: Name,
     folder: Annotated[Path, typer.Argument(help="The keyring to copy it into.")],
     outer_only: Annotated[
-        bool, typer.Option("--outer-only", help="Leave out all keys but the first layer's.")
+        bool,
+        typer.Option("--outer-only", help="Only the first layer's key, which reads payloads too."),
     ] = False,
     keyring: KeyringFolder = None,
 ) -> None:

@@ -16,12 +16,14 @@ KeyringFolder = Annotated[
     ),
 ]
 KeyNames = Annotated[
-    list[str] | None, typer.Option("--key", help="Use this key, not all. May be repeated.")
+    list[str] | None,
+    typer.Option("--key", metavar="NAME", help="Use this key, not all. May be repeated."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 PayloadHex = Annotated[
     str | None, typer.Option(metavar="HEX", help="A message of 2 to 16 hex digits to carry.")
 ]
+Field = Annotated[str, typer.Option(help="Where a JSONL record keeps its text.")]
 Alpha = Annotated[float, typer.Option(help="The false-positive rate, over all keys together.")]
 
 

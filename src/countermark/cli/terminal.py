@@ -1,6 +1,8 @@
 """Printing. Whatever came from a user or a model stays text."""
 
 import json
+import os
+import stat
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -36,13 +38,13 @@ def write(text: str) -> None:
 
 
 def progress_bar() -> "Progress":
-    """On standard error, and only if a person is watching it."""
+    """On standard error, if a person is watching it and no pager or `head` shares the screen."""
     from rich.console import Console
     from rich.progress import Progress
 
     return Progress(
         console=Console(stderr=True),
         transient=True,
-        disable=not sys.stderr.isatty(),
+        disable=not sys.stderr.isatty() or stat.S_ISFIFO(os.fstat(1).st_mode),
         redirect_stdout=False,
     )

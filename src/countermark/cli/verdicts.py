@@ -32,23 +32,32 @@ def _span(span: Span) -> str:
     )
 
 
+def _layers(found: Detection) -> Iterator[str]:
+    for layer in found.layers:
+        state = f"confirmed ({_p(layer.log10_p)})" if layer.found else "not confirmed"
+        z = "" if layer.z is None else f"; z = {layer.z:.1f}"
+        yield f"Layer {layer.name}, on its own: {state}{z}."
+    if found.fisher:
+        yield f"The layers' z-scores joined by Fisher's method: {found.fisher.chi_square:.1f}."
+        outer, *inner = (layer.z or 0.0 for layer in found.layers)
+        if found.layers[0].found and max(inner) < min(outer / 4, 3):
+            yield "The inner layer is missing. A holder of the outer key alone could write this."
+
+
 def _details(found: Detection) -> Iterator[str]:
     if found.payload:
         error = _chance(math.log10(max(found.payload_error or 0, 1e-300)))
         yield f"Payload: {found.payload}. The chance that it is misread is at most {error}."
+    elif found.payload_bits:
+        yield f"Its {found.payload_bits}-bit payload is too faint to name. --issued may help."
+    if others := sorted({span.payload for span in found.spans if span.payload} - {found.payload}):
+        yield f"Other passages carry {_count(len(others), 'further payload')}."
     if found.intact is not None:
-        yield (
-            "It is whole and unaltered." if found.intact else "It was edited or cut after marking."
-        )
+        yield "It is whole and unaltered." if found.intact else "It was edited or cut afterwards."
+    if found.outer_only:
+        yield "This copy of the key checks only the outer layer, which any such copy could write."
     if len(found.layers) > 1:
-        for layer in found.layers:
-            z = "" if layer.z is None else f"z = {layer.z:.1f}, "
-            state = "found" if layer.found else "not shown"
-            yield f"Layer {layer.name}, on its own: {state} ({z}{_p(layer.log10_p)})."
-        if found.layers[0].found and not any(layer.found for layer in found.layers[1:]):
-            yield "Only the first layer is shown, and a holder of its key alone could write that."
-    if found.fisher:
-        yield f"Fisher's value: {found.fisher.chi_square:.1f}."
+        yield from _layers(found)
 
 
 def describe(found: Detection, length: int) -> str:
@@ -68,7 +77,8 @@ def describe(found: Detection, length: int) -> str:
         model = f", model {found.model}" if found.model else ""
         lines = [
             f"Marked with key {found.key} ({found.scheme}{model}).",
-            f"Unmarked text looks like this at most {_chance(found.log10_p)} times ({searched}).",
+            f"The chance that unmarked text scores this high is at most {_chance(found.log10_p)} "
+            f"({searched}).",
             *_details(found),
         ]
         if len(found.spans) > 1 or found.spans[0].end - found.spans[0].start < 0.9 * length:

@@ -11,13 +11,13 @@ from countermark.detection.key_search import KeySearch, Reading
 from countermark.detection.result import Detection, log10
 from countermark.errors import CountermarkError
 from countermark.kernels.arrays import Words
-from countermark.keys.keyring import Keyring
+from countermark.keys.keyring import Keyring, as_profile
 from countermark.keys.profile import Profile
 from countermark.schemes.payload import Payload
 from countermark.schemes.tokens.base import PayloadScheme
 from countermark.stats.tails import DEFAULT_ALPHA
 
-Keys = Profile | Iterable[Profile] | None
+Keys = Profile | str | Iterable[Profile] | None
 
 
 def _by_length(issued: Iterable[str]) -> dict[int, Words]:
@@ -41,7 +41,7 @@ def _readings(profile: Profile, issued: dict[int, Words]) -> list[Reading]:
 class Detector:
     """Prepares the keys once, for many texts. It may be shared between threads.
 
-    `keys` is a profile, a keyring or any collection of profiles; by default, the default keyring.
+    `keys` is a profile or its name, or a keyring or other collection; else the default keyring.
     `issued` lists the payloads that were ever written, in hex, which lets less text name one.
     `weigher`, such as `entropy_weigher(model)`, makes tokens that a model found hard count more.
     `keys_searched` corrects for a larger search, of which these keys are a part.
@@ -59,7 +59,7 @@ class Detector:
         if not 0 < alpha < 1:
             raise CountermarkError("alpha must lie between 0 and 1")
         keys = Keyring() if keys is None else keys
-        profiles = [keys] if isinstance(keys, Profile) else list(keys)
+        profiles = [as_profile(keys)] if isinstance(keys, Profile | str) else list(keys)
         if not profiles:
             where = f" in {keys.folder}" if isinstance(keys, Keyring) else ""
             raise CountermarkError(f"there are no keys{where}: make one with countermark keygen")
@@ -111,7 +111,9 @@ class Detector:
             scheme=best.profile.scheme.name,
             payload=strongest.payload,
             payload_error=strongest.payload_error,
+            payload_bits=strongest.payload_bits,
             intact=strongest.intact,
+            outer_only=best.profile.is_partial,
             layers=tuple(layers),
             fisher=fisher,
             spans=tuple(sorted(spans, key=lambda span: span.start)),

@@ -107,7 +107,8 @@ class KeySearch:
             span = Span(found.start, found.end, self.profile.name, log10(found.log_p))
             if found.payload and (error := found.payload_error or 0.0) <= MAX_PAYLOAD_ERROR:
                 span = replace(span, payload=found.payload.hex, payload_error=error)
-            spans.append(replace(span, intact=found.intact))
+            bits = found.payload.bits if found.payload else None
+            spans.append(replace(span, payload_bits=bits, intact=found.intact))
         return spans
 
     def shades(self) -> list[tuple[int, int, int]]:
@@ -122,8 +123,8 @@ class KeySearch:
             passage = Passage(search, tokenized, search.whole)
             if search.best.log_p < self._log_alpha:
                 passage = self._passages[0]
-            log_choices = passage.search.log_choices(passage.stretch)
             tests = passage.search.keyed.scheme.layer_tests(passage.tickets)
+            log_choices = passage.search.log_choices(passage.stretch) + math.log(len(tests))
             for name, test in zip(names, tests, strict=False):
                 log_p = corrected(test.null.log_tail(test.count, test.total), log_choices)
                 results.append((name, log_p, test.null.z(test.count, test.total)))

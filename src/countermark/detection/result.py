@@ -33,8 +33,9 @@ class Fisher:
 class Span:
     """A marked passage, in characters of the input.
 
-    `payload_error` bounds the chance that `payload` is the wrong one. `intact` is set by character
-    marks: true for a whole marked text with no edit.
+    `payload_error` bounds the chance that `payload` is the wrong one. `payload_bits` is set also
+    where a payload is seen but cannot be named. `intact` is set by character marks: true
+    for a whole marked text with no edit.
     """
 
     start: int
@@ -43,6 +44,7 @@ class Span:
     log10_p: float
     payload: str | None = None
     payload_error: float | None = None
+    payload_bits: int | None = None
     intact: bool | None = None
 
 
@@ -51,6 +53,7 @@ class Detection:
     """`not_found` says that no key's mark was seen. It does not say that a human wrote the text.
 
     `key`, `model`, `scheme` and `payload` belong to the strongest mark, and `spans` lists them all.
+    `outer_only` says that this key is an export, with which only the first layer could be checked.
     `shades` holds (start, end, layer) for each scored token of a span, if it was asked for; layer 0
     means that the token shows no mark.
     """
@@ -64,7 +67,9 @@ class Detection:
     scheme: str | None = None
     payload: str | None = None
     payload_error: float | None = None
+    payload_bits: int | None = None
     intact: bool | None = None
+    outer_only: bool = False
     layers: tuple[Layer, ...] = ()
     fisher: Fisher | None = None
     spans: tuple[Span, ...] = ()

@@ -16,7 +16,7 @@ SHORT_TOKENS = 64
 # A payload is sought in overlapping windows of this many tokens.
 WINDOW = 192
 # A text counts as marked throughout unless its edges speak against that by this much.
-EDGE_DOUBT = 6.0
+EDGE_DOUBT = 4.0
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,15 @@ class Stretch:
     end: int
     log_p: float
     message: int = field(repr=False)
+
+
+@dataclass(frozen=True, repr=False)
+class _Region:
+    """The evidence for one message, from row `start` on."""
+
+    message: int
+    start: int
+    log_ratios: Floats
 
 
 class TokenSearch:
@@ -53,7 +62,7 @@ class TokenSearch:
         self._log_messages = 0.0
         if keyed.ring:
             self._log_messages = math.log(self._message_count)
-        self._log_ratios: dict[int, Floats] = {}
+        self._regions: list[_Region] = []
         self.whole = self.best = Stretch(0, count, 0.0, 0)
         if count < MIN_TOKENS:
             return
@@ -67,10 +76,11 @@ class TokenSearch:
         log_p = corrected(log_p, self._log_tests + self._log_messages)
         self.whole = self.best = Stretch(0, count, log_p, message)
         if count > SHORT_TOKENS:
-            self._log_ratios[message] = keyed.null.log_ratios(scores)
-            self._add_window_messages()
-            for message, log_ratios in self._log_ratios.items():
-                strongest = self._stretch(strongest_run(log_ratios), message)
+            self._regions = [_Region(message, 0, keyed.null.log_ratios(scores))]
+            if keyed.ring:
+                self._regions += self._other_payloads()
+            for region in self._regions:
+                strongest = self._stretch(region, strongest_run(region.log_ratios))
                 if strongest.log_p < self.best.log_p:
                     self.best = strongest
 
@@ -79,14 +89,14 @@ class TokenSearch:
         if self.best.log_p >= log_alpha:
             return []
         found = []
-        for message, log_ratios in self._log_ratios.items():
-            runs = strong_runs(log_ratios, self._log_run_searches - log_alpha)
-            if runs and message == self.whole.message and self.whole.log_p < log_alpha:
-                unmarked = log_ratios.sum() - sum(log_ratios[a:b].sum() for a, b, _ in runs)
-                if unmarked > -EDGE_DOUBT:
-                    found.append(Stretch(0, len(self.scored), self.best.log_p, message))
-                    continue
-            found += [self._stretch(run, message) for run in runs]
+        for region in self._regions:
+            runs = strong_runs(region.log_ratios, self._log_run_searches - log_alpha)
+            inside = sum(region.log_ratios[start:end].sum() for start, end, _ in runs)
+            throughout = runs and region.log_ratios.sum() - inside > -EDGE_DOUBT
+            if throughout and region is self._regions[0] and self.whole.log_p < log_alpha:
+                found.append(self.whole)
+            else:
+                found += [self._stretch(region, run) for run in runs]
         return found or [self.best]
 
     def is_whole(self, stretch: Stretch) -> bool:
@@ -104,9 +114,8 @@ class TokenSearch:
             return None
         table = self.keyed.symbol_table(self.scored[stretch.start : stretch.end])
         message = ring.best_message(table, self._candidates)
-        evidence = table[range(len(table)), ring.symbols(message)].astype(float)
         starts = 1 if self.is_whole(stretch) else len(self.scored)
-        log_error = ring.log_error(evidence, self._message_count)
+        log_error = ring.log_error(table, message, self._message_count)
         return ring.payload(message), math.exp(
             corrected(log_error, self._log_tests + math.log(starts))
         )
@@ -120,9 +129,10 @@ class TokenSearch:
     def _log_run_searches(self) -> float:
         return self._log_tests + self._log_messages + math.log(len(self.scored))
 
-    def _stretch(self, run: Run, message: int) -> Stretch:
-        start, end, total = run
-        return Stretch(start, end, corrected(-total, self._log_run_searches), message)
+    def _stretch(self, region: _Region, run: Run) -> Stretch:
+        start, end, evidence = run
+        log_p = corrected(-evidence, self._log_run_searches)
+        return Stretch(region.start + start, region.start + end, log_p, region.message)
 
     def _scores(self, scored: Scored, message: int) -> Floats:
         return self.keyed.scheme.scores(self.keyed.tickets(scored, message))
@@ -131,19 +141,37 @@ class TokenSearch:
         ring = self.keyed.ring
         return ring.best_message(self.keyed.symbol_table(scored), self._candidates) if ring else 0
 
-    def _add_window_messages(self) -> None:
-        """A passage's payload drowns in a long text, but stands out in a window around it."""
-        if not self.keyed.ring or len(self.scored) <= WINDOW + WINDOW // 4:
-            return
-        log_ratios = self.keyed.null.log_ratios
-        for start in range(0, len(self.scored) - WINDOW // 2, WINDOW // 2):
-            window = self.scored[start : start + WINDOW]
-            message = self._decode(window)
-            _, _, found = strongest_run(log_ratios(self._scores(window, message)))
-            known = max(
-                strongest_run(ratios[start : start + WINDOW])[2]
-                for ratios in self._log_ratios.values()
+    def _log_ratios(self, start: int, end: int, message: int) -> Floats:
+        return self.keyed.null.log_ratios(self._scores(self.scored[start:end], message))
+
+    def _windows(self) -> list[tuple[int, int]]:
+        count = len(self.scored)
+        if count > WINDOW + WINDOW // 4:
+            return [(start, start + WINDOW) for start in range(0, count - WINDOW // 2, WINDOW // 2)]
+        # A short text has room for a second payload only beside a first.
+        start, end, evidence = strongest_run(self._regions[0].log_ratios)
+        sides = [(0, start), (end, count)] if evidence > self._log_messages else []
+        return [(start, end) for start, end in sides if end - start > WINDOW // 4]
+
+    def _other_payloads(self) -> list[_Region]:
+        """A passage's payload drowns in a long text, but stands out in a window around it.
+
+        Each message is followed only as far as it holds, which keeps the time linear.
+        """
+        extents: list[list[int]] = []
+        for start, end in self._windows():
+            followed = extents[-1] if extents and extents[-1][2] > start else None
+            message = self._decode(self.scored[start:end])
+            found, of_whole, of_followed = (
+                strongest_run(self._log_ratios(start, end, candidate))[2]
+                for candidate in (message, self.whole.message, followed[0] if followed else 0)
             )
-            # Following up only what beats both chance and a near miss keeps the time linear.
-            if found > max(self._log_messages + 6, known + self._log_messages / 3):
-                self._log_ratios[message] = log_ratios(self._scores(self.scored, message))
+            near_miss = max(of_whole, of_followed) + self._log_messages / 3
+            if found > max(self._log_messages + 6, near_miss):
+                extents.append([message, max(0, start - WINDOW // 2), end + WINDOW // 2])
+            elif followed and of_followed > self._log_messages / 2:
+                followed[2] = end + WINDOW // 2
+        return [
+            _Region(message, start, self._log_ratios(start, end, message))
+            for message, start, end in extents
+        ]

@@ -1,7 +1,8 @@
 """A transformers model that completes batches of prompts, marked or not."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,6 +19,7 @@ from transformers import (
     TopKLogitsWarper,
     TopPLogitsWarper,
 )
+from transformers.utils.logging import set_tqdm_hook
 
 from countermark.engines.marker import Marker
 from countermark.engines.sampling import Sampling, row_seeds
@@ -80,13 +82,24 @@ class _Sampler(LogitsProcessor):
         return torch.from_numpy(logits).to(scores)
 
 
+@contextmanager
+def _passing_progress_bars() -> Iterator[None]:
+    """Show transformers' bars only on a terminal, and clear them when they are done."""
+    passing = {"leave": False, "disable": None}
+    previous = set_tqdm_hook(lambda make, arguments, options: make(*arguments, **options | passing))
+    try:
+        yield
+    finally:
+        set_tqdm_hook(previous)
+
+
 class LanguageModel:
     """On an accelerator if there is one."""
 
     def __init__(self, name: str) -> None:
         self.name = str(name)
         device = torch.accelerator.current_accelerator(check_available=True)
-        with loading(self.name):
+        with loading(self.name), _passing_progress_bars():
             self.tokenizer: Any = AutoTokenizer.from_pretrained(self.name)
             # Most CPUs have no fast half-precision arithmetic.
             self.model: Any = AutoModelForCausalLM.from_pretrained(
@@ -114,7 +127,7 @@ class LanguageModel:
     def encode_prompt(self, prompt: str, max_tokens: int = 0) -> list[int]:
         """A chat model gets the prompt as the user's turn, and any other continues it."""
         if not prompt.strip():
-            raise CountermarkError("a prompt is empty")
+            raise CountermarkError("the prompt is empty")
         chat = self.tokenizer.chat_template is not None
         if chat:
             prompt = self.tokenizer.apply_chat_template(

@@ -11,8 +11,13 @@ import numpy as np
 from countermark.errors import CountermarkError
 from countermark.kernels.arrays import Words
 
-# Below this, dividing by the temperature overflows, and the result is greedy anyway.
-MIN_TEMPERATURE = 1e-3
+
+def is_greedy(
+    temperature: float | None, top_k: int | None, top_p: float | None, min_p: float | None = None
+) -> bool:
+    """Whether these settings leave the best token all but certain. None means unset."""
+    cold = temperature is not None and temperature < 0.02
+    return cold or top_k == 1 or (top_p is not None and top_p < 0.02) or (min_p or 0) > 0.98
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,7 @@ class Sampling:
 
     @property
     def greedy(self) -> bool:
-        return self.temperature < MIN_TEMPERATURE or self.top_k == 1
+        return is_greedy(self.temperature, self.top_k, self.top_p)
 
 
 def row_seeds(seed: int | None, labels: Iterable[object]) -> Words:

@@ -12,6 +12,7 @@ from transformers import GenerationConfig, LogitsProcessor
 from transformers.generation.configuration_utils import BaseWatermarkingConfig
 
 from countermark.engines.marker import Marker
+from countermark.engines.sampling import is_greedy
 from countermark.errors import CountermarkError
 from countermark.kernels.arrays import Words
 from countermark.keys.profile import Profile
@@ -99,8 +100,13 @@ class Watermark(BaseWatermarkingConfig):
         assert isinstance(scheme, TokenScheme)
         if (config.num_beams or 1) > 1 and (scheme.distortion_free or self._within):
             raise CountermarkError("beam search can be marked only by a green list, without within")
-        if config.do_sample and (config.top_k == 1 or config.top_p == 0):
-            raise CountermarkError("top_k=1 leaves no choice to mark: use do_sample=False")
+        if config.do_sample and is_greedy(
+            config.temperature, config.top_k, config.top_p, config.min_p
+        ):
+            raise CountermarkError(
+                "this temperature, top_k, top_p or min_p leaves no choice to mark: "
+                "use do_sample=False"
+            )
         marker = Marker(
             self._profile,
             payload=self._payload,

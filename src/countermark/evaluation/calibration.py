@@ -20,6 +20,8 @@ from countermark.stats.tails import DEFAULT_ALPHA
 MIN_DOCUMENTS = 20
 # A ticket is boilerplate if this share of the documents draws it, and at least three of them.
 BOILERPLATE_SHARE = 0.02
+# No template is this lucky.
+SURELY_MARKED = -12
 
 
 @dataclass(frozen=True)
@@ -74,14 +76,24 @@ def calibrate(
     """
     if not profile.tokenizer:
         raise CountermarkError(f"a {profile.scheme.name} key has no tokens to calibrate")
-    if len(texts) < MIN_DOCUMENTS:
-        raise CountermarkError(f"calibration needs {MIN_DOCUMENTS} documents, and got {len(texts)}")
     uncalibrated = Detector(replace(profile, boilerplate=None), alpha=alpha)
-    drawn, before, after = [], [], []
-    for document in map(Document, texts):
-        drawn.append(_tickets_drawn(profile, document))
-        before.append(uncalibrated.examine(document).log10_p)
+    usable, drawn, before, after = [], [], [], []
+    for number, document in enumerate(map(Document, texts), start=1):
+        found = uncalibrated.examine(document)
+        if found.log10_p < SURELY_MARKED:
+            raise CountermarkError(
+                f"document {number} is marked with this key, and calibrating on it could hide "
+                "real marks: leave it out"
+            )
+        if found.verdict != "too_short":
+            usable.append(document.text)
+            drawn.append(_tickets_drawn(profile, document))
+            before.append(found.log10_p)
         on_progress()
+    if len(texts := usable) < MIN_DOCUMENTS:
+        raise CountermarkError(
+            f"calibration needs {MIN_DOCUMENTS} documents long enough to test, and got {len(texts)}"
+        )
     # Shuffled, since a corpus may alternate between its templates.
     halves = np.array_split(np.random.default_rng(0).permutation(len(texts)), 2)
     for learned, tested in (halves, halves[::-1]):

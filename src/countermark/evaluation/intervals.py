@@ -35,7 +35,8 @@ def mean(values: Sequence[float]) -> Estimate | None:
     if len(values) < 2:
         return None
     centre, reach = fmean(values), Z * stdev(values) / math.sqrt(len(values))
-    return Estimate(centre, centre - reach, centre + reach, len(values))
+    low = max(centre - reach, 0.0) if min(values) >= 0 else centre - reach
+    return Estimate(centre, low, centre + reach, len(values))
 
 
 def median(values: Sequence[float]) -> Estimate | None:

@@ -63,6 +63,7 @@ class Plan:
             (self.arms and self.prompts, "an evaluation needs a key that generates, and a prompt"),
             (min(self.lengths, default=0) >= MIN_LENGTH, f"lengths start at {MIN_LENGTH} tokens"),
             (min(self.batch_size, self.judged) >= 1, "counts must be at least 1"),
+            (self.robustness or self.human_text is None, "human text is used only for robustness"),
             (self.baseline or not self.judge, "the judge needs the unmarked baseline"),
             (self.judge or self.paraphraser or not self.endpoint, "name a model at the endpoint"),
         ):

@@ -10,6 +10,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 Estimate = dict[str, Any]
+OTHER_TESTS = {
+    "fisher_esr": "Fisher on z",
+    "weighted_esr": "Entropy-weighted",
+    "payload_named": "Payload named",
+    "payload_wrong": "Wrong payload",
+}
 
 
 def shown(estimate: Estimate | None, form: str = ".1%") -> str:
@@ -42,6 +48,7 @@ def _plot(arms: list[dict[str, Any]], measure: str, title: str) -> str:
     axes.grid(alpha=0.3)
     if measure == "esr":
         axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.set_ylim(0, 1.03)
     if axes.has_data():
         axes.legend(fontsize="small")
     image = io.BytesIO()
@@ -56,4 +63,8 @@ def render(report: dict[str, Any]) -> str:
     plots = {title: _plot(report["arms"], measure, title) for measure, title in titles.items()}
     template = files("countermark.evaluation").joinpath("data/report.html").read_text("utf-8")
     marked = [arm for arm in report["arms"] if arm["key"]]
-    return environment.from_string(template).render(report, plots=plots, marked=marked)
+    rows = [row for arm in marked for row in arm["lengths"]]
+    others = {name: title for name, title in OTHER_TESTS.items() if any(r.get(name) for r in rows)}
+    return environment.from_string(template).render(
+        report, plots=plots, marked=marked, others=others
+    )

@@ -14,6 +14,7 @@ from countermark.errors import CountermarkError
 from countermark.generation.marking import finish
 from countermark.generation.models import load_model
 from countermark.kernels.arrays import Ints
+from countermark.keys.keyring import as_profile
 from countermark.keys.profile import Profile
 from countermark.schemes.base import SealedScheme
 from countermark.schemes.payload import Payload
@@ -97,6 +98,14 @@ class Generator:
         self._marker = marker(self.model.end_tokens)
         self._detector = Detector(profile, keys_searched=keys_searched)
 
+    def check(self, prompts: Sequence[str]) -> None:
+        """Refuse a bad prompt before any time is spent on the others."""
+        for number, prompt in enumerate(prompts, start=1):
+            try:
+                self.model.encode_prompt(prompt, self.sampling.max_tokens)
+            except CountermarkError as error:
+                raise CountermarkError(f"prompt {number}: {error}") from None
+
     def run(
         self,
         prompts: Sequence[str],
@@ -111,11 +120,10 @@ class Generator:
 
         A reply depends on `seed` and on its prompt's number, which by default is its place.
         """
-        numbers = numbers or range(len(prompts))
         if batch_size < 1:
             raise CountermarkError("the batch size must be at least 1")
-        for prompt in prompts:
-            self.model.encode_prompt(prompt, self.sampling.max_tokens)
+        self.check(prompts)
+        numbers = numbers or range(len(prompts))
         for first in range(0, len(prompts), batch_size):
             batch = range(first, min(first + batch_size, len(prompts)))
             tries: dict[int, list[Generation]] = {index: [] for index in batch}
@@ -161,11 +169,13 @@ class Generator:
 
 
 @overload
-def generate(profile: Profile, prompts: str, **options: Any) -> Generation: ...
+def generate(profile: Profile | str, prompts: str, **options: Any) -> Generation: ...
 @overload
-def generate(profile: Profile, prompts: Sequence[str], **options: Any) -> list[Generation]: ...
 def generate(
-    profile: Profile,
+    profile: Profile | str, prompts: Sequence[str], **options: Any
+) -> list[Generation]: ...
+def generate(
+    profile: Profile | str,
     prompts: str | Sequence[str],
     *,
     model: "str | LanguageModel | None" = None,
@@ -183,7 +193,7 @@ def generate(
     The remaining options are those of `Sampling`: max_tokens, temperature, top_k and so on.
     """
     generator = Generator(
-        profile,
+        as_profile(profile),
         Sampling(**sampling),
         model=model,
         within=within,

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from countermark.errors import CapacityError, CountermarkError
+from countermark.keys.keyring import as_profile
 from countermark.keys.profile import Profile
 from countermark.schemes.base import SealedScheme, TextScheme
 from countermark.schemes.payload import Payload
@@ -20,15 +21,16 @@ def _text_scheme(profile: Profile) -> TextScheme:
     return profile.scheme
 
 
-def capacity(profile: Profile, text: str) -> int:
-    """How many bits the text's carriers hold under this key's scheme."""
-    return _text_scheme(profile).capacity(text)
+def capacity(profile: Profile | str, text: str) -> int:
+    """How many bits the text's carriers hold: for the payload, and for the mark's own checks."""
+    return _text_scheme(as_profile(profile)).capacity(text)
 
 
 def mark_stream(
-    profile: Profile, chunks: Iterable[str], *, payload: str | None = None
+    profile: Profile | str, chunks: Iterable[str], *, payload: str | None = None
 ) -> Iterator[str]:
     """Like `mark`, for text that arrives in pieces. Where they are cut makes no difference."""
+    profile = as_profile(profile)
     profile.check_can_mark()
     carrier = _text_scheme(profile)
     if not isinstance(profile.scheme, SealedScheme):
@@ -42,7 +44,7 @@ def mark_stream(
     return iter([profile.scheme.seal(profile.keys[-1], "".join(chunks), profile.model_fingerprint)])
 
 
-def mark(profile: Profile, text: str, *, payload: str | None = None) -> str:
+def mark(profile: Profile | str, text: str, *, payload: str | None = None) -> str:
     """`text` with the key's mark. Raises `CapacityError` if it is too short to carry one."""
     return "".join(mark_stream(profile, [text], payload=payload))
 

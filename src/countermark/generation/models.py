@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from countermark.detection.document import Weigher
 from countermark.errors import needs_extra
+from countermark.keys.keyring import as_profile
 from countermark.keys.profile import Profile
 from countermark.stats.tails import DEFAULT_ALPHA
 
@@ -20,7 +21,7 @@ def load_model(model: "str | LanguageModel") -> "LanguageModel":
 
 
 def watermark(
-    profile: Profile,
+    profile: Profile | str,
     *,
     payload: str | None = None,
     within: int | None = None,
@@ -32,7 +33,9 @@ def watermark(
     """
     with needs_extra("generate"):
         from countermark.engines.transformers_hook import Watermark
-    return Watermark(profile, payload=payload, within=within, alpha=DEFAULT_ALPHA / keys_searched)
+    return Watermark(
+        as_profile(profile), payload=payload, within=within, alpha=DEFAULT_ALPHA / keys_searched
+    )
 
 
 def entropy_weigher(model: "str | LanguageModel") -> Weigher:

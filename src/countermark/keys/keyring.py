@@ -3,7 +3,8 @@
 import hashlib
 import io
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -15,12 +16,23 @@ import platformdirs
 
 from countermark.errors import CountermarkError
 from countermark.kernels.arrays import Words
-from countermark.keys.profile import Profile, check_name
+from countermark.keys.profile import NAME, Profile, check_name
 from countermark.keys.profile_file import dump_profile, parse_profile
 from countermark.schemes import DEFAULT_SCHEME
 from countermark.schemes.payload import PAYLOAD_BITS
 from countermark.text.tokenizer import Tokenizer
 from countermark.text.writing import write_atomically
+
+
+def _distinct(profiles: Iterable[Profile]) -> list[Profile]:
+    by_key: dict[bytes, Profile] = {}
+    for profile in profiles:
+        if (first := by_key.setdefault(profile.keys[0], profile)) is not profile:
+            raise CountermarkError(
+                f"keys {first.name!r} and {profile.name!r} have the same secret, so their texts "
+                "could be confused"
+            )
+    return list(by_key.values())
 
 
 class Keyring:
@@ -38,8 +50,21 @@ class Keyring:
         return f"Keyring({str(self.folder)!r})"
 
     def names(self) -> list[str]:
-        # Hidden files are drafts, or the notes that macOS leaves on shared disks.
-        return sorted(path.stem for path in self.folder.glob("[!.]*.json"))
+        """Raises at a stray file that looks like part of a key: skipping it could lose marks."""
+        with self._access():
+            try:
+                # Hidden files are drafts, or the notes that macOS leaves on shared disks.
+                files = [path for path in self.folder.iterdir() if not path.name.startswith(".")]
+            except FileNotFoundError:
+                return []
+        names = {
+            path.stem for path in files if path.suffix == ".json" and NAME.fullmatch(path.stem)
+        }
+        for path in files:
+            part = re.fullmatch(r"(?i)(.*)\.(json|payload-\d+|boilerplate\.npy)", path.name)
+            if part and part[1] not in names:
+                raise CountermarkError(f"{path} belongs to no key: rename it, or move it away")
+        return sorted(names)
 
     def __len__(self) -> int:
         return len(self.names())
@@ -48,19 +73,12 @@ class Keyring:
         return name in self.names()
 
     def __iter__(self) -> Iterator[Profile]:
-        return (self[name] for name in self.names())
+        return iter(_distinct(map(self._load, self.names())))
 
     def __getitem__(self, name: str) -> Profile:
-        if not self._path(name, "json").exists():
+        if check_name(name) not in self:
             raise CountermarkError(f"no key named {name!r} in {self.folder}")
-        with self._access():
-            profile = parse_profile(name, self._path(name, "json").read_bytes(), self._tokenizer)
-            lengths = [
-                bits for bits in PAYLOAD_BITS if self._path(name, f"payload-{bits}").exists()
-            ]
-            return replace(
-                profile, payload_bits=tuple(lengths), boilerplate=self._boilerplate(name)
-            )
+        return self._load(name)
 
     def create(
         self,
@@ -70,20 +88,25 @@ class Keyring:
         scheme: str = DEFAULT_SCHEME,
         settings: Mapping[str, Any] | None = None,
         secret: bytes | None = None,
+        payload_bits: int | None = None,
     ) -> Profile:
-        """Make a key and store it. The arguments are those of `Profile.create`."""
-        if self._path(name, "json").exists():
+        """Make a key as `Profile.create` does, and store it. See also `allow_payloads`."""
+        if name in self:
             raise self._taken(name)
         profile = Profile.create(name, model=model, scheme=scheme, settings=settings, secret=secret)
+        if payload_bits is not None:
+            profile = profile.with_payload_bits(payload_bits)
         return self._store(profile) if secret is None else self.add(profile)
 
     def add(self, profile: Profile) -> Profile:
-        """Store a profile from elsewhere, such as `other[name].outer_only()`."""
-        for other in self:
-            if other.keys[0] == profile.keys[0] and other.name != profile.name:
-                raise CountermarkError(
-                    f"key {other.name!r} has the same secret, so their texts could be confused"
-                )
+        """Store a profile from elsewhere, such as `other[name].outer_only()`.
+
+        If that very key is here already, it gains the new copy's payload lengths and calibration.
+        """
+        others = {other.name: other for other in self}
+        if (same := others.pop(profile.name, None)) and dump_profile(same) == dump_profile(profile):
+            return self._store_what_it_learned(profile)
+        _distinct([*others.values(), profile])
         return self._store(profile)
 
     def allow_payloads(self, name: str, *, bits: int) -> Profile:
@@ -133,11 +156,22 @@ class Keyring:
                 write_atomically(self._path(profile.name, "json"), [dump_profile(profile)])
             except FileExistsError:
                 raise self._taken(profile.name) from None
+        return self._store_what_it_learned(profile)
+
+    def _store_what_it_learned(self, profile: Profile) -> Profile:
         for bits in profile.payload_bits:
             self.allow_payloads(profile.name, bits=bits)
         if profile.boilerplate is not None:
             self.set_boilerplate(profile.name, profile.boilerplate)
         return self[profile.name]
+
+    def _load(self, name: str) -> Profile:
+        with self._access():
+            profile = parse_profile(name, self._path(name, "json").read_bytes(), self._tokenizer)
+            for bits in PAYLOAD_BITS:
+                if self._path(name, f"payload-{bits}").exists():
+                    profile = profile.with_payload_bits(bits)
+            return replace(profile, boilerplate=self._boilerplate(name))
 
     def _boilerplate(self, name: str) -> Words | None:
         path = self._path(name, "boilerplate.npy")
@@ -157,3 +191,8 @@ class Keyring:
         if hashlib.sha256(definition).hexdigest() != digest:
             raise CountermarkError(f"{path} is not the tokenizer that its keys were made with")
         return definition
+
+
+def as_profile(key: Profile | str) -> Profile:
+    """A name stands for that key of the default keyring."""
+    return Keyring()[key] if isinstance(key, str) else key

@@ -19,7 +19,7 @@ def loading(model: str) -> Iterator[None]:
         yield
     except CountermarkError:
         raise
-    except (OSError, ValueError) as error:
+    except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise CountermarkError(
             f"cannot load model {model!r}: give a folder or a Hugging Face model that you can "
@@ -37,18 +37,23 @@ def _folder(model: str, pattern: str) -> Path:
     return Path(snapshot_download(model, allow_patterns=wanted, ignore_patterns="*/*"))
 
 
+def _working(tokenizer: Tokenizer) -> Tokenizer:
+    # For a folder with no tokenizer files, transformers builds an empty one without complaint.
+    if len(tokenizer.vocabulary) < 16:
+        raise ValueError("it has no tokenizer")
+    return tokenizer
+
+
 def model_tokenizer(model: str) -> Tokenizer:
     with loading(model):
         definition = _folder(model, "tokenizer.json") / "tokenizer.json"
         if definition.exists():
-            return Tokenizer.from_json(definition.read_bytes())
+            return _working(Tokenizer.from_json(definition.read_bytes()))
         # Older models, OPT among them, ship the parts from which transformers builds one.
         with needs_extra("generate"):
             from transformers import AutoTokenizer
         backend = AutoTokenizer.from_pretrained(model).backend_tokenizer
-        if backend.get_vocab_size(with_added_tokens=False) < 16:
-            raise ValueError("it has no tokenizer")
-        return Tokenizer.from_json(backend.to_str().encode())
+        return _working(Tokenizer.from_json(backend.to_str().encode()))
 
 
 def model_fingerprint(model: str) -> str:

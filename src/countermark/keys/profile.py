@@ -20,11 +20,12 @@ from countermark.schemes.tokens.keyed import KeyedScheme
 from countermark.text.tokenizer import Tokenizer
 
 SECRET_BYTES = 32
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 
 
 def check_name(name: str) -> str:
     """Names become file names, so they cannot be paths."""
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name):
+    if not NAME.fullmatch(name):
         raise CountermarkError(
             "a key's name is 1 to 64 letters, digits, dots, dashes and underscores, "
             "starting with a letter or digit"
@@ -90,7 +91,9 @@ class Profile:
     def with_payload_bits(self, bits: int) -> Self:
         """A copy that also writes and reads payloads of this length."""
         if not isinstance(self.scheme, PayloadScheme):
-            raise CountermarkError(f"a {self.scheme.name} key carries no payload in its tokens")
+            raise CountermarkError(
+                f"key {self.name!r} is {self.scheme.name}, whose tokens carry no payload"
+            )
         if bits not in PAYLOAD_BITS:
             raise CountermarkError("a payload has 8 to 64 bits, in steps of 4")
         return replace(self, payload_bits=tuple(sorted({*self.payload_bits, bits})))

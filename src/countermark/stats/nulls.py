@@ -44,7 +44,7 @@ class Null(ABC):
 
     def z(self, count: int, total: float) -> float:
         mean, deviation = self.moments
-        return (total - count * mean) / (deviation * math.sqrt(count)) if count else 0.0
+        return float(total - count * mean) / (deviation * math.sqrt(count)) if count else 0.0
 
     def weighted_log_tail(self, scores: Floats, weights: Ints) -> float:
         """The exact tail of sum(weight * binned score), for whole weights blind to the key."""

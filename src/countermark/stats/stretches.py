@@ -29,6 +29,8 @@ def _levels(log_ratios: Floats) -> Floats:
 
 def _run(levels: Floats, start: int, end: int) -> Run:
     starts = levels[max(0, start - NEAR) : min(start + NEAR, end - 1) + 1]
+    # A better start would belong to the passage before this one.
+    starts = starts[starts >= levels[start]]
     pooled = math.log(np.exp(levels[start] - starts).sum()) if end > start else 0.0
     return start, end, float(levels[end] - levels[start]) + pooled
 

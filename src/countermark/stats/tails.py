@@ -15,7 +15,7 @@ Draws = tuple[NDArray[np.int64], NDArray[np.float64], int]
 
 def corrected(log_p: float, log_searches: float) -> float:
     """Bonferroni's bound for the best of exp(log_searches) tests."""
-    return min(0.0, log_p + log_searches)
+    return min(0.0, float(log_p) + log_searches)
 
 
 def log_gamma_tail(count: int, total: float) -> float:

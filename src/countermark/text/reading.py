@@ -2,13 +2,14 @@
 
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from countermark.errors import CountermarkError
 
 MAX_BYTES = 32_000_000
 STDIN = Path("-")
+JSON_LINES = (".jsonl", ".ndjson")
 
 
 def display_name(path: Path) -> str:
@@ -49,7 +50,8 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
     return [(number, line) for number, line in lines if line]
 
 
-def _fields(path: Path, lines: list[tuple[int, str]], field: str) -> Iterator[str]:
+def _fields(path: Path, lines: list[tuple[int, str]], field: str) -> list[tuple[int, str]]:
+    fields = []
     for number, line in lines:
         try:
             value = json.loads(line)[field]
@@ -59,28 +61,35 @@ def _fields(path: Path, lines: list[tuple[int, str]], field: str) -> Iterator[st
             raise CountermarkError(
                 f'{display_name(path)}, line {number}: expected {{"{field}": "..."}} on one line'
             )
-        yield value
+        fields.append((number, value))
+    return fields
 
 
 def read_prompts(path: Path) -> list[str]:
     """One prompt a line: plain, or JSON Lines with the field "prompt"."""
-    lines = read_lines(path)
-    if not lines:
+    if path.suffix.lower() in (".csv", ".tsv"):
+        raise CountermarkError(f"{path} is a table: give one prompt a line, as text or JSONL")
+    if not (lines := read_lines(path)):
         raise CountermarkError(f"{display_name(path)} holds no prompts")
-    if path.suffix.lower() in (".jsonl", ".json") or lines[0][1].startswith("{"):
-        return list(_fields(path, lines, "prompt"))
+    if path.suffix.lower() in (*JSON_LINES, ".json") or lines[0][1].startswith("{"):
+        lines = _fields(path, lines, "prompt")
     return [line for _, line in lines]
 
 
+def read_records(path: Path, field: str) -> Sequence[tuple[int | None, str]]:
+    """Each record of a JSONL file with its line number, or any other file whole."""
+    if path.suffix.lower() in JSON_LINES:
+        return _fields(path, read_lines(path), field)
+    return [(None, read_text(path))]
+
+
 def read_documents(paths: Iterable[Path], field: str) -> Iterator[str]:
-    """Each record of a JSONL file, each other file whole, and so for all that a folder holds."""
+    """The records of these files, and of all that these folders hold."""
     for path in paths:
         if path.is_dir():
             yield from read_documents(sorted(path.glob("[!.]*")), field)
-        elif path.suffix.lower() == ".jsonl":
-            yield from _fields(path, read_lines(path), field)
         else:
-            yield read_text(path)
+            yield from (text for _, text in read_records(path, field))
 
 
 def read_secret(path: Path) -> bytes:

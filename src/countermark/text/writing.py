@@ -10,7 +10,7 @@ def write_atomically(
     path: Path, chunks: Iterable[bytes], *, replace: bool = False, private: bool = True
 ) -> None:
     """Without `replace`, an existing file raises `FileExistsError`. Private means mode 0600."""
-    draft = path.with_name(f".{secrets.token_hex(8)}.part")
+    draft = path.parent / f".{secrets.token_hex(8)}.part"
     mode = 0o600 if private else 0o666
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:

@@ -80,14 +80,18 @@ class Ring:
         size, covered = self.table_shape[0], self.width // self.stride
         return (*weakest_arc(slots, scores, mean, slot, size, covered), covered / size)
 
-    def log_error(self, slot_evidence: Floats, candidates: int) -> float:
+    def log_error(self, table: Logits, message: int, candidates: int) -> float:
         """A bound on the chance that a message with this evidence, or better, is not the true one.
 
         A wrong message differs from the truth on arcs of slots, and there its tickets owe nothing
         to the text. So its likelihood ratio on those arcs has mean 1, whatever the model or the
         edits. Weighing all arcs by a prior that sums to 1, the weakest arc bounds the error.
         """
-        slots, covered = len(slot_evidence), self.width // self.stride
+        slots, covered = len(table), self.width // self.stride
+        slot_evidence = table[range(slots), self.symbols(message)].astype(np.float64)
+        if covered == 1:
+            # Nothing ties these digits together, so two joined texts could blend into a third.
+            slot_evidence -= np.sort(table, axis=1)[:, -2].clip(min=0)
         weakest = slot_evidence.sum() - (self.bits + 1) * math.log(2)
         if covered < slots:
             lengths = np.arange(covered, slots)
