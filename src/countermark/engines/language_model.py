@@ -1,6 +1,7 @@
 """A transformers model that completes batches of prompts, marked or not."""
 
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -106,6 +107,9 @@ class LanguageModel:
                 self.name, dtype="auto" if device else torch.float32
             )
         self.model.to(device or "cpu")
+        if device is None:
+            # Else transformers copies the cache for each head at each step of a padded batch.
+            os.environ.setdefault("TRANSFORMERS_SDPA_FORCE_GQA", "1")
         self.end_tokens = end_tokens(self.model.generation_config)
         if self.tokenizer.eos_token_id is not None:
             self.end_tokens.append(self.tokenizer.eos_token_id)
