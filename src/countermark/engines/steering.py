@@ -25,7 +25,7 @@ PAYLOAD_MARGIN = 0.9
 ARC_GOAL = 24.0
 
 # Past its deadline a text is kept detectable this far ahead, by its latest tokens.
-HORIZON = 16
+HORIZON = 8
 MEMORY = 256
 
 
