@@ -2,6 +2,7 @@
 
 from countermark.detection.detector import Detector, detect
 from countermark.detection.result import Detection, Layer, Span
+from countermark.detection.scanning import scan
 from countermark.errors import CapacityError, CountermarkError
 from countermark.generation.generator import Generation, generate
 from countermark.generation.marking import capacity, mark, mark_stream
@@ -26,5 +27,6 @@ __all__ = [
     "load_model",
     "mark",
     "mark_stream",
+    "scan",
     "watermark",
 ]

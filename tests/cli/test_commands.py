@@ -110,7 +110,7 @@ def test_exporting_again_brings_a_copy_up_to_date(cli, ready):
     assert cli("keys", "export", "words", "copy", "--outer-only").status == 2
     assert cli("keys", "export", "words", "copy").status == 0
     rows = toy.json_lines(cli("detect", "replies.jsonl", "--keyring", "copy", "--json").out)
-    assert [(row["line"], row["payload"]) for row in rows] == [(1, "c0de"), (2, "c0de")]
+    assert [(row["position"], row["payload"]) for row in rows] == [(1, "c0de"), (2, "c0de")]
 
 
 def test_only_a_forgery_is_called_one(cli, keyring):
@@ -142,7 +142,10 @@ def test_one_bad_file_does_not_stop_the_others(cli, ready):
 
 BAD_CALLS = {
     "detect missing.txt": "No such file",
-    "detect .": "directory",
+    "detect fake.pdf": "not a PDF",
+    "detect fake.docx": "not a DOCX",
+    "scan missing -o out": "No such file",
+    "scan cover.txt -o cover.txt": "exists already",
     "detect binary": "binary",
     "detect utf16": "UTF-8",
     "detect large": "limit",
@@ -156,7 +159,7 @@ BAD_CALLS = {
     "detect cover.txt --keyring twice": "same secret",
     "detect cover.txt --keyring renamed": "old.payload-32 belongs to no key",
     "detect cover.txt --keyring shouted": "k.JSON belongs to no key",
-    "detect bad.jsonl": "line 1",
+    "detect one.jsonl": "line 1",
     "detect --loudly": "No such option",
     "keygen k --model broken": "cannot load model",
     "keygen k --scheme homoglyph --payload-bits 8": "no payload",
@@ -188,10 +191,12 @@ BAD_CALLS = {
 def test_bad_input_gets_one_clear_line_and_status_2(cli, ready, keyring, monkeypatch, call):
     monkeypatch.setattr(reading, "MAX_BYTES", 10_000)
     files = {
+        **dict.fromkeys(("fake.pdf", "fake.docx"), b"text"),
         "binary": b"PK\x03\x04\x00\x00",
         "utf16": COVER.encode("utf-16"),
         "large": b"a" * 10_001,
         "bad.jsonl": b'{"prompt": "yes"}\n{"text": "no"}',
+        "one.jsonl": b"[]",
         "damaged/k.json": (keyring.folder / "words.json").read_bytes()[:-40],
         "broken/tokenizer.json": b"{}",
         "renamed/old.payload-32": b"",

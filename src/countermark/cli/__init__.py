@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from countermark.cli import calibrate, demo, detect, evaluate, generate, keys, mark
+from countermark.cli import calibrate, demo, detect, evaluate, generate, keys, mark, scan
 from countermark.cli.terminal import complain
 from countermark.errors import CountermarkError
 
@@ -23,6 +23,7 @@ app.add_typer(keys.app, name="keys")
 app.command()(generate.generate)
 app.command()(mark.mark)
 app.command()(detect.detect)
+app.command()(scan.scan)
 app.command()(calibrate.calibrate)
 app.command("eval")(evaluate.evaluate)
 

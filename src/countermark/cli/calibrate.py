@@ -12,7 +12,7 @@ from countermark.evaluation import calibration
 from countermark.evaluation.intervals import Estimate
 from countermark.keys.keyring import Keyring
 from countermark.stats.tails import DEFAULT_ALPHA
-from countermark.text.reading import read_documents
+from countermark.text import records
 
 
 def _percent(rate: Estimate) -> str:
@@ -22,7 +22,7 @@ def _percent(rate: Estimate) -> str:
 def calibrate(
     name: Name,
     paths: Annotated[
-        list[Path], typer.Argument(help="Unmarked documents: text files, JSONL files or folders.")
+        list[Path], typer.Argument(help="Unmarked documents, in any form that scan reads.")
     ],
     field: Field = "text",
     alpha: Alpha = DEFAULT_ALPHA,
@@ -35,7 +35,7 @@ def calibrate(
     Measures its false-positive rate there, and learns the boilerplate to leave unscored.
     """
     ring = Keyring(keyring)
-    profile, texts = ring[name], list(read_documents(paths, field))
+    profile, texts = ring[name], list(records.texts(paths, field))
     with progress_bar() as bar:
         task = bar.add_task("Calibrating", total=2 * len(texts))
         result = calibration.calibrate(

@@ -5,39 +5,37 @@ from typing import Annotated
 
 import typer
 
-from countermark.cli.options import Alpha, Field, Json, KeyNames, KeyringFolder, chosen_keys
+from countermark.cli.options import (
+    Alpha,
+    Field,
+    Issued,
+    Json,
+    KeyNames,
+    KeyringFolder,
+    chosen_keys,
+    issued_payloads,
+)
 from countermark.cli.terminal import complain, inert, print_json
 from countermark.cli.verdicts import describe, print_shaded
 from countermark.detection.detector import Detector
-from countermark.errors import CountermarkError
+from countermark.detection.rows import detect_record, row
 from countermark.generation.models import entropy_weigher
-from countermark.schemes.payload import Payload
 from countermark.stats.tails import DEFAULT_ALPHA
-from countermark.text.reading import STDIN, read_lines, read_records
-
-
-def _issued(path: Path) -> list[str]:
-    if not (lines := read_lines(path)):
-        raise CountermarkError(f"{path} lists no payloads")
-    for number, line in lines:
-        try:
-            Payload.parse(line)
-        except CountermarkError as error:
-            raise CountermarkError(f"{path}, line {number}: {error}") from None
-    return [line for _, line in lines]
+from countermark.text.reading import STDIN
+from countermark.text.records import records
 
 
 def detect(
     files: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[FILE]...", help="UTF-8 text or JSONL. Standard input by default."),
+        typer.Argument(
+            metavar="[FILE]...", help="Text, HTML, DOCX, PDF or a table. Else standard input."
+        ),
     ] = None,
     keys: KeyNames = None,
     alpha: Alpha = DEFAULT_ALPHA,
     field: Field = "text",
-    issued: Annotated[
-        Path | None, typer.Option(help="The payloads ever issued, in hex, one a line.")
-    ] = None,
+    issued: Issued = None,
     entropy_model: Annotated[
         str | None, typer.Option(help="A small model whose entropy weighs the tokens.")
     ] = None,
@@ -51,25 +49,23 @@ def detect(
     detector = Detector(
         chosen_keys(keyring, keys),
         alpha=alpha,
-        issued=_issued(issued) if issued else (),
+        issued=issued_payloads(issued),
         weigher=entropy_weigher(entropy_model) if entropy_model else None,
     )
     paths, unread = files or [STDIN], False
-    for path in paths:
-        try:
-            records = read_records(path, field)
-        except CountermarkError as error:
-            complain(error)
+    for record in records(paths, field):
+        if record.error:
+            complain(record.error)
             unread = True
             continue
-        for line, text in records:
-            found = detector.detect(text, shades=colour)
-            if as_json:
-                print_json({"file": str(path), "line": line, **found.to_dict()})
-                continue
-            if colour and found.marked:
-                print_shaded(text, found)
-            label = f"{path}, line {line}: " if line else f"{path}: " if len(paths) > 1 else ""
-            print(inert(label) + describe(found, len(text)))
+        found = detect_record(detector, record, shades=colour)
+        if as_json:
+            print_json(row(record, found))
+            continue
+        if colour and found.marked:
+            print_shaded(record.text, found)
+        place = f"{record.file}:{record.position}" if record.position else record.file
+        label = "" if [place] == [str(path) for path in paths[:2]] else inert(f"{place}: ")
+        print(label + describe(found, len(record.text)))
     if unread:
         raise typer.Exit(2)

@@ -11,7 +11,8 @@ from countermark.errors import CountermarkError, needs_extra
 from countermark.evaluation.plan import Arm, Plan, bundled_prompts
 from countermark.keys.keyring import Keyring
 from countermark.schemes.payload import Payload
-from countermark.text.reading import read_documents, read_prompts
+from countermark.text.reading import read_prompts
+from countermark.text.records import texts
 
 
 def _arm(ring: Keyring, choice: str, within: int | None, payload: str | None) -> Arm:
@@ -83,7 +84,7 @@ def evaluate(
         paraphraser=paraphraser,
         judged=judged,
         endpoint=endpoint,
-        human_text="\n\n".join(read_documents([human], "text")) if human else None,
+        human_text="\n\n".join(texts([human])) if human else None,
         batch_size=batch_size,
     )
     with needs_extra("eval"):

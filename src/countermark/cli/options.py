@@ -5,8 +5,11 @@ from typing import Annotated
 
 import typer
 
+from countermark.errors import CountermarkError
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
+from countermark.schemes.payload import Payload
+from countermark.text.reading import read_lines
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The key's name.")]
 KeyringFolder = Annotated[
@@ -23,10 +26,23 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line
 PayloadHex = Annotated[
     str | None, typer.Option(metavar="HEX", help="A message of 2 to 16 hex digits to carry.")
 ]
-Field = Annotated[str, typer.Option(help="Where a JSONL record keeps its text.")]
+Field = Annotated[str, typer.Option(help="The field or column that holds a record's text.")]
+Issued = Annotated[Path | None, typer.Option(help="The payloads ever issued, in hex, one a line.")]
 Alpha = Annotated[float, typer.Option(help="The false-positive rate, over all keys together.")]
 
 
 def chosen_keys(folder: Path | None, names: list[str] | None) -> Keyring | list[Profile]:
     keyring = Keyring(folder)
     return [keyring[name] for name in dict.fromkeys(names)] if names else keyring
+
+
+def issued_payloads(path: Path | None) -> list[str]:
+    lines = read_lines(path) if path else []
+    if path and not lines:
+        raise CountermarkError(f"{path} lists no payloads")
+    for number, line in lines:
+        try:
+            Payload.parse(line)
+        except CountermarkError as error:
+            raise CountermarkError(f"{path}, line {number}: {error}") from None
+    return [line for _, line in lines]

@@ -1,5 +1,6 @@
 """Search texts for the marks of many keys, at one false-positive rate for all of them."""
 
+import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,6 +14,7 @@ from countermark.errors import CountermarkError
 from countermark.kernels.arrays import Words
 from countermark.keys.keyring import Keyring, as_profile
 from countermark.keys.profile import Profile
+from countermark.keys.profile_file import profile_digest
 from countermark.schemes.payload import Payload
 from countermark.schemes.tokens.base import PayloadScheme
 from countermark.stats.tails import DEFAULT_ALPHA
@@ -68,6 +70,18 @@ class Detector:
         self._key_count = max(len(profiles), keys_searched)
         self._log_alpha = math.log(alpha)
         self._weigher = weigher
+
+    @property
+    def identity(self) -> str:
+        """Equal for two detectors without a weigher only if they give the same answers."""
+        digest = hashlib.sha256(f"{self._log_alpha} {self._key_count}".encode())
+        for profile, readings in self._keys:
+            digest.update(
+                f"{profile.name} {profile.payload_bits} {profile_digest(profile)}".encode()
+            )
+            for _, listed in readings:
+                digest.update(b"" if listed is None else listed.tobytes())
+        return digest.hexdigest()
 
     def detect(self, text: str, *, shades: bool = False) -> Detection:
         return self.examine(Document(text, self._weigher), shades=shades)

@@ -1,6 +1,5 @@
 """Everything in an evaluation that needs a model, and so is cached."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -14,7 +13,7 @@ from countermark.engines.scoring import EntropyWeigher, reply_log_probabilities
 from countermark.evaluation.cache import Cache
 from countermark.evaluation.plan import Arm, Plan
 from countermark.generation.generator import Generator
-from countermark.keys.profile_file import dump_profile
+from countermark.keys.profile_file import profile_digest
 
 
 @dataclass(frozen=True)
@@ -41,9 +40,7 @@ class ModelWork:
         plan = self._plan
         settings: list[Any] = [version("countermark"), model, asdict(plan.sampling), plan.seed]
         if arm:
-            known = arm.profile.boilerplate
-            key = dump_profile(arm.profile) + (b"" if known is None else known.tobytes())
-            settings += [hashlib.sha256(key).hexdigest(), arm.within, arm.payload]
+            settings += [profile_digest(arm.profile), arm.within, arm.payload]
 
         def write(batch: list[tuple[int, str]]) -> list[dict[str, Any]]:
             numbers, prompts = zip(*batch, strict=True)

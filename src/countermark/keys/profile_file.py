@@ -33,6 +33,12 @@ def dump_profile(profile: Profile) -> bytes:
     return json.dumps(record | {"checksum": _checksum(record)}, indent=2).encode() + b"\n"
 
 
+def profile_digest(profile: Profile) -> str:
+    """Changes with anything that changes the key's marks or verdicts, and tells nothing of it."""
+    known = b"" if profile.boilerplate is None else profile.boilerplate.tobytes()
+    return hashlib.sha256(dump_profile(profile) + known).hexdigest()
+
+
 def parse_profile(name: str, data: bytes, tokenizer: Callable[[str], Tokenizer]) -> Profile:
     """`tokenizer` finds one by its hash. No error quotes the file, which holds the keys."""
     try:

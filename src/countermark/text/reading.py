@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from countermark.errors import CountermarkError
@@ -50,19 +50,12 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
     return [(number, line) for number, line in lines if line]
 
 
-def _fields(path: Path, lines: list[tuple[int, str]], field: str) -> list[tuple[int, str]]:
-    fields = []
-    for number, line in lines:
-        try:
-            value = json.loads(line)[field]
-        except (ValueError, KeyError, TypeError, RecursionError):
-            value = None
-        if not isinstance(value, str):
-            raise CountermarkError(
-                f'{display_name(path)}, line {number}: expected {{"{field}": "..."}} on one line'
-            )
-        fields.append((number, value))
-    return fields
+def _prompt(path: Path, number: int, line: str) -> str:
+    with suppress(ValueError, KeyError, TypeError, RecursionError):
+        if isinstance(prompt := json.loads(line)["prompt"], str):
+            return prompt
+    place = f"{display_name(path)}, line {number}"
+    raise CountermarkError(f'{place}: expected {{"prompt": "..."}} on one line')
 
 
 def read_prompts(path: Path) -> list[str]:
@@ -72,24 +65,8 @@ def read_prompts(path: Path) -> list[str]:
     if not (lines := read_lines(path)):
         raise CountermarkError(f"{display_name(path)} holds no prompts")
     if path.suffix.lower() in (*JSON_LINES, ".json") or lines[0][1].startswith("{"):
-        lines = _fields(path, lines, "prompt")
+        return [_prompt(path, *line) for line in lines]
     return [line for _, line in lines]
-
-
-def read_records(path: Path, field: str) -> Sequence[tuple[int | None, str]]:
-    """Each record of a JSONL file with its line number, or any other file whole."""
-    if path.suffix.lower() in JSON_LINES:
-        return _fields(path, read_lines(path), field)
-    return [(None, read_text(path))]
-
-
-def read_documents(paths: Iterable[Path], field: str) -> Iterator[str]:
-    """The records of these files, and of all that these folders hold."""
-    for path in paths:
-        if path.is_dir():
-            yield from read_documents(sorted(path.glob("[!.]*")), field)
-        else:
-            yield from (text for _, text in read_records(path, field))
 
 
 def read_secret(path: Path) -> bytes:

@@ -1,0 +1,63 @@
+"""countermark scan."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from countermark.cli.options import (
+    Alpha,
+    Field,
+    Issued,
+    Json,
+    KeyNames,
+    KeyringFolder,
+    chosen_keys,
+    issued_payloads,
+)
+from countermark.cli.terminal import inert, print_json, progress_bar
+from countermark.detection import scanning
+from countermark.detection.detector import Detector
+from countermark.stats.tails import DEFAULT_ALPHA
+
+
+def scan(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="PATH...", help="Folders, documents, JSONL, CSV or Parquet."),
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="A new JSONL file. Run again to resume.")
+    ],
+    field: Field = "text",
+    keys: KeyNames = None,
+    alpha: Alpha = DEFAULT_ALPHA,
+    discovery_rate: Annotated[
+        float, typer.Option(help="The share of discoveries that may be false.")
+    ] = scanning.DEFAULT_DISCOVERY_RATE,
+    issued: Issued = None,
+    workers: Annotated[int | None, typer.Option(min=1, help="One a core by default.")] = None,
+    as_json: Json = False,
+    keyring: KeyringFolder = None,
+) -> None:
+    """Detect over a whole corpus."""
+    detector = Detector(chosen_keys(keyring, keys), alpha=alpha, issued=issued_payloads(issued))
+    with progress_bar() as bar:
+        task = bar.add_task("Scanning", total=None)
+        summary = scanning.scan(
+            paths,
+            output,
+            detector,
+            field=field,
+            discovery_rate=discovery_rate,
+            workers=workers,
+            on_progress=lambda done: bar.update(task, description=f"Scanned {done:,} documents"),
+        )
+    if as_json:
+        print_json(asdict(summary))
+        return
+    print(inert(f"Wrote {output}. Documents: {summary.documents:,}. Marked: {summary.marked:,}."))
+    print(f"Still marked after allowing for the size of the corpus: {summary.discoveries:,}.")
+    if summary.errors:
+        print(f'Could not be read: {summary.errors:,}. Their rows say why, under "error".')

@@ -1,0 +1,157 @@
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+import textwrap
+
+import docx
+import pyarrow
+import pytest
+import toy
+from hypothesis import given
+from hypothesis import strategies as st
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from pyarrow import parquet
+
+from countermark import mark
+from countermark.text import records as records_module
+from countermark.text.records import records
+
+TEXTS = ['One, "two";\nthree', "Café 🙂"]
+JSONL = "".join(json.dumps({"id": n, "text": text}) + "\n" for n, text in enumerate(TEXTS)).encode()
+
+
+def read(folder, name, content, **options):
+    (folder / name).write_bytes(content)
+    return list(records([folder / name], **options))
+
+
+def table(texts=TEXTS, header=("id", "text"), **dialect):
+    file = io.StringIO()
+    csv.writer(file, **dialect).writerows([header, *enumerate(texts)])
+    return file.getvalue().encode()
+
+
+def parquet_file():
+    file = io.BytesIO()
+    parquet.write_table(pyarrow.table({"id": [0, 1], "other": [1.5, 2], "Text": TEXTS}), file)
+    return file.getvalue()
+
+
+FORMS = {
+    "a.jsonl": JSONL,
+    "WINDOWS.NDJSON": b"\xef\xbb\xbf" + JSONL.replace(b"\n", b"\r\n\r\n"),
+    "a.jsonl.gz": gzip.compress(JSONL),
+    "a.jsonl.bz2": bz2.compress(JSONL),
+    "a.jsonl.xz": lzma.compress(JSONL),
+    "a.jsonl.zst": pyarrow.compress(JSONL, "zstd", asbytes=True),
+    "a.csv": table(),
+    "a.csv.gz": gzip.compress(table()),
+    "a.tsv": table(delimiter="\t", lineterminator="\n"),
+    "excel.csv": b"\xef\xbb\xbfsep=;\r\n" + table(header=("ID", " Text"), delimiter=";") + b";\r\n",
+    "titled.csv": b"Export of text,\r\n\r\n" + table(quoting=csv.QUOTE_ALL),
+    "a.parquet": parquet_file(),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_of_a_table_gives_the_same_records(tmp_path, name):
+    found = read(tmp_path, name, FORMS[name])
+    assert [(record.id, record.text) for record in found] == [("0", TEXTS[0]), ("1", TEXTS[1])]
+
+
+@given(st.lists(st.text(st.characters(codec="utf-8")), min_size=1), st.sampled_from(",;\t|"))
+def test_any_text_survives_a_csv(tmp_path_factory, texts, separator):
+    found = read(tmp_path_factory.getbasetemp(), "any.csv", table(texts, delimiter=separator))
+    assert [record.text for record in found] == texts
+
+
+@pytest.mark.parametrize(
+    ("name", "bad", "cause"),
+    [
+        ("a.jsonl", b"{oops", "not a JSON object"),
+        ("a.jsonl", b'"text"', "not a JSON object"),
+        ("a.jsonl", b'{"text": 5}', "no text in the field"),
+        ("a.jsonl", b'{"text": "caf\xe9"}', "not UTF-8"),
+        ("a.jsonl", b'{"text": "%s"}' % (b"x" * 250), "over the limit"),
+        ("a.csv", b"one, two", "more cells"),
+        ("a.csv", b'"one" two', "not valid CSV"),
+        ("a.csv", b"caf\xe9", "not UTF-8"),
+    ],
+)
+def test_a_bad_record_is_placed_and_the_rest_are_read(tmp_path, monkeypatch, name, bad, cause):
+    monkeypatch.setattr(records_module, "MAX_BYTES", 100)
+    top, good = (b"text", b"fine") if name == "a.csv" else (b"", b'{"text": "fine"}')
+    before, flawed, after = read(tmp_path, name, b"\n".join([top, good, bad, good]))
+    assert (before.text, after.text, after.position) == ("fine", "fine", 4)
+    assert f"{name}, line 3: {cause}" in flawed.error
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.jsonl.gz", gzip.compress(JSONL)[:-9], "ended before"),
+        ("a.jsonl", b"\n", "no records"),
+        ("a.parquet", b"text", "Parquet"),
+        ("a.csv", table(header=("id", "body")), "no column 'text'"),
+        ("a.csv", table().decode().encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_bad_file_ends_with_an_error_that_names_it(tmp_path, name, content, cause):
+    error = read(tmp_path, name, content)[-1].error
+    assert name in error and cause in error
+
+
+def test_a_page_gives_what_a_browser_shows(tmp_path):
+    page = """<?xml version="1.0" encoding="utf-8"?><html><head><title>No</title></head><body>
+    <h1>Caf&eacute; é</h1><script>no()</script><!-- no -->
+    <p>One <b>two</b>,
+       three\u2005four<br>five</p><ul><li>a</li> <li>b</li></ul><pre>x  =\n<i>1</i>  + 2</pre>"""
+    [record] = read(tmp_path, "a.HTML", page.encode())
+    assert record.text == "Café é\n\nOne two, three\u2005four\nfive\n\na\nb\n\nx  =\n1  + 2"
+    assert read(tmp_path, "empty.html", b"")[0].error is None
+
+
+def save_html(text, path):
+    path.write_text(f"<nav>Home</nav><p>{textwrap.fill(text, 60)}</p>", "utf-8")
+
+
+def save_docx(text, path):
+    document, middle = docx.Document(), len(text) // 2
+    document.add_heading("Report")
+    paragraph = document.add_table(1, 1).cell(0, 0).paragraphs[0]
+    paragraph.add_run(text[:middle]).bold = True
+    paragraph.add_run(text[middle:])
+    document.save(path)
+
+
+def save_pdf(text, path):
+    figure = Figure((8, 11))
+    figure.text(0.1, 0.9, textwrap.fill(text, 80), va="top", size=9)
+    with rc_context({"pdf.fonttype": 42}):
+        figure.savefig(path)
+
+
+@pytest.mark.parametrize("save", [save_html, save_docx, save_pdf])
+def test_a_mark_is_found_in_a_document(cli, keyring, tmp_path, save):
+    text = toy.text(keyring.add(toy.profile()))
+    save(text, path := tmp_path / save.__name__.replace("_", "."))
+    [found] = toy.json_lines(cli("detect", path, "--json").out)
+    [plain] = toy.json_lines(cli("detect", "--json", stdin=text.encode()).out)
+    assert found["log10_p"] < 0.85 * plain["log10_p"] < -20
+
+
+@pytest.mark.parametrize("save", [save_html, save_docx])
+def test_a_character_mark_in_a_document_is_not_called_edited(cli, keyring, tmp_path, save):
+    text = mark(keyring.add(toy.profile("homoglyph")), toy.text(None), payload="beef")
+    save(text, path := tmp_path / save.__name__.replace("_", "."))
+    [found] = toy.json_lines(cli("detect", path, "--json").out)
+    assert (found["payload"], found["intact"]) == ("beef", None)
+
+
+def test_a_pdf_without_text_is_an_error_and_not_a_verdict(tmp_path):
+    Figure().savefig(tmp_path / "scan.pdf")
+    assert "OCR" in next(records([tmp_path / "scan.pdf"])).error
