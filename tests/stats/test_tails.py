@@ -58,6 +58,11 @@ def test_normal_tail(z):
 def test_likelihood_ratios_have_mean_one_and_goals_are_tight(null):
     values, chances = null.bins
     assert chances @ np.exp(null.bin_log_ratios[values]) == pytest.approx(1)
+    scores = values / 4 + 0.1 if null is EXPONENTIAL else values * 1.0
+    telling = np.repeat([False, True], len(values))
+    sharpened = null.sharpened_log_ratios(np.tile(scores, 2), telling).reshape(2, -1)
+    assert np.exp(sharpened) @ chances == pytest.approx([1, 1])
+    assert sharpened[0, -1] < sharpened[1, -1]
     goal = total_needed(null, 50, -12.0)
     assert null.log_tail(50, goal) <= -12 < null.log_tail(50, goal - 0.11)
 

@@ -13,10 +13,14 @@ from countermark.stats.tails import corrected
 MIN_TOKENS = 8
 # Up to here a text is tested only as a whole, which spares short posts the price of a search.
 SHORT_TOKENS = 64
+# The whole and its stretches share the budget evenly up to here. Then the whole's share shrinks.
+EVEN_TOKENS = 512
 # A payload is sought in overlapping windows of this many tokens.
 WINDOW = 192
 # A text counts as marked throughout unless its edges speak against that by this much.
 EDGE_DOUBT = 4.0
+# Tokenizers give their lowest ids to punctuation and the commonest words, which are often forced.
+COMMON_IDS = 500
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,9 @@ class TokenSearch:
         self.scored = keyed.scored(tokens)
         self._candidates = candidates
         count = len(self.scored)
-        self._log_tests = log_searches + (math.log(2) if count > SHORT_TOKENS else 0.0)
+        whole_share = 1.0 if count <= SHORT_TOKENS else min(1.0, EVEN_TOKENS / count) / 2
+        self._log_whole_tests = log_searches - math.log(whole_share)
+        self._log_stretch_tests = log_searches - math.log(1 - whole_share or 1)
         self._log_messages = 0.0
         if keyed.ring:
             self._log_messages = math.log(self._message_count)
@@ -73,10 +79,10 @@ class TokenSearch:
             log_p = keyed.null.log_tail(count, float(scores.sum()))
         else:
             log_p = keyed.null.weighted_log_tail(scores, weights[self.scored.positions])
-        log_p = corrected(log_p, self._log_tests + self._log_messages)
+        log_p = corrected(log_p, self._log_whole_tests + self._log_messages)
         self.whole = self.best = Stretch(0, count, log_p, message)
         if count > SHORT_TOKENS:
-            self._regions = [_Region(message, 0, keyed.null.log_ratios(scores))]
+            self._regions = [_Region(message, 0, self._ratios_of(self.scored, scores))]
             if keyed.ring:
                 self._regions += self._other_payloads()
             for region in self._regions:
@@ -104,8 +110,8 @@ class TokenSearch:
 
     def log_choices(self, stretch: Stretch) -> float:
         """The correction for any further test of this stretch, which the same data selected."""
-        intervals = 1 if self.is_whole(stretch) else len(self.scored) ** 2 / 2
-        return self._log_tests + self._log_messages + math.log(intervals)
+        ends = 1 if self.is_whole(stretch) else len(self.scored) / 2
+        return self._log_tests(stretch) + self._log_messages + math.log(ends)
 
     def payload(self, stretch: Stretch) -> tuple[Payload, float] | None:
         """The stretch's best payload, and a bound on the chance that it is wrong."""
@@ -114,11 +120,13 @@ class TokenSearch:
             return None
         table = self.keyed.symbol_table(self.scored[stretch.start : stretch.end])
         message = ring.best_message(table, self._candidates)
-        starts = 1 if self.is_whole(stretch) else len(self.scored)
         log_error = ring.log_error(table, message, self._message_count)
-        return ring.payload(message), math.exp(
-            corrected(log_error, self._log_tests + math.log(starts))
-        )
+        return ring.payload(message), math.exp(corrected(log_error, self._log_tests(stretch)))
+
+    def _log_tests(self, stretch: Stretch) -> float:
+        if self.is_whole(stretch):
+            return self._log_whole_tests
+        return self._log_stretch_tests + math.log(len(self.scored))
 
     @property
     def _message_count(self) -> int:
@@ -127,7 +135,7 @@ class TokenSearch:
 
     @property
     def _log_run_searches(self) -> float:
-        return self._log_tests + self._log_messages + math.log(len(self.scored))
+        return self._log_stretch_tests + self._log_messages + math.log(len(self.scored))
 
     def _stretch(self, region: _Region, run: Run) -> Stretch:
         start, end, evidence = run
@@ -142,7 +150,11 @@ class TokenSearch:
         return ring.best_message(self.keyed.symbol_table(scored), self._candidates) if ring else 0
 
     def _log_ratios(self, start: int, end: int, message: int) -> Floats:
-        return self.keyed.null.log_ratios(self._scores(self.scored[start:end], message))
+        scored = self.scored[start:end]
+        return self._ratios_of(scored, self._scores(scored, message))
+
+    def _ratios_of(self, scored: Scored, scores: Floats) -> Floats:
+        return self.keyed.null.sharpened_log_ratios(scores, scored.tokens >= COMMON_IDS)
 
     def _windows(self) -> list[tuple[int, int]]:
         count = len(self.scored)

@@ -42,6 +42,11 @@ class Null(ABC):
     def log_ratios(self, scores: Floats) -> Floats:
         return self.bin_log_ratios[self.binned(scores)]
 
+    def sharpened_log_ratios(self, scores: Floats, telling: NDArray[np.bool_]) -> Floats:
+        """Bets more on the `telling` tokens and less on the rest. The mean ratio is still 1."""
+        share = round(np.count_nonzero(telling) / max(len(telling), 1), 1)
+        return _sharpened(self, share)[telling.view(np.uint8), self.binned(scores)]
+
     def z(self, count: int, total: float) -> float:
         mean, deviation = self.moments
         return float(total - count * mean) / (deviation * math.sqrt(count)) if count else 0.0
@@ -52,6 +57,15 @@ class Null(ABC):
         levels, counts = np.unique(weights[weights > 0], return_counts=True)
         groups = [(values * w, chances, int(n)) for w, n in zip(levels, counts, strict=True)]
         return log_lattice_tail(groups, int(self.binned(scores) @ weights))
+
+
+@cache
+def _sharpened(null: Null, telling_share: float) -> Floats:
+    """Powers of the ratios. They average 1, so a text with one kind of token only is unchanged."""
+    powers = np.array([0.7, 1.2])
+    raised = np.outer(powers / (powers @ [1 - telling_share, telling_share]), null.bin_log_ratios)
+    values, chances = null.bins
+    return np.asarray(raised - np.log(np.exp(raised[:, values]) @ chances)[:, None])
 
 
 @lru_cache(maxsize=16384)
