@@ -4,6 +4,7 @@ import pytest
 
 from countermark import Profile, detect, generate, load_model
 from countermark.cli.demo import DEMO_MODEL, HUMAN_TEXT
+from countermark.engines.sampling import Sampling, row_seeds
 
 pytestmark = pytest.mark.real_model
 
@@ -18,9 +19,10 @@ def key():
     return Profile.create("real", model=DEMO_MODEL, secret=bytes(32))
 
 
-def repeated_share(tokens):
+def loops(tokens):
+    """Whether the reply ends by repeating itself. Milder repetition needs eval's sample size."""
     trigrams = list(zip(tokens, tokens[1:], tokens[2:], strict=False))
-    return 1 - len(set(trigrams)) / len(trigrams)
+    return set(trigrams[-20:]) <= set(trigrams[:-20])
 
 
 def test_eight_samples_differ_are_found_and_loop_no_more_than_unmarked(model, key):
@@ -29,13 +31,9 @@ def test_eight_samples_differ_are_found_and_loop_no_more_than_unmarked(model, ke
     assert len({reply.text for reply in replies}) == 8
     assert all(detect(reply.text, key).marked for reply in replies)
     assert not detect(HUMAN_TEXT, key).marked
-    unmarked = model.ask(
-        [f"{prompts[0]}{' ' * n}" for n in range(8)], max_tokens=200, temperature=0.7
-    )
-    marked_share = sum(repeated_share(reply.completion.tokens) for reply in replies) / 8
-    assert (
-        marked_share
-        < 0.05 + sum(repeated_share(key.tokenizer.encode(t).tolist()) for t in unmarked) / 8
+    unmarked = model.complete(prompts, Sampling(min_tokens=200), row_seeds(0, range(8)))
+    assert sum(loops(it.completion.tokens) for it in replies) <= sum(
+        loops(it.tokens) for it in unmarked
     )
 
 
@@ -44,8 +42,8 @@ def test_counting_stays_right_and_reports_too_little_mark(model, key, options, m
     # The small model counts reliably only once it has begun.
     begun = model.tokenizer.encode("Count from 0 to 100: " + ", ".join(map(str, range(20))) + ",")
     monkeypatch.setattr(model, "encode_prompt", lambda *_: begun)
-    reply = generate(key, "count", model=model, seed=0, max_tokens=50, **options)
-    assert re.findall(r"\d+", reply.text)[:12] == [str(number) for number in range(20, 32)]
+    reply = generate(key, "count", model=model, seed=0, max_tokens=82, **options)
+    assert re.findall(r"\d+", reply.text)[:20] == [str(number) for number in range(20, 40)]
     assert not reply.marked and "predictable" in reply.note
 
 

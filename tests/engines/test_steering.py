@@ -45,9 +45,9 @@ def test_greedy_text_stays_marked_long_after_its_deadline():
     assert Detector(key).detect(key.tokenizer.decode(tail.tolist())).marked
 
 
-def desperate_step(variant, logits, **options):
+def desperate_step(variant, logits, written=14, **options):
     """One step for texts that have no evidence and little time left."""
-    history = np.random.default_rng(0).integers(400, size=(len(logits), 18))
+    history = np.random.default_rng(0).integers(400, size=(len(logits), written))
     marked = logits.astype(np.float32)
     marker = Marker(toy.profile(variant), within=20, **options)
     marker.step(history, marked, row_seeds(0, range(len(logits))))
@@ -70,6 +70,12 @@ def test_the_text_ends_as_often_as_it_would_unmarked(variant):
 def test_a_step_with_one_right_answer_is_not_pushed():
     logits = np.tile(np.log([0.999, *[0.001 / 20] * 20]), (2000, 1))
     assert desperate_step("gumbel", logits)[:, 0].mean() > 0.995
+
+
+def test_a_text_that_cannot_make_it_is_sampled_as_usual():
+    logits = np.tile(np.log([0.9, *[0.1 / 20] * 20]), (2000, 1))
+    assert desperate_step("gumbel", logits, written=14)[:, 0].mean() < 0.4
+    assert desperate_step("gumbel", logits, written=19)[:, 0].mean() > 0.85
 
 
 def test_an_impossible_deadline_is_refused():
