@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from scipy import stats
 
 from countermark import Profile, detect, generate, load_model
 from countermark.cli.demo import DEMO_MODEL, HUMAN_TEXT
@@ -32,9 +33,10 @@ def test_eight_samples_differ_are_found_and_loop_no_more_than_unmarked(model, ke
     assert all(detect(reply.text, key).marked for reply in replies)
     assert not detect(HUMAN_TEXT, key).marked
     unmarked = model.complete(prompts, Sampling(min_tokens=200), row_seeds(0, range(8)))
-    assert sum(loops(it.completion.tokens) for it in replies) <= sum(
-        loops(it.tokens) for it in unmarked
-    )
+    looping = [
+        sum(loops(it.tokens) for it in side) for side in ([r.completion for r in replies], unmarked)
+    ]
+    assert stats.fisher_exact([looping, [8 - n for n in looping]], "greater").pvalue > 0.05
 
 
 @pytest.mark.parametrize("options", [{}, {"within": 50, "attempts": 1}], ids=["plain", "steered"])

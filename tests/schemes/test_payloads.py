@@ -77,6 +77,22 @@ def test_the_error_bound_holds_where_decoding_often_fails(scheme, bits, length):
         assert np.mean(np.array(wrong) & (np.array(bounds) <= level)) <= level
 
 
+def test_the_error_bound_holds_with_a_list_whether_or_not_it_is_complete():
+    for first in (0, 1):
+        wrong, bounds = [], []
+        for secret in range(20):
+            key = toy.profile("gumbel", secret).with_payload_bits(20)
+            listed = key.readings[20].ring.messages(np.arange(first, 20_000, dtype=np.uint64))
+            for tokens in toy.sample(key, 30, rows=25, seed=secret, spread=5, payload="00000"):
+                search = TokenSearch(key.readings[20], tokens, candidates=listed)
+                guess, bound = search.payload(search.whole)
+                wrong.append(guess.value != 0)
+                bounds.append(bound)
+        assert np.mean(wrong) > 0.1
+        for level in (0.5, 0.05, 0.001):
+            assert np.mean(np.array(wrong) & (np.array(bounds) <= level)) <= level
+
+
 def test_p_values_hold_although_payloads_are_searched():
     text = toy.text(None, 100)
     keys = (toy.profile("gumbel", secret).with_payload_bits(8) for secret in range(1500))

@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 
 from countermark.kernels.arrays import Floats, Ints, Words
 from countermark.schemes.payload import Payload
+from countermark.schemes.tokens.base import telling
 from countermark.schemes.tokens.keyed import KeyedScheme, Scored
+from countermark.schemes.tokens.ring import Ring
+from countermark.schemes.tokens.ring_error import log_error
 from countermark.stats.stretches import Run, strong_runs, strongest_run
 from countermark.stats.tails import corrected
 
@@ -19,8 +22,6 @@ EVEN_TOKENS = 512
 WINDOW = 192
 # A text counts as marked throughout unless its edges speak against that by this much.
 EDGE_DOUBT = 4.0
-# Tokenizers give their lowest ids to punctuation and the commonest words, which are often forced.
-COMMON_IDS = 500
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,9 @@ class TokenSearch:
         self._log_stretch_tests = log_searches - math.log(1 - whole_share or 1)
         self._log_messages = 0.0
         if keyed.ring:
-            self._log_messages = math.log(self._message_count)
+            self._log_messages = math.log(
+                1 << keyed.ring.bits if candidates is None else len(candidates)
+            )
         self._regions: list[_Region] = []
         self.whole = self.best = Stretch(0, count, 0.0, 0)
         if count < MIN_TOKENS:
@@ -118,20 +121,24 @@ class TokenSearch:
         ring = self.keyed.ring
         if ring is None:
             return None
+        message, log_chance = self._read(ring, stretch)
+        if len(self.scored) > stretch.end - stretch.start > len(self.scored) / 2:
+            # The whole text was a test of its own, which pays for no choice of edges.
+            whole_message, whole_log_chance = self._read(ring, self.whole)
+            if whole_message == message:
+                log_chance = min(log_chance, whole_log_chance)
+        return ring.payload(message), math.exp(log_chance)
+
+    def _read(self, ring: Ring, stretch: Stretch) -> tuple[int, float]:
         table = self.keyed.symbol_table(self.scored[stretch.start : stretch.end])
         message = ring.best_message(table, self._candidates)
-        log_error = ring.log_error(table, message, self._message_count)
-        return ring.payload(message), math.exp(corrected(log_error, self._log_tests(stretch)))
+        bound = log_error(ring, table, message, self._candidates)
+        return message, corrected(bound, self._log_tests(stretch))
 
     def _log_tests(self, stretch: Stretch) -> float:
         if self.is_whole(stretch):
             return self._log_whole_tests
         return self._log_stretch_tests + math.log(len(self.scored))
-
-    @property
-    def _message_count(self) -> int:
-        assert self.keyed.ring
-        return 1 << self.keyed.ring.bits if self._candidates is None else len(self._candidates)
 
     @property
     def _log_run_searches(self) -> float:
@@ -154,7 +161,7 @@ class TokenSearch:
         return self._ratios_of(scored, self._scores(scored, message))
 
     def _ratios_of(self, scored: Scored, scores: Floats) -> Floats:
-        return self.keyed.null.sharpened_log_ratios(scores, scored.tokens >= COMMON_IDS)
+        return self.keyed.null.sharpened_log_ratios(scores, telling(scored.tokens))
 
     def _windows(self) -> list[tuple[int, int]]:
         count = len(self.scored)

@@ -22,7 +22,7 @@ OUT_OF_REACH = 5.0
 # A longer text has more room for that, and pays for a span search, so the margin grows with it.
 MARGIN, MARGIN_A_TOKEN, MAX_MARGIN = 1.0, 0.012, 3.0
 # Naming a payload takes more than finding it: so many further nats a bit,
-PAYLOAD_MARGIN = 0.9
+PAYLOAD_MARGIN = 1.2
 # and so many on each arc of the ring that a single wrong bit would spoil.
 ARC_GOAL = 24.0
 

@@ -25,12 +25,15 @@ GRADE_EDGES = np.concatenate(([0.0], _edge_bits.view(np.float32)[1:] / 2.0**31))
 def graded_symbol_table(
     table: Logits, seeds: Words, tokens: Ints, slots: Ints, log_ratios: Logits
 ) -> None:
-    """To table[slot, symbol], add the log ratio of each token's best ticket under that symbol."""
+    """To table[slot, symbol], add the log ratio of each token's best ticket under that symbol.
+
+    `log_ratios` is [tokens, grades].
+    """
     size = min(BLOCK, table.shape[1])
     best = np.empty(size, np.uint32)
     grades = np.empty(size, np.uint32)
     for row in range(len(tokens)):
-        token = tokens[row]
+        token, by_grade = tokens[row], log_ratios[row]
         for start in range(0, table.shape[1], size):
             best[:] = 0
             for seed in seeds[row]:
@@ -43,14 +46,20 @@ def graded_symbol_table(
                 grades[index] = min(max(grade, np.int32(0)), np.int32(GRADES - 1))
             block = table[slots[row], start : start + size]
             for index in range(size):
-                block[index] += log_ratios[grades[index]]
+                block[index] += by_grade[grades[index]]
+
+
+@inlined
+def _rotated(message: np.uint64, bits: int, start: int) -> np.uint64:
+    # Two shifts, because one shift by 64 is undefined.
+    return (message >> np.uint64(start)) | (
+        (message << np.uint64(1)) << np.uint64(bits - start - 1)
+    )
 
 
 @inlined
 def _symbol(message: np.uint64, bits: int, start: int, width: int) -> np.uint64:
-    # Two shifts, because one shift by 64 is undefined.
-    wrapped = (message << np.uint64(1)) << np.uint64(bits - start - 1)
-    return ((message >> np.uint64(start)) | wrapped) & np.uint64((1 << width) - 1)
+    return _rotated(message, bits, start) & np.uint64((1 << width) - 1)
 
 
 @kernel
@@ -69,6 +78,16 @@ def message_totals(table: Logits, messages: Words, bits: int, width: int, stride
         for index in range(len(messages)):
             totals[index] += evidence[_symbol(messages[index], bits, slot * stride, width)]
     return totals
+
+
+@kernel
+def differing_slots(messages: Words, message: np.uint64, bits: int, width: int) -> Words:
+    """For stride 1: bit j is set where a message's symbol j is not that of `message`."""
+    masks = np.zeros_like(messages)
+    for shift in range(width):
+        for index in range(len(messages)):
+            masks[index] |= _rotated(messages[index] ^ message, bits, shift)
+    return masks & (~np.uint64(0) >> np.uint64(64 - bits))
 
 
 @kernel

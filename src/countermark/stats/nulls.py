@@ -44,8 +44,8 @@ class Null(ABC):
 
     def sharpened_log_ratios(self, scores: Floats, telling: NDArray[np.bool_]) -> Floats:
         """Bets more on the `telling` tokens and less on the rest. The mean ratio is still 1."""
-        share = round(np.count_nonzero(telling) / max(len(telling), 1), 1)
-        return _sharpened(self, share)[telling.view(np.uint8), self.binned(scores)]
+        table = _sharpened(self, sharpening(telling))
+        return table[telling.view(np.uint8), self.binned(scores)]
 
     def z(self, count: int, total: float) -> float:
         mean, deviation = self.moments
@@ -59,11 +59,16 @@ class Null(ABC):
         return log_lattice_tail(groups, int(self.binned(scores) @ weights))
 
 
+def sharpening(telling: NDArray[np.bool_]) -> tuple[float, float]:
+    """Powers for the ratios of plain and of telling tokens. Over the text they average about 1."""
+    share = round(np.count_nonzero(telling) / max(len(telling), 1), 1)
+    average = 0.7 * (1 - share) + 1.2 * share
+    return 0.7 / average, 1.2 / average
+
+
 @cache
-def _sharpened(null: Null, telling_share: float) -> Floats:
-    """Powers of the ratios. They average 1, so a text with one kind of token only is unchanged."""
-    powers = np.array([0.7, 1.2])
-    raised = np.outer(powers / (powers @ [1 - telling_share, telling_share]), null.bin_log_ratios)
+def _sharpened(null: Null, powers: tuple[float, float]) -> Floats:
+    raised = np.outer(powers, null.bin_log_ratios)
     values, chances = null.bins
     return np.asarray(raised - np.log(np.exp(raised[:, values]) @ chances)[:, None])
 

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
-from countermark.kernels.arrays import Floats, Ints, Logits, Tickets, Words
+from countermark.kernels.arrays import Flags, Floats, Ints, Logits, Tickets, Words
 from countermark.kernels.contexts import hash_windows
 from countermark.kernels.tickets import draw_tickets
 from countermark.schemes.base import Scheme
@@ -21,6 +21,11 @@ class LayerTest:
     null: Null
     count: int
     total: float
+
+
+def telling(tokens: Ints) -> Flags:
+    """Tokenizers give their lowest ids to punctuation and common words, which are often forced."""
+    return tokens >= 500
 
 
 def nested_names(layers: int) -> tuple[str, ...]:

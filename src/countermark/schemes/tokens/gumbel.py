@@ -15,8 +15,9 @@ from countermark.schemes.tokens.base import (
     LayerTest,
     PayloadScheme,
     nested_names,
+    telling,
 )
-from countermark.stats.nulls import EXPONENTIAL, Null
+from countermark.stats.nulls import EXPONENTIAL, Null, sharpening
 
 # Each step is keyed by this many consecutive bits of the payload.
 SYMBOL_BITS = 14
@@ -25,12 +26,13 @@ NOTABLE = 0.8 * TICKETS
 
 
 @cache
-def _grade_log_ratios(layers: int) -> Logits:
+def _grade_log_ratios(layers: int, powers: tuple[float, float]) -> Logits:
     """The null's likelihood ratio on the kernel's coarser scale, again with a mean of 1."""
     below = (1 - GRADE_EDGES) ** layers
     chances = below[:-1] - below[1:]
     log_ratios = EXPONENTIAL.log_ratios(-np.log1p(-(below[:-1] + below[1:]) / 2))
-    return np.asarray(log_ratios - np.log(chances @ np.exp(log_ratios)), np.float32)
+    raised = np.outer(powers, log_ratios)
+    return np.asarray(raised - np.log(np.exp(raised) @ chances)[:, None], np.float32)
 
 
 class Gumbel(PayloadScheme):
@@ -82,5 +84,7 @@ class Gumbel(PayloadScheme):
         self, seeds: Words, tokens: Ints, slots: Ints, shape: tuple[int, int]
     ) -> Logits:
         table = np.zeros(shape, np.float32)
-        graded_symbol_table(table, seeds, tokens, slots, _grade_log_ratios(seeds.shape[1]))
+        kinds = telling(tokens)
+        log_ratios = _grade_log_ratios(seeds.shape[1], sharpening(kinds))[kinds.view(np.uint8)]
+        graded_symbol_table(table, seeds, tokens, slots, log_ratios)
         return table

@@ -1,6 +1,5 @@
-"""How a payload is spread over a text's steps, and how sure a reading of it is."""
+"""How a payload is spread over a text's steps, and read back."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -79,31 +78,3 @@ class Ring:
         """The weakest arc through `slot` that one bit keys: its tokens, score and share."""
         size, covered = self.table_shape[0], self.width // self.stride
         return (*weakest_arc(slots, scores, mean, slot, size, covered), covered / size)
-
-    def log_error(self, table: Logits, message: int, candidates: int) -> float:
-        """A bound on the chance that a message with this evidence, or better, is not the true one.
-
-        A wrong message differs from the truth on arcs of slots, and there its tickets owe nothing
-        to the text. So its likelihood ratio on those arcs has mean 1, whatever the model or the
-        edits. Weighing all arcs by a prior that sums to 1, the weakest arc bounds the error.
-        """
-        slots, covered = len(table), self.width // self.stride
-        slot_evidence = table[range(slots), self.symbols(message)].astype(np.float64)
-        if covered == 1:
-            # Nothing ties these digits together, so two joined texts could blend into a third.
-            slot_evidence -= np.sort(table, axis=1)[:, -2].clip(min=0)
-        weakest = slot_evidence.sum() - (self.bits + 1) * math.log(2)
-        if covered < slots:
-            lengths = np.arange(covered, slots)
-            burst = lengths - covered + 1
-            log_patterns = np.minimum(burst, 2) * math.log(2**self.stride - 1)
-            log_patterns += np.maximum(burst - 2, 0) * self.stride * math.log(2)
-            # Single arcs share 0.4, so that all sets of arcs share exp(0.4) - 1, under a half.
-            log_prior = np.log(0.4 / (slots * burst * (burst + 1))) - log_patterns
-            running = np.concatenate(([0.0], np.tile(slot_evidence, 2).cumsum()))
-            starts = np.arange(slots)[:, None]
-            arc = float((running[starts + lengths] - running[starts] + log_prior).min())
-            weakest = min(weakest, arc, arc * (slots // (covered + 1)) if arc < 0 else arc)
-        # The permutation puts any one wrong message on a list of candidates this seldom.
-        log_listed = math.log(candidates) - math.log(2**self.bits - 1)
-        return float(min(0.0, log_listed - weakest))
