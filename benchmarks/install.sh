@@ -11,19 +11,23 @@ export COUNTERMARK_KEYRING=$work/keys
 wheel=$(ls "$work"/*.whl)
 
 install() {
-  "$root/.venv/bin/python" -m venv "$1"
-  "$1/bin/pip" install --quiet --constraint "$root/constraints.txt" "$2"
+  "$1/bin/pip" install --quiet --constraint "$root/constraints.txt" "${@:2}"
 }
 
-install wheel "$wheel[generate]"
-install git "countermark[generate] @ git+file://$root"
+"$root/.venv/bin/python" -m venv full
 for source in wheel git; do
-  $source/bin/countermark keygen $source --model HuggingFaceTB/SmolLM2-135M-Instruct
-  $source/bin/countermark generate $source "Write a blog post on bees." \
+  case $source in
+    wheel) install full --no-compile "$wheel[generate]" ;;
+    git) install full "git+file://$root" ;;
+  esac
+  full/bin/countermark keygen $source --model HuggingFaceTB/SmolLM2-135M-Instruct
+  full/bin/countermark generate $source "Write a blog post on bees." \
     --min-tokens 500 --max-tokens 500 >$source.txt
-  $source/bin/countermark detect $source.txt | grep "Marked with key $source"
+  full/bin/countermark detect $source.txt | grep "Marked with key $source"
+  full/bin/pip uninstall --quiet --yes countermark
 done
 
+"$root/.venv/bin/python" -m venv light
 install light "$wheel"
 if light/bin/python -c "import torch" 2>/dev/null; then exit 1; fi
 export HF_HUB_OFFLINE=1 HF_HOME=$work/empty TIMEFORMAT="%R s"
