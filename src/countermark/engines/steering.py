@@ -16,8 +16,8 @@ SURE = 0.99
 MIN_PUSH = 0.5
 # The last tokens before the deadline may offer no choice, so this share is not counted on.
 RESERVE = 0.08
-# No text scores this many deviations a token. Pushing one that would have to only spoils it.
-OUT_OF_REACH = 5.0
+# No text scores so many deviations a token, even with one lucky one. A push would only spoil it.
+OUT_OF_REACH, ONE_LUCKY_TOKEN = 5.0, 10.0
 # The goal lies this far past the threshold, in nats: saved text may tokenize a little otherwise.
 # A longer text has more room for that, and pays for a span search, so the margin grows with it.
 MARGIN, MARGIN_A_TOKEN, MAX_MARGIN = 1.0, 0.012, 3.0
@@ -75,5 +75,5 @@ class Steering:
         mean, deviation = self.keyed.null.moments
         usable = max(left - RESERVE * self.within, left / 2)
         need = (goal - total - left * mean) / (usable * deviation)
-        hopeless = need > OUT_OF_REACH * (1 + 1 / usable)
+        hopeless = need > OUT_OF_REACH + ONE_LUCKY_TOKEN / usable
         return 0.0 if hopeless else self.keyed.scheme.push_for(float(need))
