@@ -26,7 +26,8 @@ def trial(label, detector, passages):
         overlaps.append(len(marked & reported) / len(marked | reported))
         named.append(result.payload == PAYLOAD)
     print(f"{label}: found {share(found)}, median IoU {statistics.median(overlaps):.2f}")
-    print(f"  payload named {share(named)}")
+    if any(named):
+        print(f"  payload named {share(named)}")
 
 
 plain = replies("robustness", key)
