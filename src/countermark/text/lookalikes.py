@@ -7,8 +7,8 @@ from string import ascii_letters
 import numpy as np
 from numpy.typing import NDArray
 
+from countermark.text.codepoints import codes_of, text_of
 from countermark.text.twins import TWINS
-from countermark.text.view import from_codes, to_codes
 
 _CYRILLIC = zip(
     "\u0430\u0441\u0501\u0435\u04bb\u0456\u0458\u04cf\u043e\u0440\u051b\u0455\u051d\u0445\u0443"
@@ -47,7 +47,7 @@ def fold_lookalikes(text: str) -> str:
     if not _SUSPECT.search(text):
         return text
     kind_table, original_table = _tables()
-    codes = to_codes(text)
+    codes = codes_of(text)
     kinds = kind_table.take(codes, mode="clip")
 
     if any(symbol in text for symbol in _SYMBOLS):
@@ -65,7 +65,7 @@ def fold_lookalikes(text: str) -> str:
     if not latin.any():
         return text
     codes[suspects[latin]] = original_table[codes[suspects[latin]]]
-    return from_codes(codes)
+    return text_of(codes)
 
 
 def _word_holds(flags: NDArray[np.bool_], words: NDArray[np.int32]) -> NDArray[np.bool_]:

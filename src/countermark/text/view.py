@@ -8,14 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-
-def to_codes(text: str) -> NDArray[np.uint32]:
-    """A writable array of code points. Lone surrogates, which JSON can hold, pass through."""
-    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4").copy()
-
-
-def from_codes(codes: NDArray[np.uint32]) -> str:
-    return codes.tobytes().decode("utf-32-le", "surrogatepass")
+from countermark.text.codepoints import text_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +43,7 @@ class View:
         """Take `codes`, one for each character of `text`, less those flagged in `drop`."""
         dropped = np.flatnonzero(drop)
         gaps = dropped - np.arange(len(dropped))
-        return type(self)(from_codes(codes[~drop]), (*self._gaps, gaps))
+        return type(self)(text_of(codes[~drop]), (*self._gaps, gaps))
 
     def replace(self, pattern: re.Pattern[str], shorten: Callable[[str], str]) -> Self:
         """Rewrite each match of `pattern`, which is one group, to something no longer."""

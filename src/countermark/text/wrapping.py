@@ -6,7 +6,8 @@ from itertools import repeat
 import numpy as np
 from numpy.typing import NDArray
 
-from countermark.text.view import View, to_codes
+from countermark.text.codepoints import codes_of
+from countermark.text.view import View
 
 _SHORTEST_FULL_LINE = 30
 _LONGEST_FULL_LINE = 132
@@ -35,7 +36,7 @@ def unwrap(view: View) -> View:
         return view
 
     # From here on, arrays hold one entry for each break between two lines that are not blank.
-    codes = to_codes(text)
+    codes = codes_of(text)
     ink = np.flatnonzero(codes > ord(" "))
     newlines = np.flatnonzero(codes == ord("\n"))
     ink_before = ink.searchsorted(newlines)
