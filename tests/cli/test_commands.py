@@ -101,11 +101,15 @@ def test_an_outer_only_export_is_a_keyring_of_its_own(cli, ready, keyring):
     assert listed["outer_only"] and keyring["words"].keys[0].hex() not in str(listed)
 
 
-def test_exporting_again_brings_a_copy_up_to_date(cli, ready):
+def test_no_payload_is_written_that_an_export_would_miss(cli, ready):
     cli("keys", "export", "words", "copy")
-    replies = cli(
-        "generate", "words", "no", "--payload", "c0de", "--within", 99, "--seed", 1, "--json"
-    )
+    asking = ("generate", "words", "no", "--payload", "c0de", "--within", 99, "--seed", 1, "--json")
+    for where in ((), ("--keyring", "copy")):
+        refused = cli(*asking, *where)
+        assert (refused.status, refused.out) == (2, "")
+        assert "keys allow-payloads words 16" in refused.err
+    assert cli("keys", "allow-payloads", "words", 16).status == 0
+    replies = cli(*asking)
     (ready / "replies.jsonl").write_text(replies.out * 2)
     assert cli("keys", "export", "words", "copy", "--outer-only").status == 2
     assert cli("keys", "export", "words", "copy").status == 0

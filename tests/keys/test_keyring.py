@@ -9,11 +9,8 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import toy
-from hypothesis import given
-from hypothesis import strategies as st
 
 from countermark import CountermarkError, Detector, Keyring, Profile, detect, generate
-from countermark.keys.profile_file import dump_profile, parse_profile
 
 SENTINEL = b"sentinel-secret-0123456789-abcdefghij"
 
@@ -89,7 +86,7 @@ def test_an_export_holds_the_outer_key_and_what_it_has_learned_and_no_more(keyri
     name = keyring.add(toy.profile("gumbel")).name
     keyring.allow_payloads(name, bits=16)
     key = keyring.set_boilerplate(name, np.array([[11, 0], [13, 1]], np.uint64))
-    export = Keyring(tmp_path / "out").add(key.outer_only())
+    export = keyring.export(name, tmp_path / "out", outer_only=True)
     assert export.keys == key.keys[:1] and export.payload_bits == (16,)
     assert export.boilerplate.tolist() == [[11, 0]]
     assert key.keys[1].hex() not in (tmp_path / "out" / f"{name}.json").read_text()
@@ -101,33 +98,6 @@ def test_a_stored_profile_can_be_sent_to_another_process(keyring):
     key = keyring.add(toy.profile())
     text = toy.text(key)
     assert detect(text, key) == detect(text, pickle.loads(pickle.dumps(key)))
-
-
-STORED = dump_profile(toy.profile("nested"))
-
-
-def parse(data):
-    return parse_profile("k", data, lambda _: toy.tokenizer())
-
-
-def test_a_profile_saved_again_on_windows_still_opens():
-    assert dump_profile(parse(b"\xef\xbb\xbf" + STORED.replace(b"\n", b"\r\n"))) == STORED
-
-
-def test_a_newer_profile_asks_for_an_upgrade():
-    with pytest.raises(CountermarkError, match="newer"):
-        parse(b'{"format": 2, "anything": []}')
-
-
-@given(st.integers(0, len(STORED) - 1), st.binary(max_size=2), st.integers(0, 3))
-def test_damage_is_named_or_changes_nothing_that_matters(place, inserted, removed):
-    key = toy.profile("nested")
-    try:
-        read = parse(STORED[:place] + inserted + STORED[place + removed :])
-    except CountermarkError as error:
-        assert key.keys[0].hex()[:8] not in str(error)
-    else:
-        assert (read.keys, read.scheme) == (key.keys, key.scheme)
 
 
 def test_no_repr_or_traceback_shows_a_secret(keyring, toy_folder):

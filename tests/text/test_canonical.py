@@ -232,3 +232,25 @@ def test_any_string_gives_distinct_views_with_ordered_offsets(text):
 def test_the_first_view_is_idempotent(text):
     once = texts(text)[0]
     assert texts(once)[0] == once
+
+
+written = st.lists(
+    st.sampled_from(
+        ["civil", "Lax", "café", "naïve", "Việt", "мир", "한글", "10", "well-known", ";"]
+    )
+    | st.sampled_from([" ", " ", "\n", "\n\n"]),
+    max_size=40,
+).map("".join)
+
+
+@seeded
+@given(
+    written,
+    st.sampled_from(["", "\ufeff"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from(["NFC", "NFD"]),
+    st.sampled_from(["", "\n", " \n\n"]),
+)
+def test_no_way_of_saving_changes_what_is_scored(text, mark, line_end, form, tail):
+    saved = mark + unicodedata.normalize(form, text + tail).replace("\n", line_end)
+    assert texts(saved) == texts(text)

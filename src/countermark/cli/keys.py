@@ -1,4 +1,4 @@
-"""countermark keygen, keys, keys export and keys retire."""
+"""countermark keygen and keys."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -81,7 +81,7 @@ def keygen(
 
 @app.callback(invoke_without_command=True)
 def keys(context: typer.Context, as_json: Json = False, keyring: KeyringFolder = None) -> None:
-    """List the keys, or export or retire one."""
+    """List the keys, or export or change one."""
     context.obj = keyring
     if context.invoked_subcommand:
         return
@@ -115,10 +115,21 @@ def export(
     keyring: KeyringFolder = None,
 ) -> None:
     """Copy a key, with its tokenizer, into another keyring."""
-    profile = Keyring(keyring or context.obj)[name]
-    Keyring(folder).add(profile.outer_only() if outer_only else profile)
+    Keyring(keyring or context.obj).export(name, folder, outer_only=outer_only)
     holds = "its outer key" if outer_only else "all its keys"
     print(inert(f"Copied {name} to {folder}, with {holds}."))
+
+
+@app.command()
+def allow_payloads(
+    context: typer.Context,
+    name: Name,
+    bits: Annotated[int, typer.Argument(help="Four for each hex digit.")],
+    keyring: KeyringFolder = None,
+) -> None:
+    """Have a key write and find payloads of another length."""
+    Keyring(keyring or context.obj).allow_payloads(name, bits=bits)
+    print(f"Key {name} now carries {bits}-bit payloads. Export it again before you write one.")
 
 
 @app.command()

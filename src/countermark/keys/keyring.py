@@ -23,6 +23,8 @@ from countermark.schemes.payload import PAYLOAD_BITS
 from countermark.text.tokenizer import Tokenizer
 from countermark.text.writing import write_atomically
 
+_PART_OF_A_KEY = re.compile(r"(?i)(.*)\.(json|payload-\d+|boilerplate\.npy|retired|shared)")
+
 
 def _distinct(profiles: Iterable[Profile]) -> list[Profile]:
     by_key: dict[bytes, Profile] = {}
@@ -61,8 +63,7 @@ class Keyring:
             path.stem for path in files if path.suffix == ".json" and NAME.fullmatch(path.stem)
         }
         for path in files:
-            part = re.fullmatch(r"(?i)(.*)\.(json|payload-\d+|boilerplate\.npy|retired)", path.name)
-            if part and part[1] not in names:
+            if (part := _PART_OF_A_KEY.fullmatch(path.name)) and part[1] not in names:
                 raise CountermarkError(f"{path} belongs to no key: rename it, or move it away")
         return sorted(names)
 
@@ -119,21 +120,32 @@ class Keyring:
         _distinct([*others.values(), profile])
         return self._store(profile)
 
+    def export(self, name: str, folder: str | Path, *, outer_only: bool = False) -> Profile:
+        """Copy a key into another keyring, or bring its copy there up to date."""
+        profile, other = self[name], Keyring(folder)
+        copy = other.add(profile.outer_only() if outer_only else profile)
+        # A keyring that cannot be written to learns nothing that its copies could lack.
+        for keyring in (other, self) if os.access(self.folder, os.W_OK) else (other,):
+            keyring._flag(name, "shared")
+        return copy
+
+    def is_shared(self, name: str) -> bool:
+        """Whether the key was exported, or is an export. Its copies do not learn what it does."""
+        return self._path(name, "shared").exists()
+
     def allow_payloads(self, name: str, *, bits: int) -> Profile:
         """Record that the key writes payloads of this length, so that detection looks for them.
 
         Each length costs a search, which is why none is made for a key that never used one.
         """
         profile = self[name].with_payload_bits(bits)
-        with self._access():
-            self._path(name, f"payload-{bits}").touch(mode=0o600)
+        self._flag(name, f"payload-{bits}")
         return profile
 
     def retire(self, name: str) -> Profile:
         """From now on the key marks nothing. It is still searched for."""
         profile = replace(self[name], retired=True)
-        with self._access():
-            self._path(name, "retired").touch(mode=0o600)
+        self._flag(name, "retired")
         return profile
 
     def set_boilerplate(self, name: str, boilerplate: Words) -> Profile:
@@ -146,6 +158,10 @@ class Keyring:
 
     def _path(self, name: str, suffix: str) -> Path:
         return self.folder / f"{check_name(name)}.{suffix}"
+
+    def _flag(self, name: str, suffix: str) -> None:
+        with self._access():
+            self._path(name, suffix).touch(mode=0o600)
 
     def _tokenizer_path(self, digest: str) -> Path:
         return self.folder / "tokenizers" / f"{digest}.json"
