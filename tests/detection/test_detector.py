@@ -18,6 +18,12 @@ def test_the_p_value_pays_for_each_key_in_the_keyring():
     assert among.log10_p == pytest.approx(detect(text, keys[7]).log10_p + math.log10(50))
 
 
+def test_keys_may_be_listed_by_name(keyring):
+    keys = [keyring.add(toy.profile("gumbel", secret)) for secret in range(3)]
+    found = detect(toy.text(keys[1]), [keys[0].name, keys[1].name])
+    assert (found.key, found.keys_searched) == (keys[1].name, 2)
+
+
 def test_the_false_positive_rate_is_for_the_whole_keyring():
     keys = [toy.profile(name, secret) for name in ("gumbel", "nested") for secret in range(10)]
     detector = Detector(keys, alpha=0.05)

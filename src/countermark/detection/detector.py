@@ -26,7 +26,7 @@ from countermark.schemes.payload import Payload
 from countermark.schemes.tokens.base import PayloadScheme
 from countermark.stats.tails import DEFAULT_ALPHA
 
-Keys = Profile | str | Iterable[Profile] | None
+Keys = Profile | str | Iterable[Profile | str] | None
 Search = KeySearch | SequenceSearch
 
 BATCH_CHARACTERS = 65_536
@@ -57,7 +57,7 @@ def _is_plain(profile: Profile, readings: list[Reading]) -> bool:
 class Detector:
     """Prepares the keys once, for many texts. It may be shared between threads.
 
-    `keys` is a profile or its name, or a keyring or other collection; else the default keyring.
+    `keys` is a profile or its name, or a keyring or list of those; else the default keyring.
     `issued` lists the payloads that were ever written, in hex, which lets less text name one.
     `weigher`, such as `entropy_weigher(model)`, makes tokens that a model found hard count more.
     `keys_searched` corrects for a larger search, of which these keys are a part.
@@ -75,7 +75,7 @@ class Detector:
         if not 0 < alpha < 1:
             raise CountermarkError("alpha must lie between 0 and 1")
         keys = Keyring() if keys is None else keys
-        profiles = [as_profile(keys)] if isinstance(keys, Profile | str) else list(keys)
+        profiles = list(map(as_profile, [keys] if isinstance(keys, Profile | str) else keys))
         if not profiles:
             where = f" in {keys.folder}" if isinstance(keys, Keyring) else ""
             raise CountermarkError(f"there are no keys{where}: make one with countermark keygen")

@@ -10,14 +10,14 @@ from countermark.kernels.contexts import hash_windows, windows_at
 from countermark.kernels.siphash import key_words
 from countermark.schemes.base import LayerEvidence
 from countermark.schemes.tokens.base import MAX_CONTEXT, Readout
-from countermark.schemes.tokens.green import Bias, GreenListScheme, Share
+from countermark.schemes.tokens.green import Bias, Share, SingleListScheme
 from countermark.stats.coins import log_signed_tail
 
 # Similarities are counted in steps of one over this.
 STEPS = 32
 
 
-class Duwak(GreenListScheme):
+class Duwak(SingleListScheme):
     """At a share `eta` of the steps, the best few tokens compete on being unlike the text so far.
 
     That leaves their hidden states less like earlier ones, which only the model can show.
@@ -43,14 +43,6 @@ class Duwak(GreenListScheme):
     @property
     def width(self) -> int:
         return self.context
-
-    @property
-    def green_share(self) -> float:
-        return self.gamma
-
-    @property
-    def biases(self) -> tuple[float, ...]:
-        return (self.delta,)
 
     def searches(self, keys: Sequence[bytes], windows: Ints) -> Flags:
         """Whether the step after each window is one of contrastive search."""

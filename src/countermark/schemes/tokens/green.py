@@ -70,3 +70,22 @@ class GreenListScheme(TokenScheme):
         """Each list is tested among the tokens of the list around it."""
         depths, null = self.shades(tickets), coin(self.green_share)
         return [LayerTest(null, depths > k, depths >= k) for k in range(tickets.shape[1])]
+
+
+class SingleListScheme(GreenListScheme):
+    """One green list, which holds a share `gamma` of the tokens and adds `delta` to them."""
+
+    gamma: Share = 0.25
+    delta: Bias = 2.0
+
+    @property
+    def layer_names(self) -> tuple[str, ...]:
+        return ("green",)
+
+    @property
+    def green_share(self) -> float:
+        return self.gamma
+
+    @property
+    def biases(self) -> tuple[float, ...]:
+        return (self.delta,)

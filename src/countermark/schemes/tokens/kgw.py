@@ -9,7 +9,7 @@ from countermark.kernels.arrays import Floats, Ints, Logits, Words
 from countermark.kernels.bias import bias_self_hash, self_hash_seeds
 from countermark.kernels.contexts import START, hash_windows
 from countermark.schemes.tokens.base import MAX_CONTEXT
-from countermark.schemes.tokens.green import Bias, GreenListScheme, Share
+from countermark.schemes.tokens.green import SingleListScheme
 
 # The papers' widths. Self-hash counts the candidate token as its fourth.
 USUAL_CONTEXT = {"window": 1, "minhash": 4, "selfhash": 3}
@@ -17,7 +17,7 @@ USUAL_CONTEXT = {"window": 1, "minhash": 4, "selfhash": 3}
 CANDIDATE = START + 1
 
 
-class Kgw(GreenListScheme):
+class Kgw(SingleListScheme):
     """`window` hashes the whole context, which by default is the previous token.
 
     `minhash` lets the context's token with the lowest hash decide, so most edits nearby change
@@ -26,28 +26,14 @@ class Kgw(GreenListScheme):
 
     name = "kgw"
 
-    gamma: Share = 0.25
-    delta: Bias = 2.0
     hashing: Literal["window", "minhash", "selfhash"] = "window"
     context: int = Field(
         default_factory=lambda settings: USUAL_CONTEXT[settings["hashing"]], ge=1, le=MAX_CONTEXT
     )
 
     @property
-    def layer_names(self) -> tuple[str, ...]:
-        return ("green",)
-
-    @property
     def width(self) -> int:
         return self.context
-
-    @property
-    def green_share(self) -> float:
-        return self.gamma
-
-    @property
-    def biases(self) -> tuple[float, ...]:
-        return (self.delta,)
 
     def seeds(self, keys: Words, windows: Ints) -> Words:
         if self.hashing == "window":
