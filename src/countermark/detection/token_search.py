@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from countermark.kernels.arrays import Floats, Ints, Words
+from countermark.kernels.arrays import Floats, Ints, Logits, Words
 from countermark.schemes.payload import Payload
 from countermark.schemes.tokens.base import telling
 from countermark.schemes.tokens.keyed import KeyedScheme, Scored
@@ -24,6 +24,9 @@ from countermark.stats.tails import corrected, log_gamma_tail
 
 # A payload is sought in overlapping windows of this many tokens.
 WINDOW = 192
+
+# The first row, the row after the last, and the best message between them.
+_Window = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
@@ -75,11 +78,15 @@ class TokenSearch:
                 1 << keyed.ring.bits if candidates is None else len(candidates)
             )
         self._regions: list[_Region] = []
+        self._windows: list[_Window] = []
         self.whole = self.best = Stretch(0, count, 0.0, 0)
         if count < MIN_TOKENS:
             return
 
-        message = self._decode(self.scored)
+        message = 0
+        if keyed.ring:
+            self._table, self._windows = self._read_windows()
+            message = self._decode(self._table)
         scores = self._scores(self.scored, message)
         if weights is None:
             log_p = keyed.null.log_tail(count, float(scores.sum()))
@@ -135,8 +142,10 @@ class TokenSearch:
         return ring.payload(message), math.exp(log_chance)
 
     def _read(self, ring: Ring, stretch: Stretch) -> tuple[int, float]:
-        table = self.keyed.symbol_table(self.scored[stretch.start : stretch.end])
-        message = ring.best_message(table, self._candidates)
+        table, message = self._table, self.whole.message
+        if not self.is_whole(stretch):
+            table = self.keyed.symbol_table(self.scored[stretch.start : stretch.end])
+            message = self._decode(table)
         bound = log_error(ring, table, message, self._candidates)
         return message, corrected(bound, self._log_tests(stretch))
 
@@ -155,9 +164,9 @@ class TokenSearch:
     def _scores(self, scored: Scored, message: int) -> Floats:
         return self.keyed.scheme.scores(self.keyed.tickets(scored, message))
 
-    def _decode(self, scored: Scored) -> int:
-        ring = self.keyed.ring
-        return ring.best_message(self.keyed.symbol_table(scored), self._candidates) if ring else 0
+    def _decode(self, table: Logits) -> int:
+        assert self.keyed.ring
+        return self.keyed.ring.best_message(table, self._candidates)
 
     def _log_ratios(self, start: int, end: int, message: int) -> Floats:
         scored = self.scored[start:end]
@@ -166,14 +175,30 @@ class TokenSearch:
     def _ratios_of(self, scored: Scored, scores: Floats) -> Floats:
         return self.keyed.null.sharpened_log_ratios(scores, telling(scored.tokens))
 
-    def _windows(self) -> list[tuple[int, int]]:
-        count = len(self.scored)
-        if count > WINDOW + WINDOW // 4:
-            return [(start, start + WINDOW) for start in range(0, count - WINDOW // 2, WINDOW // 2)]
-        # A short text has room for a second payload only beside a first.
+    def _read_windows(self) -> tuple[Logits, list[_Window]]:
+        """The whole text's table too. Tables add up, so each token's tickets are drawn once."""
+        count, step = len(self.scored), WINDOW // 2
+        if count <= WINDOW + WINDOW // 4:
+            return self.keyed.symbol_table(self.scored), []
+        earlier = self.keyed.symbol_table(self.scored[:step])
+        whole, windows = earlier.copy(), []
+        for middle in range(step, count, step):
+            later = self.keyed.symbol_table(self.scored[middle : middle + step])
+            whole += later
+            earlier += later
+            windows.append((middle - step, middle + step, self._decode(earlier)))
+            earlier = later
+        return whole, windows
+
+    def _read_sides(self) -> list[_Window]:
+        """A text too short for windows has room for a second payload only beside a first."""
         start, end, evidence = strongest_run(self._regions[0].log_ratios)
-        sides = [(0, start), (end, count)] if evidence > self._log_messages else []
-        return [(start, end) for start, end in sides if end - start > WINDOW // 4]
+        sides = [(0, start), (end, len(self.scored))] if evidence > self._log_messages else []
+        return [
+            (start, end, self._decode(self.keyed.symbol_table(self.scored[start:end])))
+            for start, end in sides
+            if end - start > WINDOW // 4
+        ]
 
     def _other_payloads(self) -> list[_Region]:
         """A passage's payload drowns in a long text, but stands out in a window around it.
@@ -181,9 +206,8 @@ class TokenSearch:
         Each message is followed only as far as it holds, which keeps the time linear.
         """
         extents: list[list[int]] = []
-        for start, end in self._windows():
+        for start, end, message in self._windows or self._read_sides():
             followed = extents[-1] if extents and extents[-1][2] > start else None
-            message = self._decode(self.scored[start:end])
             found, of_whole, of_followed = (
                 strongest_run(self._log_ratios(start, end, candidate))[2]
                 for candidate in (message, self.whole.message, followed[0] if followed else 0)

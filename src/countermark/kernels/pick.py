@@ -25,13 +25,6 @@ PART = 64
 
 
 @inlined
-def shortfall_bits(best_ticket: np.uint32) -> np.int32:
-    """The float32 bits of 2**31 * (1 - u): a cheap, monotone stand-in for its logarithm."""
-    shortfall = np.int32(np.right_shift(np.invert(best_ticket), np.uint32(1)))
-    return np.float32(shortfall).view(np.int32)
-
-
-@inlined
 def _could_win(logit: np.float32, rough: np.uint32, scale: float, to_beat: float) -> bool:
     """The noise is at most -log(1 - u), and a float's bits bound its logarithm.
 

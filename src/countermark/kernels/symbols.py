@@ -7,46 +7,60 @@ from the least significant and wrapping round.
 import numpy as np
 
 from countermark.kernels.arrays import Floats, Ints, Logits, Words
-from countermark.kernels.jit import inlined, kernel
-from countermark.kernels.pick import shortfall_bits
+from countermark.kernels.jit import fused_kernel, inlined, kernel
 from countermark.kernels.siphash import siphash
-from countermark.kernels.tickets import lane, ticket
+from countermark.kernels.tickets import high_half, rough_ticket, token_spread
 
-BLOCK = 1024
-# A ticket's grade is its 1 - u on a scale of four steps to a doubling, from 2**-16 up to 1.
-GRADES = 64
-_GRADE_SHIFT = 21
-_GRADE_ZERO = (127 + 31 - 16) * 4
-_edge_bits = (np.arange(GRADES + 1, dtype=np.int32) + _GRADE_ZERO) << _GRADE_SHIFT
-GRADE_EDGES = np.concatenate(([0.0], _edge_bits.view(np.float32)[1:] / 2.0**31))
+# Only a ticket's top 15 bits are scored, and a rough ticket has those right.
+LEVELS = 1 << 15
+# Scores level off near this, since the rarest tokens win with any high ticket.
+TOP_SCORE = 10.0
 
 
-@kernel
-def graded_symbol_table(
-    table: Logits, seeds: Words, tokens: Ints, slots: Ints, log_ratios: Logits
+@inlined
+def _level_score(level: np.int32, layers: tuple[int, ...]) -> np.float32:
+    """About -log(1 - u), for u = (level / LEVELS) ** layers. A float's bits stand for its log."""
+    power = np.float32(level)
+    for _ in range(1, len(layers)):
+        power *= np.float32(level)
+    whole = np.float32(float(LEVELS) ** len(layers) * (1 + np.exp(-TOP_SCORE)))
+    bits = np.subtract(np.float32(whole).view(np.int32), np.float32(whole - power).view(np.int32))
+    return np.float32(np.float32(bits) * np.float32(np.log(2.0) / 2**23))
+
+
+@fused_kernel
+def level_scores(layers: tuple[int, ...]) -> Logits:
+    """The score that `add_symbol_scores` gives to a best ticket of each level."""
+    scores = np.empty(LEVELS, np.float32)
+    for level in range(LEVELS):
+        scores[level] = _level_score(np.int32(level), layers)
+    return scores
+
+
+@fused_kernel
+def add_symbol_scores(
+    table: Logits, seeds: Words, tokens: Ints, slots: Ints, bets: Logits, layers: tuple[int, ...]
 ) -> None:
-    """To table[slot, symbol], add the log ratio of each token's best ticket under that symbol.
+    """To table[slot, symbol], add each token's bet times its score under that symbol.
 
-    `log_ratios` is [tokens, grades].
+    Only the length of `layers` is used. It is known when this is compiled, so each loop over
+    symbols becomes vector instructions with no look-ups. Two short loops overlap better than one.
     """
-    size = min(BLOCK, table.shape[1])
-    best = np.empty(size, np.uint32)
-    grades = np.empty(size, np.uint32)
-    for row in range(len(tokens)):
-        token, by_grade = tokens[row], log_ratios[row]
-        for start in range(0, table.shape[1], size):
-            best[:] = 0
-            for seed in seeds[row]:
-                for index in range(size):
-                    best[index] = max(best[index], ticket(seed, token, lane(start, index)))
-            for index in range(size):
-                grade = np.int32(
-                    np.int32(shortfall_bits(best[index]) >> _GRADE_SHIFT) - _GRADE_ZERO
-                )
-                grades[index] = min(max(grade, np.int32(0)), np.int32(GRADES - 1))
-            block = table[slots[row], start : start + size]
-            for index in range(size):
-                block[index] += by_grade[grades[index]]
+    spreads, highs = np.empty((2, len(layers)), np.uint32)
+    levels = np.empty(table.shape[1], np.int32)
+    for row in np.argsort(slots):
+        for layer in range(len(layers)):
+            spreads[layer] = token_spread(np.uint32(seeds[row, layer]), tokens[row])
+            highs[layer] = high_half(seeds[row, layer], 0)
+        evidence, bet, shift = table[slots[row]], bets[row], np.uint32(0)
+        for symbol in range(len(levels)):
+            best = np.uint32(0)
+            for layer in range(len(layers)):
+                best = max(best, rough_ticket(spreads[layer], np.add(highs[layer], shift)))
+            levels[symbol] = np.right_shift(best, np.uint32(17))
+            shift = np.add(shift, high_half(np.uint64(0), 1))
+        for symbol in range(len(levels)):
+            evidence[symbol] += bet * _level_score(levels[symbol], layers)
 
 
 @inlined
@@ -81,6 +95,25 @@ def message_totals(table: Logits, messages: Words, bits: int, width: int, stride
 
 
 @kernel
+def every_total(table: Logits) -> Logits:
+    """For stride 1: the `message_totals` of all messages, in order.
+
+    Going back one slot turns every message by one bit, which interleaves the two halves.
+    """
+    pairs, half = table.shape[1] // 2, 1 << (len(table) - 1)
+    totals, after = np.zeros(2 * half, np.float32), np.empty(2 * half, np.float32)
+    for slot in range(len(table) - 1, -1, -1):
+        evidence = table[slot]
+        for start in range(0, half, pairs):
+            lower, upper, into = totals[start:], totals[half + start :], after[2 * start :]
+            for pair in range(pairs):
+                into[2 * pair] = lower[pair] + evidence[2 * pair]
+                into[2 * pair + 1] = upper[pair] + evidence[2 * pair + 1]
+        totals, after = after, totals
+    return totals
+
+
+@kernel
 def differing_slots(messages: Words, message: np.uint64, bits: int, width: int) -> Words:
     """For stride 1: bit j is set where a message's symbol j is not that of `message`."""
     masks = np.zeros_like(messages)
@@ -99,18 +132,17 @@ def viterbi_messages(table: Logits, width: int) -> Words:
     """
     bits, half = len(table), table.shape[1] // 2
     steps = 2 * bits + 2 * width
-    totals, shared = np.zeros(2 * half, np.float32), np.empty(half, np.float32)
+    totals, after = np.zeros(2 * half, np.float32), np.empty(2 * half, np.float32)
     dropped = np.empty((steps, half), np.uint8)
     for step in range(steps):
-        choices = dropped[step]
+        evidence, choices = table[step % bits], dropped[step]
+        upper_evidence, upper = evidence[half:], after[half:]
         for state in range(half):
             even, odd = totals[2 * state], totals[2 * state + 1]
             choices[state] = odd > even
-            shared[state] = odd if odd > even else even
-        for top in range(2):
-            evidence, into = table[step % bits, top * half :], totals[top * half :]
-            for state in range(half):
-                into[state] = shared[state] + evidence[state]
+            shared = odd if odd > even else even
+            after[state], upper[state] = shared + evidence[state], shared + upper_evidence[state]
+        totals, after = after, totals
 
     path = np.empty(steps, np.uint64)
     symbol = int(totals.argmax())

@@ -34,7 +34,7 @@ def lane(start: int, index: int) -> np.uint32:
 
 
 @inlined
-def _spread(low: np.uint32, token: int | np.integer) -> np.uint32:
+def token_spread(low: np.uint32, token: int | np.integer) -> np.uint32:
     return _times(np.bitwise_xor(np.uint32(token), low), 0x85EBCA6B)
 
 
@@ -54,7 +54,7 @@ def finished(rough: np.uint32) -> np.uint32:
 @inlined
 def split_ticket(low: np.uint32, high: np.uint32, token: int | np.integer) -> np.uint32:
     """For one seed this permutes the ids; for one id it is exactly uniform over seeds."""
-    return finished(rough_ticket(_spread(low, token), high))
+    return finished(rough_ticket(token_spread(low, token), high))
 
 
 @inlined
@@ -77,13 +77,13 @@ def lane_spreads(seeds: Words) -> Tickets:
     for layer, seed in enumerate(seeds):
         low = np.uint32(seed & np.uint64(BLOCK - 1))
         for index in range(BLOCK):
-            spreads[layer, index] = _spread(low, lane(0, index))
+            spreads[layer, index] = token_spread(low, lane(0, index))
     return spreads
 
 
 @inlined
 def block_spread(seed: np.uint64, start: int) -> np.uint32:
-    return _spread(np.uint32(seed & ~np.uint64(BLOCK - 1)), start)
+    return token_spread(np.uint32(seed & ~np.uint64(BLOCK - 1)), start)
 
 
 @inlined

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from countermark.kernels.arrays import Floats, Ints, Logits, Tickets, Words
 from countermark.kernels.pick import pick
-from countermark.kernels.symbols import GRADE_EDGES, graded_symbol_table
+from countermark.kernels.symbols import LEVELS, add_symbol_scores, level_scores
 from countermark.kernels.tickets import TICKETS, exponential_scores
 from countermark.schemes.tokens.base import (
     MAX_CONTEXT,
@@ -21,18 +21,18 @@ from countermark.stats.nulls import EXPONENTIAL, Null, sharpening, tenths
 
 # Each step is keyed by this many consecutive bits of the payload.
 SYMBOL_BITS = 14
+# The null's log-likelihood ratio is close to a line of this slope in the score.
+BET = 0.45
 # Tickets from here up are coloured.
 NOTABLE = 0.8 * TICKETS
 
 
 @cache
-def _grade_log_ratios(layers: int, powers: tuple[float, float]) -> Logits:
-    """The null's likelihood ratio on the kernel's coarser scale, again with a mean of 1."""
-    below = (1 - GRADE_EDGES) ** layers
-    chances = below[:-1] - below[1:]
-    log_ratios = EXPONENTIAL.log_ratios(-np.log1p(-(below[:-1] + below[1:]) / 2))
-    raised = np.outer(powers, log_ratios)
-    return np.asarray(raised - np.log(np.exp(raised) @ chances)[:, None], np.float32)
+def _bets(layers: int, powers: tuple[float, float]) -> tuple[Logits, Floats]:
+    """For plain and for telling tokens: the bet, and the price that gives its ratio a mean of 1."""
+    bets = BET * np.array(powers, np.float32)
+    chances = np.diff(np.linspace(0, 1, LEVELS + 1) ** layers)
+    return bets, np.log(np.exp(np.outer(bets, level_scores((0,) * layers))) @ chances)
 
 
 class Gumbel(PayloadScheme):
@@ -82,10 +82,9 @@ class Gumbel(PayloadScheme):
     def symbol_table(
         self, seeds: Words, tokens: Ints, slots: Ints, shape: tuple[int, int]
     ) -> Logits:
-        table = np.zeros(shape, np.float32)
-        kinds = telling(tokens)
-        log_ratios = _grade_log_ratios(seeds.shape[1], sharpening(tenths(kinds)))[
-            kinds.view(np.uint8)
-        ]
-        graded_symbol_table(table, seeds, tokens, slots, log_ratios)
+        tells, layers = telling(tokens), seeds.shape[1]
+        kinds, (bets, prices) = tells.view(np.uint8), _bets(layers, sharpening(tenths(tells)))
+        table = np.empty(shape, np.float32)
+        table[:] = -np.bincount(slots, prices[kinds], shape[0]).astype(np.float32)[:, None]
+        add_symbol_scores(table, seeds, tokens, slots, bets[kinds], (0,) * layers)
         return table

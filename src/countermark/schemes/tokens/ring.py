@@ -9,6 +9,7 @@ from countermark.kernels.arrays import Floats, Ints, Logits, Words
 from countermark.kernels.contexts import hash_windows
 from countermark.kernels.siphash import key_words
 from countermark.kernels.symbols import (
+    every_total,
     message_totals,
     permute,
     ring_symbols,
@@ -71,9 +72,8 @@ class Ring:
                 digits = table.argmax(axis=1)
                 return sum(int(digit) << (slot * self.stride) for slot, digit in enumerate(digits))
             if self.bits <= ENUMERABLE_BITS:
-                candidates = np.arange(1 << self.bits, dtype=np.uint64)
-            else:
-                candidates = viterbi_messages(table, self.width)
+                return int(every_total(table).argmax())
+            candidates = viterbi_messages(table, self.width)
         totals = message_totals(table, candidates, self.bits, self.width, self.stride)
         return int(candidates[totals.argmax()])
 
