@@ -197,7 +197,7 @@ def test_bad_input_gets_one_clear_line_and_status_2(cli, ready, keyring, monkeyp
     files = {
         **dict.fromkeys(("fake.pdf", "fake.docx"), b"text"),
         "binary": b"PK\x03\x04\x00\x00",
-        "utf16": COVER.encode("utf-16"),
+        "utf16": COVER.encode("utf-16-le"),
         "large": b"a" * 10_001,
         "bad.jsonl": b'{"prompt": "yes"}\n{"text": "no"}',
         "one.jsonl": b"[]",
