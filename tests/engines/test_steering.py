@@ -22,7 +22,7 @@ def test_steering_meets_a_deadline_that_the_plain_mark_misses(variant, greedy):
 
 def test_steering_aims_past_the_threshold_of_a_large_keyring():
     key = toy.profile()
-    texts = toy.texts(key, 40, rows=60, spread=7, within=40, alpha=3.17e-5 / 1000)
+    texts = toy.texts(key, 40, rows=60, spread=7, within=40, keys_searched=1000)
     assert found_share(key, texts, keys_searched=1000) >= 0.9
 
 

@@ -1,4 +1,5 @@
 import copy
+import io
 from threading import Thread
 
 import pytest
@@ -11,9 +12,12 @@ from transformers import (
     GPT2Config,
     GPT2LMHeadModel,
     TextIteratorStreamer,
+    pipeline,
 )
 
 from countermark import CountermarkError, Profile, detect, watermark
+from countermark.engines.marker import Marker
+from countermark.engines.transformers_hook import MarkProcessor
 
 PROMPTS = [" yes", " no yes it's café end.", " café no"]
 
@@ -110,7 +114,7 @@ def test_half_precision_is_marked_like_single(key, dtype):
     scores, results = torch.randn(4, 491).to(dtype), []
     for logits in (scores, scores.float()):
         torch.manual_seed(0)
-        processor = watermark(key).construct_processor(491, "cpu")
+        processor = MarkProcessor(Marker(key), in_place=False)
         processor(torch.ones(4, 2, dtype=torch.long), logits)
         results.append(processor(torch.arange(24).reshape(4, 6), logits))
     assert results[0].dtype == dtype and results[0].isinf().any()
@@ -130,6 +134,28 @@ def test_half_precision_is_marked_like_single(key, dtype):
 def test_a_call_that_could_not_be_marked_is_refused(key, write, options, reason):
     with pytest.raises(CountermarkError, match=reason):
         write(watermark(key), **options)
+
+
+def test_drafts_may_not_overrule_the_mark(key, model, write):
+    options = {"assistant_model": copy.deepcopy(model), "assistant_ensemble_weight": 0.5}
+    with pytest.raises(CountermarkError, match="assistant_ensemble_weight"):
+        write(watermark(key), PROMPTS[:1], **options)
+
+
+def test_a_caller_whose_settings_cannot_be_seen_is_refused(key):
+    with pytest.raises(CountermarkError, match="sampling settings"):
+        watermark(key).construct_processor(491, "cpu")
+
+
+def test_a_pipeline_and_a_models_own_config_are_marked(key, model, write):
+    torch.manual_seed(0)
+    options = {"do_sample": True, "min_new_tokens": 100, "max_new_tokens": 100}
+    writer = pipeline("text-generation", model=model, tokenizer=write.tokenizer, device="cpu")
+    [reply] = writer(" yes", watermarking_config=watermark(key), return_full_text=False, **options)
+    assert detect(reply["generated_text"], key).marked
+    model.generation_config.watermarking_config = watermark(key)
+    output = model.generate(torch.tensor([[5]]), **options)
+    assert detect(write.tokenizer.decode(output[0, 1:]), key).marked
 
 
 def test_continuous_batching_is_refused(key, model):
@@ -173,3 +199,8 @@ def test_a_printed_or_saved_config_holds_no_secret(key, tmp_path):
     shown = f"{saved} {config} {config.to_dict()} {mark} {vars(mark)} {dict(mark)}"
     assert '"countermark_key": "toy"' in saved
     assert not any(form in shown for it in key.keys for form in (it.hex(), repr(it)[2:-1]))
+    # Loading it must not give transformers' own watermark, under its public key.
+    with pytest.raises(TypeError, match="countermark_key"):
+        GenerationConfig.from_pretrained(tmp_path)
+    with pytest.raises(CountermarkError, match="not pickled"):
+        torch.save(config, io.BytesIO())

@@ -18,7 +18,7 @@ from countermark.engines.vllm_step import Request, Row, choose_tokens
 DEFAULTS = {
     **dict.fromkeys(["temperature", "top_p", "repetition_penalty"], 1.0),
     **dict.fromkeys(["top_k", "min_p", "frequency_penalty", "presence_penalty"], 0),
-    **dict.fromkeys(["logprobs", "trace_decode_token_ids", "stop_token_ids"]),
+    **dict.fromkeys(["watermarking", "trace_decode_token_ids", "stop_token_ids"]),
     "max_tokens": 100,
     "detokenize": True,
     "eos_token_id": toy.END,
@@ -52,7 +52,7 @@ def policy(keyring):
     [
         (params(temperature=0), "greedy decoding"),
         (params(top_k=1), "greedy decoding"),
-        (params(max_tokens=1, logprobs=4, detokenize=False), "beam search"),
+        (params(max_tokens=1, detokenize=False, watermarking=False), "beam search"),
         (params(trace_decode_token_ids=[5]), "trace"),
         (params({"countermark_key": "missing"}), "no key named 'missing'"),
         (params({"countermark_key": "gumbel-1"}), "no key named 'gumbel-1' for its model"),
@@ -75,8 +75,23 @@ def policy(keyring):
 )
 def test_what_cannot_be_marked_is_refused(policy, keyring, asked, reason):
     with pytest.raises(CountermarkError, match=reason) as refusal:
-        policy.marker(asked)
+        policy.check(asked)
     assert str(keyring.folder) not in str(refusal.value)
+
+
+def test_scoring_is_not_taken_for_beam_search(policy):
+    asked = params(max_tokens=1, temperature=0, logprobs=4, detokenize=False)
+    policy.check(asked)
+    # As the workers get it.
+    asked.watermarking = False
+    assert policy.marker(asked) is None
+
+
+def test_the_operator_is_told_why_a_key_is_unusable(policy, keyring, caplog):
+    (keyring.folder / "gumbel-0 copy.json").touch()
+    with pytest.raises(CountermarkError, match="no key named"):
+        policy.check(params())
+    assert "gumbel-0 copy.json" in caplog.text
 
 
 def test_the_operator_decides_whether_callers_may_opt_out(policy):
@@ -159,9 +174,10 @@ def test_temperature_and_truncation_keep_their_meaning(truncation):
     assert stats.binomtest(counts[1], len(rows), 1 / (1 + np.e**2)).pvalue > 1e-3
 
 
-def test_a_request_that_lost_its_key_is_ended():
-    logits = torch.zeros(1, 9)
-    choose_tokens(logits, [Row(0, Request(None, params(eos_token_id=7), 0), [])], top_k_only)
+@pytest.mark.parametrize(("eos", "stops"), [(7, {3, 7}), (None, {7})], ids=["plain", "ignore_eos"])
+def test_a_request_that_lost_its_key_is_ended(eos, stops):
+    logits, asked = torch.zeros(1, 9), params(eos_token_id=eos, all_stop_token_ids=stops)
+    choose_tokens(logits, [Row(0, Request(None, asked, 0), [])], top_k_only)
     assert logits.isfinite().nonzero().tolist() == [[0, 7]]
 
 

@@ -1,6 +1,8 @@
 """`make test-llama-cpp`: the adapter on the real library, with the 135M model."""
 
 import json
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -71,6 +73,33 @@ def test_each_reply_carries_the_mark_chosen_for_it(llama):
     ]
 
 
+def test_a_stream_keeps_the_payload_of_its_call_when_it_is_read_later(llama, monkeypatch):
+    prompt, streams, written = llama.tokenize(b"Once"), [], []
+    for payload, start in (
+        ("aa", lambda: llama.create_chat_completion(STORY, stream=True)),
+        ("bb", lambda: llama(prompt, stream=True)),
+        ("cc", lambda: llama.generate(prompt)),
+    ):
+        llama.mark_with(KEY, payload=payload)
+        streams.append(start())
+    llama.mark_with(KEY, payload="dd")
+    monkeypatch.setattr(Marker, "step", lambda marker, *_: written.append(marker.message))
+    for stream in streams:
+        next(stream), next(stream)
+    llama(prompt, max_tokens=1)
+    payloads = [KEY.readings[8].ring.payload(message).hex for message in dict.fromkeys(written)]
+    assert payloads == ["aa", "bb", "cc", "dd"]
+
+
+def test_a_chat_with_the_default_settings_is_found(llama):
+    assert detect(story(llama, max_tokens=150), KEY).marked
+
+
+def test_a_seed_of_minus_one_is_random(llama):
+    llama.mark_with(profile("kth"))
+    assert len({story(llama, seed=-1, max_tokens=8, **LOOSE) for _ in range(5)}) > 1
+
+
 def test_greedy_decoding_is_steered_or_refused(llama):
     for settings in ({"temperature": 0}, {"top_k": 1}):
         with pytest.raises(CountermarkError, match="greedy"):
@@ -127,3 +156,10 @@ def test_a_failure_stops_generation_before_an_unmarked_token(llama, monkeypatch,
 def test_a_key_for_another_tokenizer_is_refused(llama):
     with pytest.raises(CountermarkError, match="another tokenizer"):
         llama.mark_with(toy.profile())
+
+
+def test_spaces_that_the_converter_respelt_are_the_same_tokens(llama, monkeypatch):
+    monkeypatch.setattr(llama._model, "token_get_text", lambda i: "  " if i == 7 else str(i))
+    gemma = SimpleNamespace(digest="gemma", vocabulary={"6": 6, "\u2581\u2581": 7})
+    llama.mark_with(replace(KEY, tokenizer=gemma))
+    assert "gemma" in llama._checked_tokenizers

@@ -10,7 +10,7 @@ import pytest
 import torch
 import toy
 from vllm.exceptions import VLLMValidationError
-from vllm.sampling_params import SamplingParams
+from vllm.sampling_params import BeamSearchParams, SamplingParams
 from vllm.v1.worker.gpu.sample import logits_processor as hooks
 
 from countermark import detect
@@ -24,6 +24,12 @@ def test_it_loads_refuses_and_marks(keyring, monkeypatch):
     validate = hooks.build_custom_logits_processors_params_validator(NAMED)
     with pytest.raises(VLLMValidationError, match="greedy"):
         validate(SamplingParams(temperature=0))
+    # With a list of allowed tokens, a step of beam search asks for no `logprobs`.
+    beam = SamplingParams(logprobs=4, max_tokens=1, watermarking=False, detokenize=False)
+    served = SimpleNamespace(speculative_config=None, model_config=SimpleNamespace(is_diffusion=0))
+    BeamSearchParams(2, 5, allowed_token_ids=[5, 6]).configure_logprobs(beam, served)
+    with pytest.raises(VLLMValidationError, match="beam search"):
+        validate(beam)
 
     model = SimpleNamespace(
         logits_processors=NAMED,

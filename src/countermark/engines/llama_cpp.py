@@ -1,19 +1,23 @@
 """llama-cpp-python's `Llama`, with a mark in everything that it generates."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from functools import cached_property, partial, partialmethod, wraps
 from typing import Any
 
 import llama_cpp
 import numpy as np
 
 from countermark.engines.marker import Marker
-from countermark.engines.sampling import is_greedy, row_seeds
+from countermark.engines.sampling import Sampling, is_greedy, row_seeds
 from countermark.errors import CountermarkError
 from countermark.keys.keyring import as_profile
 from countermark.keys.profile import Profile
 from countermark.schemes.payload import Payload
-from countermark.stats.tails import DEFAULT_ALPHA
+
+# Makes a reply's marker, given how it is decoded.
+Mark = Callable[..., Marker]
+Stream = Generator[Any, Any, None]
 
 
 class _Reply:
@@ -55,8 +59,40 @@ class _Reply:
             raise self._failure or CountermarkError("llama.cpp drew a token without the mark")
 
 
+def _keeping_its_mark(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A stream starts when it is first read. By then the mark may be the next customer's."""
+
+    @wraps(method)
+    def call(llama: "MarkedLlama", *arguments: Any, **options: Any) -> Any:
+        mark, result = llama._stream_mark or llama._mark, method(llama, *arguments, **options)
+        return _under(mark, llama, result) if isinstance(result, Generator) else result
+
+    return call
+
+
+def _under(mark: Mark, llama: "MarkedLlama", stream: Stream) -> Stream:
+    sent = None
+    with closing(stream):
+        while True:
+            outer, llama._stream_mark = llama._stream_mark, mark
+            try:
+                item = stream.send(sent)
+            except StopIteration:
+                return
+            finally:
+                llama._stream_mark = outer
+            sent = yield item
+
+
 class MarkedLlama(llama_cpp.Llama):  # type: ignore[misc]
     """Takes the arguments of `Llama`, and those of `mark_with` by name."""
+
+    generate = _keeping_its_mark(llama_cpp.Llama.generate)
+    create_completion = _keeping_its_mark(llama_cpp.Llama.create_completion)
+    # At the library's own default of 0.2, a chat reply has too little choice to hold a mark.
+    create_chat_completion = partialmethod(
+        _keeping_its_mark(llama_cpp.Llama.create_chat_completion), temperature=Sampling.temperature
+    )
 
     def __init__(
         self,
@@ -69,6 +105,7 @@ class MarkedLlama(llama_cpp.Llama):  # type: ignore[misc]
     ) -> None:
         super().__init__(*arguments, **options)
         self._checked_tokenizers: set[str] = set()
+        self._stream_mark: Mark | None = None
         self.mark_with(key, payload=payload, within=within, keys_searched=keys_searched)
 
     def mark_with(
@@ -79,20 +116,19 @@ class MarkedLlama(llama_cpp.Llama):  # type: ignore[misc]
         within: int | None = None,
         keys_searched: int = 1,
     ) -> None:
-        """Choose the mark of the replies that start from now on. See `countermark.generate`."""
+        """Choose the mark of the replies asked for from now on. See `countermark.generate`."""
         profile = as_profile(key)
-        options: dict[str, Any] = {
-            "payload": None if payload is None else Payload.parse(payload),
-            "within": within,
-            "alpha": DEFAULT_ALPHA / keys_searched,
-        }
-        Marker(profile, **options)
+        parsed = None if payload is None else Payload.parse(payload)
+        mark = partial(Marker, profile, payload=parsed, within=within, keys_searched=keys_searched)
+        mark()
         assert profile.tokenizer
         if profile.tokenizer.digest not in self._checked_tokenizers:
             vocabulary = {self._model.token_get_text(i): i for i in range(self.n_vocab())}
-            profile.check_vocabulary(vocabulary, self.model_path)
+            # The converter respells SentencePiece's runs of spaces, such as Gemma's.
+            original = {text.replace(" ", "\u2581"): i for text, i in vocabulary.items()}
+            profile.check_vocabulary(original | vocabulary, self.model_path)
             self._checked_tokenizers.add(profile.tokenizer.digest)
-        self._profile, self._marker_options = profile, options
+        self._mark = mark
 
     @cached_property
     def _end_tokens(self) -> list[int]:
@@ -107,10 +143,9 @@ class MarkedLlama(llama_cpp.Llama):  # type: ignore[misc]
         greedy = settings["temp"] >= 0 and is_greedy(
             settings["temp"], settings["top_k"], settings["top_p"], settings["min_p"]
         )
-        marker = Marker(
-            self._profile, greedy=greedy, end_tokens=self._end_tokens, **self._marker_options
-        )
-        seed = None if self._seed == llama_cpp.LLAMA_DEFAULT_SEED else self._seed
+        marker = (self._stream_mark or self._mark)(greedy=greedy, end_tokens=self._end_tokens)
+        # C takes the seed as 32 bits, so -1 also asks for a random one.
+        seed = None if self._seed % 2**32 == llama_cpp.LLAMA_DEFAULT_SEED else self._seed
         self._reply = _Reply(marker, seed, self.n_vocab())
 
         sampler = super()._init_sampler(**(settings | {"temp": 0.0} if greedy else settings))

@@ -43,7 +43,8 @@ def check_options(
 class Marker:
     """It keeps nothing between steps, so rows may be reordered, dropped or rewound at will.
 
-    `within` steers each text to pass `alpha` by that token, and then needs the `end_tokens`.
+    `within` steers each text to be found by that token, by a detector that tries `keys_searched`
+    keys. It needs the `end_tokens`.
     `greedy` says that the engine will take the best token, and not sample.
     `searches` says that it will also do Duwak's contrastive search.
     """
@@ -54,7 +55,7 @@ class Marker:
         *,
         payload: Payload | None = None,
         within: int | None = None,
-        alpha: float = DEFAULT_ALPHA,
+        keys_searched: int = 1,
         greedy: bool = False,
         end_tokens: Sequence[int] = (),
         searches: bool = False,
@@ -80,7 +81,7 @@ class Marker:
         if within is not None:
             if within < MIN_WITHIN:
                 raise CountermarkError(f"within must be at least {MIN_WITHIN} tokens")
-            log_alpha = math.log(alpha / len(profile.readings))
+            log_alpha = math.log(DEFAULT_ALPHA / max(keys_searched, 1) / len(profile.readings))
             least_push = MIN_PUSH if self.greedy_pick else 1.0
             self.steering = Steering(self.keyed, self.message, within, log_alpha, least_push)
         elif self.greedy_pick:

@@ -1,9 +1,10 @@
 """The one argument that marks a user's own `model.generate`."""
 
-import inspect
+import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import torch
@@ -18,7 +19,6 @@ from countermark.errors import CountermarkError
 from countermark.keys.profile import Profile
 from countermark.schemes.payload import Payload
 from countermark.schemes.tokens.base import TokenScheme
-from countermark.stats.tails import DEFAULT_ALPHA
 from countermark.text.tokenizer import Tokenizer
 
 
@@ -50,6 +50,18 @@ class MarkProcessor(LogitsProcessor):
         return scores
 
 
+def _check_decoding(config: GenerationConfig, marker: Marker) -> None:
+    biases = isinstance(marker.scheme, TokenScheme) and not marker.scheme.distortion_free
+    if (config.num_beams or 1) > 1 and (marker.steering or not biases):
+        raise CountermarkError("beam search can be marked only by a green list, without within")
+    if config.do_sample and is_greedy(config.temperature, config.top_k, config.top_p, config.min_p):
+        raise CountermarkError(
+            "this temperature, top_k, top_p or min_p leaves no choice to mark: use do_sample=False"
+        )
+    if config.assistant_ensemble_weight is not None:
+        raise CountermarkError("assistant_ensemble_weight accepts tokens that the mark ruled out")
+
+
 @dataclass(repr=False, eq=False, init=False)
 class Watermark(BaseWatermarkingConfig):
     """Pass as `watermarking_config=`, which runs after temperature, top-k and top-p.
@@ -57,7 +69,7 @@ class Watermark(BaseWatermarkingConfig):
     transformers copies, prints and saves this object, so the profile is kept out of its `__dict__`.
     """
 
-    __slots__ = ("_alpha", "_checked_models", "_payload", "_profile", "_within")
+    __slots__ = ("_checked_models", "_marker", "_profile")
 
     def __init__(
         self,
@@ -65,56 +77,44 @@ class Watermark(BaseWatermarkingConfig):
         *,
         payload: str | None = None,
         within: int | None = None,
-        alpha: float = DEFAULT_ALPHA,
+        keys_searched: int = 1,
     ) -> None:
         self.countermark_key = profile.name
         self._profile = profile
-        self._payload = None if payload is None else Payload.parse(payload)
-        self._within = within
-        self._alpha = alpha
+        parsed = None if payload is None else Payload.parse(payload)
+        self._marker = partial(
+            Marker, profile, payload=parsed, within=within, keys_searched=keys_searched
+        )
         self._checked_models = {profile.model}
         self.validate()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
 
+    def __reduce__(self) -> NoReturn:
+        # `torch.save` and Trainer pickle generation configs into files that get published.
+        raise CountermarkError(
+            "a watermark holds its key's secret, so it is not pickled: make one in each process"
+        )
+
     def validate(self) -> None:
-        Marker(self._profile, payload=self._payload, within=self._within)
+        self._marker()
 
     def construct_processor(self, vocab_size: int, device: Any = None) -> MarkProcessor:
-        # transformers passes no sampling settings, and without them a greedy call would go out
-        # unmarked in silence. They are at hand in the method that calls this one.
-        caller = inspect.currentframe()
-        names = caller.f_back.f_locals if caller and caller.f_back else {}
+        # transformers passes no sampling settings, and has no other hook that gets them. They are
+        # at hand in the method that calls this one. Without them, nothing is generated.
+        names = sys._getframe(1).f_locals
         config = names.get("generation_config")
-        if isinstance(config, GenerationConfig):
-            if names.get("input_ids_seq_length", 0) is None:
-                raise CountermarkError("continuous batching hides the history that marking needs")
-            self._check_tokenizer(getattr(names.get("self"), "name_or_path", ""))
-        else:
-            config = GenerationConfig(
-                do_sample=True, output_logits=True, return_dict_in_generate=True
-            )
-
-        scheme = self._profile.scheme
-        biases = isinstance(scheme, TokenScheme) and not scheme.distortion_free
-        if (config.num_beams or 1) > 1 and (self._within or not biases):
-            raise CountermarkError("beam search can be marked only by a green list, without within")
-        if config.do_sample and is_greedy(
-            config.temperature, config.top_k, config.top_p, config.min_p
-        ):
+        if not isinstance(config, GenerationConfig) or config.watermarking_config is not self:
             raise CountermarkError(
-                "this temperature, top_k, top_p or min_p leaves no choice to mark: "
-                "use do_sample=False"
+                "cannot see this call's sampling settings: pass the watermark to model.generate "
+                "as watermarking_config"
             )
-        marker = Marker(
-            self._profile,
-            payload=self._payload,
-            within=self._within,
-            alpha=self._alpha,
-            greedy=not config.do_sample,
-            end_tokens=end_tokens(config),
-        )
+        if names.get("input_ids_seq_length") is None:
+            raise CountermarkError("continuous batching hides the history that marking needs")
+        self._check_tokenizer(getattr(names.get("self"), "name_or_path", ""))
+        _check_decoding(config, self._marker())
+        marker = self._marker(greedy=not config.do_sample, end_tokens=end_tokens(config))
         # The raw logits that `output_logits` returns can be the very tensor that is passed in.
         return MarkProcessor(marker, in_place=not config.output_logits)
 

@@ -46,7 +46,7 @@ def _policy() -> Policy:
     return _policy_for(*(os.environ.get(name, "") for name in VARIABLES))
 
 
-def _check_engine(config: Any) -> None:
+def _check_engine(config: Any, v2: bool) -> None:
     """Refuse to start where a reply could lose its mark, or a setting its meaning."""
     model, drafts = config.model_config, config.speculative_config
     ours = [
@@ -58,6 +58,11 @@ def _check_engine(config: Any) -> None:
         (config.watermark_config is None, "beside --watermark-config"),
         (not model.logprobs_mode.startswith("processed"), "with a processed --logprobs-mode"),
         (not model.is_diffusion, "a diffusion model"),
+        # There a request leaves the batch between steps, and would come back with another seed.
+        (
+            v2 or config.parallel_config.pipeline_parallel_size == 1,
+            "with pipeline parallelism on the V1 model runner",
+        ),
         (
             not drafts or drafts.rejection_sample_method in ("standard", "block"),
             "with a rejection_sample_method that accepts tokens it did not choose",
@@ -71,11 +76,11 @@ class Watermark(LogitsProcessor, V1LogitsProcessor):  # type: ignore[misc]
     """Each runner passes its own arguments, and calls its own half of the methods."""
 
     def __init__(self, config: Any, states_or_device: Any, is_pin_memory: bool = False) -> None:
-        _check_engine(config)
+        v2 = isinstance(states_or_device, LogitsProcRequestState)
+        _check_engine(config, v2)
         self._policy = _policy()
         if (tokenizer := cached_tokenizer_from_config(config.model_config)) is not None:
             self._policy.default.check_vocabulary(tokenizer.get_vocab(), config.model_config.model)
-        v2 = isinstance(states_or_device, LogitsProcRequestState)
         self._states = states_or_device if v2 else None
         self._by_slot: dict[int, Request] = {}
         self._by_row: dict[int, Listed] = {}
@@ -83,7 +88,7 @@ class Watermark(LogitsProcessor, V1LogitsProcessor):  # type: ignore[misc]
     @classmethod
     def validate_params(cls, params: Any) -> None:
         """Runs in the front end, where an error becomes the request's 400."""
-        _policy().marker(params)
+        _policy().check(params)
 
     def _admit(self, params: Any) -> Request | None:
         # Tensor-parallel ranks must draw the same token, and vLLM seeds NumPy alike in all of them.

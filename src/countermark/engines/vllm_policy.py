@@ -1,7 +1,7 @@
 """How a vLLM server marks each request, or why it refuses it."""
 
+import logging
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, Self
 
 from pydantic import TypeAdapter, ValidationError
@@ -12,7 +12,6 @@ from countermark.errors import CountermarkError
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile, check_name
 from countermark.schemes.payload import Payload
-from countermark.stats.tails import DEFAULT_ALPHA
 
 VARIABLES = ("COUNTERMARK_KEYRING", "COUNTERMARK_KEY", "COUNTERMARK_WITHIN", "COUNTERMARK_ENFORCE")
 # A request's settings in `extra_args`, and their types.
@@ -24,6 +23,8 @@ SETTINGS = {
 }
 # Each steered step rereads this many tokens, while the whole batch waits.
 MAX_WITHIN = 10_000
+
+log = logging.getLogger(__name__)
 
 
 def _variable(environment: Mapping[str, str], name: str, kind: type, expected: str) -> Any:
@@ -68,20 +69,24 @@ class Policy:
             enforce=bool(_variable(environment, "COUNTERMARK_ENFORCE", bool, "1 or 0")),
         )
 
+    def check(self, params: Any) -> None:
+        """For a request as it arrives. vLLM then sets `watermarking` to False in every one."""
+        # This is how beam search asks for each step. It hides the text from the plug-in.
+        if params.max_tokens == 1 and not params.detokenize and params.watermarking is False:
+            raise CountermarkError("beam search cannot be marked: sample instead")
+        self.marker(params)
+
     def marker(self, params: Any) -> Marker | None:
         """For vLLM's `SamplingParams`. None means that the request is to go unmarked."""
         settings = _settings(params)
         if self._opts_out(settings):
             return None
-        # This is how vLLM's beam search asks for each step. It hides the text from the plug-in.
-        if params.max_tokens == 1 and params.logprobs and not params.detokenize:
-            raise CountermarkError("beam search cannot be marked: sample instead")
         if params.trace_decode_token_ids:
             raise CountermarkError("a replayed trace cannot be marked")
         profile = self._profile(settings.get("countermark_key", self.default.name))
         digits = settings.get("countermark_payload")
         payload = None if digits is None else Payload.parse(digits)
-        # No scheme marks a reply's first token, so classifying and scoring work as ever.
+        # One token can hold no mark, so classifying and scoring work as ever.
         if params.max_tokens == 1:
             return None
         return self._marker(
@@ -104,14 +109,16 @@ class Policy:
     def _profile(self, name: str) -> Profile:
         """Read anew each time, so that keys come and go while the server runs."""
         check_name(name)
-        # The keyring's own messages would tell callers the server's paths and models.
-        with suppress(CountermarkError):
+        try:
             profile, served = self._keyring[name], self.default.tokenizer
             assert served
             if profile.tokenizer and profile.tokenizer.digest != served.digest:
                 profile.check_vocabulary(served.vocabulary, "the server")
-            return profile
-        raise CountermarkError(f"the server has no key named {name!r} for its model")
+        except CountermarkError as error:
+            # The cause would tell callers the server's paths and models.
+            log.warning("Countermark cannot use key %r: %s", name, error)
+            raise CountermarkError(f"the server has no key named {name!r} for its model") from None
+        return profile
 
     def _marker(
         self,
@@ -128,7 +135,7 @@ class Policy:
             profile,
             payload=payload,
             within=within,
-            alpha=DEFAULT_ALPHA / len(self._keyring) if within else DEFAULT_ALPHA,
+            keys_searched=len(self._keyring) if within else 1,
             greedy=greedy,
             end_tokens=end_tokens,
         )

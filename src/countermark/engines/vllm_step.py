@@ -78,6 +78,12 @@ def _choose(logits: torch.Tensor, rows: Sequence[Row], truncate: Truncate) -> to
     return choose_each(markers, [row.history for row in rows], logits, seeds)
 
 
+def _end_token(params: Any) -> int:
+    """Under `ignore_eos` the reply runs on, but an end token adds nothing to its text."""
+    own = params.eos_token_id
+    return int(min(params.all_stop_token_ids, default=0) if own is None else own)
+
+
 def choose_tokens(logits: torch.Tensor, rows: Sequence[Row], truncate: Truncate) -> None:
     """Leave one token in each of these rows of `logits`. Other rows are not touched."""
     kinds: dict[bool | None, list[Row]] = defaultdict(list)
@@ -86,7 +92,7 @@ def choose_tokens(logits: torch.Tensor, rows: Sequence[Row], truncate: Truncate)
     for kind, alike in kinds.items():
         places = logits.new_tensor([row.place for row in alike], dtype=torch.int64)
         if kind is None:
-            tokens = places.new_tensor([row.request.params.eos_token_id or 0 for row in alike])
+            tokens = places.new_tensor([_end_token(row.request.params) for row in alike])
         else:
             tokens = _choose(logits.index_select(0, places), alike, truncate)
         logits.index_fill_(0, places, -torch.inf)

@@ -18,7 +18,6 @@ from countermark.keys.keyring import as_profile
 from countermark.keys.profile import Profile
 from countermark.schemes.base import SealedScheme
 from countermark.schemes.payload import Payload
-from countermark.stats.tails import DEFAULT_ALPHA
 
 if TYPE_CHECKING:
     from countermark.engines.language_model import Completion, LanguageModel
@@ -83,7 +82,7 @@ class Generator:
             sampling,
             payload=self._payload,
             within=within and min(within, max(sampling.max_tokens, MIN_WITHIN)),
-            alpha=DEFAULT_ALPHA / keys_searched,
+            keys_searched=keys_searched,
             sentences=sentences,
         )
         assert profile.model

@@ -7,7 +7,6 @@ from countermark.engines.sampling import Sampling
 from countermark.errors import needs_extra
 from countermark.keys.keyring import as_profile
 from countermark.keys.profile import Profile
-from countermark.stats.tails import DEFAULT_ALPHA
 
 if TYPE_CHECKING:
     from countermark.engines.language_model import LanguageModel
@@ -35,7 +34,7 @@ def watermark(
     with needs_extra("generate"):
         from countermark.engines.transformers_hook import Watermark
     return Watermark(
-        as_profile(profile), payload=payload, within=within, alpha=DEFAULT_ALPHA / keys_searched
+        as_profile(profile), payload=payload, within=within, keys_searched=keys_searched
     )
 
 

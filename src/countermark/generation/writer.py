@@ -11,7 +11,6 @@ from countermark.keys.profile import Profile
 from countermark.schemes.payload import Payload
 from countermark.schemes.sentences.base import SentenceScheme
 from countermark.schemes.tokens.duwak import Duwak
-from countermark.stats.tails import DEFAULT_ALPHA
 
 if TYPE_CHECKING:
     from countermark.engines.language_model import Completion, LanguageModel, OnStep
@@ -25,7 +24,7 @@ class Writer:
     sampling: Sampling
     payload: Payload | None = None
     within: int | None = None
-    alpha: float = DEFAULT_ALPHA
+    keys_searched: int = 1
     sentences: int | None = None
 
     def __post_init__(self) -> None:
@@ -39,7 +38,7 @@ class Writer:
             self.profile,
             payload=self.payload,
             within=self.within,
-            alpha=self.alpha,
+            keys_searched=self.keys_searched,
             greedy=self.sampling.greedy,
             end_tokens=end_tokens,
             searches=True,
