@@ -81,3 +81,10 @@ def test_a_text_that_cannot_make_it_is_sampled_as_usual():
 def test_an_impossible_deadline_is_refused():
     with pytest.raises(CountermarkError, match="at least 10"):
         Marker(toy.profile(), within=0)
+
+
+def test_an_end_token_of_minus_one_is_not_the_last_token():
+    logits = np.zeros((50, 4), np.float32)
+    marker = Marker(toy.profile("kgw"), within=20, end_tokens=[-1])
+    marker.step(np.ones((50, 1), np.int64), logits, np.arange(50, dtype=np.uint64))
+    assert np.isfinite(logits).all()

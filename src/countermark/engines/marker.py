@@ -76,7 +76,8 @@ class Marker:
         self._widths = scheme.width, scheme.repeat_width
         self.message = self.keyed.ring.message(payload) if self.keyed.ring and payload else 0
         self.free_share = 0.0 if greedy else scheme.unmarked_share
-        self.end_tokens = np.array(sorted(set(end_tokens)), np.int64)
+        # transformers' users pass an end token of -1 to mean none.
+        self.end_tokens = np.array(sorted({token for token in end_tokens if token >= 0}), np.int64)
         self.greedy_pick = greedy and scheme.distortion_free
         if within is not None:
             if within < MIN_WITHIN:
