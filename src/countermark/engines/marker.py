@@ -91,15 +91,15 @@ class Marker:
                 "temperature above 0, or steer with within"
             )
 
-    def step(self, history: Ints, logits: Logits, row_seeds: Words) -> None:
+    def step(self, history: Ints, logits: Logits, row_seeds: Words) -> Ints | None:
         """Mark `logits` [rows, vocabulary] in place, after temperature and truncation.
 
         `history` [rows, steps] holds generated tokens only. `row_seeds` are random, and stay the
-        same throughout a text.
+        same throughout a text. Gives what the scheme's `embed` gives.
         """
         if self._by_position:
             self._by_position.choose(self.profile_keys, history.shape[1], logits, row_seeds)
-            return
+            return None
         keyed, scheme = self.keyed, self.keyed.scheme
         windows, new = next_windows(history, *self._widths)
         slots = keyed.slots(windows)
@@ -107,7 +107,7 @@ class Marker:
             push = new * self._steer(self.steering, history, logits, slots, row_seeds)
         else:
             push = plain_pushes(new, row_seeds, history.shape[1], self.free_share)
-        scheme.embed(logits, keyed.seeds(windows), keyed.symbols(slots, self.message), push)
+        return scheme.embed(logits, keyed.seeds(windows), keyed.symbols(slots, self.message), push)
 
     def _steer(
         self, steering: Steering, history: Ints, logits: Logits, slots: Ints, row_seeds: Words

@@ -130,9 +130,8 @@ def choose(
 
         return draw(_to_device(history, logits, row_seeds))
     tokens, values, seeds = _to_host(history, logits, row_seeds)
-    if marker:
-        marker.step(tokens, values, seeds)
-    return torch.from_numpy(plain_sample(values, seeds, tokens.shape[1])).to(logits.device)
+    picked = marker.step(tokens, values, seeds) if marker else None
+    return torch.from_numpy(plain_sample(values, seeds, tokens.shape[1], picked)).to(logits.device)
 
 
 def choose_each(

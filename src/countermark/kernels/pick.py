@@ -105,7 +105,8 @@ def pick(logits: Logits, seeds: Words, symbols: Ints, push: Floats) -> Ints:
     return winners
 
 
-def plain_sample(logits: Logits, row_seeds: Words, step: int) -> Ints:
-    """Each row's token, drawn by its own seed and no key."""
-    rows = len(logits)
-    return pick(logits, sampling_seeds(row_seeds, step), np.zeros(rows, np.int64), np.ones(rows))
+def plain_sample(logits: Logits, row_seeds: Words, step: int, picked: Ints | None = None) -> Ints:
+    """Each row's token, drawn by its own seed and no key, unless `pick` has `picked` it already."""
+    zeros = np.zeros(len(logits), np.int64)
+    picked = zeros if picked is None else picked
+    return picked + pick(logits, sampling_seeds(row_seeds, step), zeros, 1.0 * (picked == 0))

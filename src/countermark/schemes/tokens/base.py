@@ -116,8 +116,11 @@ class TokenScheme(Scheme):
         return None
 
     @abstractmethod
-    def embed(self, logits: Logits, seeds: Words, symbols: Ints, push: Floats) -> None:
-        """Mark `logits` in place. A row's push is 0 to skip it, 1 as usual, more when steered."""
+    def embed(self, logits: Logits, seeds: Words, symbols: Ints, push: Floats) -> Ints | None:
+        """Mark `logits` in place. A row's push is 0 to skip it, 1 as usual, more when steered.
+
+        A scheme that calls `pick` may return its result, which spares the engine a second pass.
+        """
 
     @abstractmethod
     def scores(self, tickets: Tickets) -> Floats:

@@ -61,8 +61,8 @@ class Gumbel(PayloadScheme):
     def unmarked_share(self) -> float:
         return self.random_share
 
-    def embed(self, logits: Logits, seeds: Words, symbols: Ints, push: Floats) -> None:
-        pick(logits, seeds, symbols, push)
+    def embed(self, logits: Logits, seeds: Words, symbols: Ints, push: Floats) -> Ints:
+        return pick(logits, seeds, symbols, push)
 
     def scores(self, tickets: Tickets) -> Floats:
         return exponential_scores(tickets)
