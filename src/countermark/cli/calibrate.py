@@ -1,6 +1,6 @@
 """countermark calibrate."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -27,6 +27,9 @@ def calibrate(
     field: Field = "text",
     alpha: Alpha = DEFAULT_ALPHA,
     save: Annotated[bool, typer.Option(help="Store the boilerplate with the key.")] = True,
+    afresh: Annotated[
+        bool, typer.Option("--afresh", help="Forget the key's earlier calibrations.")
+    ] = False,
     as_json: Json = False,
     keyring: KeyringFolder = None,
 ) -> None:
@@ -36,6 +39,8 @@ def calibrate(
     """
     ring = Keyring(keyring)
     profile, texts = ring[name], list(records.texts(paths, field))
+    if afresh:
+        profile = replace(profile, boilerplate=None)
     with progress_bar() as bar:
         task = bar.add_task("Calibrating", total=2 * len(texts))
         result = calibration.calibrate(
@@ -54,8 +59,7 @@ def calibrate(
     for row in result.rates:
         print(f"  {row.alpha:<10.3g} {_percent(row.before):30} {_percent(row.after)}")
     effect = f"Key {name} now leaves them unscored." if save else "Nothing was stored."
-    if save and profile.boilerplate is not None:
-        effect += " This replaces its earlier calibration."
-    print(f"{len(boilerplate):,} phrases recur across the documents. {effect}")
+    earlier = "" if profile.boilerplate is None else " or those of earlier calibrations"
+    print(f"{len(boilerplate):,} phrases recur across the documents{earlier}. {effect}")
     if any(row.after.low > row.alpha for row in result.rates):
         print("The rate is still above a threshold. Check that none of these documents is marked.")

@@ -54,13 +54,13 @@ def _tickets_drawn(profile: Profile, document: Document) -> list[Words]:
     return [np.unique(layer) for layer in names.T]
 
 
-def _without_boilerplate(profile: Profile, drawn: Sequence[list[Words]]) -> Profile:
+def _boilerplate(drawn: Sequence[list[Words]]) -> Words:
     rows = []
     for layer, by_document in enumerate(zip(*drawn, strict=True)):
         names, counts = np.unique(np.concatenate(by_document), return_counts=True)
         common = names[counts >= max(3, BOILERPLATE_SHARE * len(drawn))]
         rows.append(np.column_stack((common, np.full_like(common, layer))))
-    return replace(profile, boilerplate=np.concatenate(rows))
+    return np.concatenate(rows)
 
 
 def calibrate(
@@ -72,7 +72,8 @@ def calibrate(
 ) -> Calibration:
     """Each half of `texts` is tested with the boilerplate of the other, so the rates are fair.
 
-    `on_progress` is called twice for each text.
+    The result keeps whatever boilerplate `profile` knew, or documents of an earlier kind would be
+    flagged again. `on_progress` is called twice for each text.
     """
     if not profile.readings:
         raise CountermarkError(f"a {profile.scheme.name} key has no tokens to calibrate")
@@ -83,7 +84,7 @@ def calibrate(
         if found.log10_p < SURELY_MARKED:
             raise CountermarkError(
                 f"document {number} is marked with this key, and calibrating on it could hide "
-                "real marks: leave it out"
+                "real marks: find it with countermark scan, and leave it out"
             )
         if found.verdict != "too_short":
             usable.append(document.text)
@@ -97,7 +98,8 @@ def calibrate(
     # Shuffled, since a corpus may alternate between its templates.
     halves = np.array_split(np.random.default_rng(0).permutation(len(texts)), 2)
     for learned, tested in (halves, halves[::-1]):
-        detector = Detector(_without_boilerplate(profile, [drawn[index] for index in learned]))
+        taught = _boilerplate([drawn[index] for index in learned])
+        detector = Detector(replace(profile, boilerplate=taught))
         for index in tested:
             after.append(detector.detect(texts[index]).log10_p)
             on_progress()
@@ -109,4 +111,6 @@ def calibrate(
 
     thresholds = sorted({1e-2, 1e-3, alpha}, reverse=True)
     rates = [Rates(level, flagged(before, level), flagged(after, level)) for level in thresholds]
-    return Calibration(_without_boilerplate(profile, drawn), len(texts), rates)
+    known = [it for it in (profile.boilerplate, _boilerplate(drawn)) if it is not None]
+    calibrated = replace(profile, boilerplate=np.unique(np.concatenate(known), axis=0))
+    return Calibration(calibrated, len(texts), rates)
