@@ -38,9 +38,10 @@ def test_a_reply_is_cut_after_the_sentences_that_count():
     tokenizer = toy.tokenizer(("Abcdefghij", "end."))
     long = " Abcdefghij" * 3 + " end."
     text = long + " Abcdefghij end." + long * 2
-    reply = Reply(0, "", text, tokenizer.encode(text).tolist(), [])
+    reply = Reply(0, "", text, tokenizer.encode(text).tolist(), [-1.0] * 14)
     cut = cut_after(2, reply, tokenizer)
     assert (cut.text, len(cut.tokens), cut.reaches(500)) == (text.removesuffix(long), 10, True)
+    assert len(cut.log_probabilities) == 10
     assert not cut_after(4, reply, tokenizer).reaches(500)
 
 

@@ -94,6 +94,11 @@ def test_an_interrupted_run_resumes_to_the_same_report(key, tmp_path, monkeypatc
     assert evaluate(other, tmp_path / "cut") == evaluate(other, tmp_path / "fresh")
 
 
+def test_a_deadline_past_the_longest_length_is_refused(key):
+    with pytest.raises(CountermarkError, match="within 100 needs"):
+        Plan([Arm(key, within=100)], PROMPTS, lengths=[50])
+
+
 def test_swapping_the_order_cancels_a_judges_bias(key, server, tmp_path):
     plan = Plan([Arm(key)], PROMPTS[:3], lengths=[20], judge="judge", endpoint=server.url)
     unmarked, marked = evaluate(plan, tmp_path / "biased")["arms"]

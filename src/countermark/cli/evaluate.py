@@ -11,9 +11,14 @@ from countermark.errors import CountermarkError, needs_extra
 from countermark.evaluation.plan import Arm, Plan
 from countermark.generation.prompts import bundled_prompts
 from countermark.keys.keyring import Keyring
+from countermark.keys.profile import Profile
 from countermark.schemes.payload import Payload
 from countermark.text.reading import read_prompts
 from countermark.text.records import texts
+
+
+def _generates(key: Profile) -> bool:
+    return key.scheme.needs_model and not (key.is_partial or key.retired or key.scheme.detects_only)
 
 
 def _arm(ring: Keyring, choice: str, within: int | None, payload: str | None) -> Arm:
@@ -75,9 +80,7 @@ def evaluate(
 ) -> None:
     """Measure detection, quality and robustness."""
     ring = Keyring(keyring)
-    choices = keys or [
-        key.name for key in ring if key.tokenizer and not (key.is_partial or key.retired)
-    ]
+    choices = keys or [key.name for key in ring if _generates(key)]
     plan = Plan(
         arms=[_arm(ring, choice, within, payload) for choice in choices],
         prompts=(read_prompts(prompts) if prompts else bundled_prompts())[:count],
@@ -102,7 +105,7 @@ def evaluate(
     )
     with needs_extra("eval"):
         from countermark.evaluation import experiment
-        from countermark.evaluation.report import CODE_MEASURES, shown
+        from countermark.evaluation.report import summary
     with progress_bar() as bar:
         task = bar.add_task("Starting")
 
@@ -110,19 +113,5 @@ def evaluate(
             bar.update(task, description=stage, completed=done, total=total)
 
         report = experiment.evaluate(plan, output, on_progress=advance)
-    width = max(len(arm["label"]) for arm in report["arms"])
-    print(f"{'':{width}}  tokens  replies  {'found':26}  NLL")
-    for arm in report["arms"]:
-        for row in arm["lengths"]:
-            figures = f"{shown(row.get('esr')):26}  {shown(row['nll'], '.2f')}"
-            print(f"{arm['label']:{width}}  {row['length']:6}  {row['reached']:7}  {figures}")
-            if row.get("weighted_esr"):
-                print(f"{'':{width}}  with the model: {shown(row['weighted_esr'])}")
-        for measure, title in CODE_MEASURES.items():
-            if share := (arm["code"] or {}).get(measure):
-                print(f"{'':{width}}  code, {title.lower()}: {shown(share)}")
-        for edit, outcome in arm.get("robustness", {}).items():
-            print(f"{'':{width}}  {edit}: {shown(outcome['esr'])}")
-        for verdict, share in (arm.get("judge") or {}).items():
-            print(f"{'':{width}}  judge, {verdict}: {shown(share)}")
+    print(*summary(report), sep="\n")
     print(inert(f"Full results: {output / 'report.html'} and report.json beside it."))

@@ -59,7 +59,7 @@ def weighted(arm: Arm, texts: Sequence[str], weighers: Sequence[Weigher]) -> dic
 
 
 def at_length(arm: Arm, texts: Sequence[str]) -> dict[str, Any]:
-    found = list(map(Detector(arm.profile).detect, texts))
+    found = Detector(arm.profile).detect_many(texts)
     fishers = [one.fisher.log10_p for one in found if one.fisher]
     return {
         **outcomes(arm, found),
@@ -86,9 +86,14 @@ def cut_after(sentences: int, reply: Reply, tokenizer: Tokenizer) -> Reply:
     if len(ends := _sentence_ends(reply, tokenizer)) < sentences:
         return reply
     tokens = reply.tokens[: ends[sentences - 1]]
-    discarded = round(reply.discarded * len(tokens) / len(reply.tokens))
-    text = tokenizer.decode(tokens)
-    return replace(reply, text=text, tokens=tokens, discarded=discarded, whole=True)
+    return replace(
+        reply,
+        text=tokenizer.decode(tokens),
+        tokens=tokens,
+        log_probabilities=reply.log_probabilities[: len(tokens)],
+        discarded=round(reply.discarded * len(tokens) / len(reply.tokens)),
+        whole=True,
+    )
 
 
 def tokens_needed(
@@ -115,6 +120,6 @@ def after_edits(arm: Arm, texts: Sequence[str], human: str, seed: int) -> dict[s
     assert arm.profile.tokenizer
     edits = EDITS | {"edit 30% of tokens": edit_tokens(0.3, arm.profile.tokenizer)}
     return {
-        name: outcomes(arm, [detector.detect(edit(text, rng, human)) for text in texts])
+        name: outcomes(arm, detector.detect_many(edit(text, rng, human) for text in texts))
         for name, edit in edits.items()
     }

@@ -21,6 +21,11 @@ from countermark.stats.tails import DEFAULT_ALPHA
 from countermark.text.writing import write_atomically
 
 SAMPLES = 3
+# The endpoint is not among them, since its URL may hold a password.
+SHOWN_SETTINGS = (
+    *("temperature", "full_length", "seed", "second_model", "entropy_model", "judge"),
+    *("paraphraser", "sentences", "code", "with_prompt"),
+)
 
 
 def _robustness(plan: Plan, work: ModelWork, arm: Arm, texts: list[str]) -> dict[str, Any]:
@@ -37,7 +42,7 @@ def _robustness(plan: Plan, work: ModelWork, arm: Arm, texts: list[str]) -> dict
             max_tokens=max(plan.lengths) * 5 // 4,
             temperature=0.7,
         )
-        found = list(map(Detector(arm.profile).detect, rewritten))
+        found = Detector(arm.profile).detect_many(rewritten)
         trials["paraphrase"] = detectability.outcomes(arm, found)
     return trials
 
@@ -71,7 +76,7 @@ def _arm_report(
         if weighers:
             row |= detectability.weighted(arm, texts, [weighers[it.number] for it in reached])
         rows.append(row | quality.summarise(quality.measure(replies, length, tokenizer), base))
-    detector = Detector(arm.profile)
+    innocent = Detector(arm.profile).detect_many(reply.text for reply in unmarked)
     pairs = list(zip(replies, unmarked, strict=False))[: plan.judged]
     return {
         "key": arm.profile.name,
@@ -86,7 +91,7 @@ def _arm_report(
         ),
         "drawn_per_token": mean([1 + it.discarded / len(it.tokens) for it in replies if it.tokens]),
         "code": _code_report(plan, work, arm, replies),
-        "unmarked_flagged": rate([detector.detect(reply.text).marked for reply in unmarked]),
+        "unmarked_flagged": rate([found.marked for found in innocent]),
         "robustness": _robustness(plan, work, arm, texts),
         "judge": plan.judge and quality.judge(work, plan.judge, pairs, arm.label),
     }
@@ -141,9 +146,7 @@ def evaluate(
             _arm_report(plan, work, arm, replies, baselines.get(model, [])),
         )
 
-    shown = ("temperature", "full_length", "seed", "second_model", "entropy_model", "judge")
-    more = ("paraphraser", "sentences", "code", "with_prompt")
-    settings = {name: getattr(plan, name) for name in (*shown, *more)}
+    settings = {name: getattr(plan, name) for name in SHOWN_SETTINGS}
     record = {"prompts": len(plan.prompts), "alpha": DEFAULT_ALPHA, **settings, "arms": arms}
     serialised = json.dumps(record, indent=1, default=asdict, allow_nan=False)
     report: dict[str, Any] = json.loads(serialised)

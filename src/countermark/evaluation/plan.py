@@ -57,9 +57,12 @@ class Plan:
     with_prompt: bool = False
 
     def __post_init__(self) -> None:
+        latest = max((arm.within or 0 for arm in self.arms), default=0)
         for valid, problem in (
             (self.arms and self.prompts, "an evaluation needs a key that generates, and a prompt"),
             (min(self.lengths, default=0) >= MIN_LENGTH, f"lengths start at {MIN_LENGTH} tokens"),
+            # Generation would bring the deadline forward, and the arm would measure another one.
+            (latest <= max(self.lengths, default=0), f"within {latest} needs a length that long"),
             (min(self.batch_size, self.judged) >= 1, "counts must be at least 1"),
             (self.sentences is None or self.sentences >= 1, "counts must be at least 1"),
             (self.entropy_model or not self.with_prompt, "prompts are for the entropy model"),

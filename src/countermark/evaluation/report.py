@@ -1,7 +1,8 @@
-"""An evaluation's results as one HTML page that loads nothing."""
+"""An evaluation's results as a few lines of text, and as one HTML page that loads nothing."""
 
 import base64
 import io
+from collections.abc import Iterator
 from importlib.resources import files
 from typing import Any
 
@@ -30,6 +31,28 @@ def shown(estimate: Estimate | None, form: str = ".1%") -> str:
         return "n/a"
     high = "more" if estimate["high"] is None else format(estimate["high"], form)
     return f"{estimate['value']:{form}} ({estimate['low']:{form}} to {high})"
+
+
+def summary(report: dict[str, Any]) -> Iterator[str]:
+    width = max(len(arm["label"]) for arm in report["arms"])
+    indent = " " * (width + 2)
+    yield f"{indent}tokens  replies  {'found':26}  NLL"
+    for arm in report["arms"]:
+        for row in arm["lengths"]:
+            figures = f"{shown(row.get('esr')):26}  {shown(row['nll'], '.2f')}"
+            yield f"{arm['label']:{width}}  {row['length']:6}  {row['reached']:7}  {figures}"
+            if row.get("weighted_esr"):
+                yield f"{indent}with the model: {shown(row['weighted_esr'])}"
+        # A new scheme with a wrong null distribution would otherwise just look strong.
+        if (flagged := arm.get("unmarked_flagged")) and flagged["value"]:
+            yield f"{indent}UNMARKED replies wrongly flagged: {shown(flagged)}"
+        for measure, title in CODE_MEASURES.items():
+            if share := (arm["code"] or {}).get(measure):
+                yield f"{indent}code, {title.lower()}: {shown(share)}"
+        for edit, outcome in arm.get("robustness", {}).items():
+            yield f"{indent}{edit}: {shown(outcome['esr'])}"
+        for verdict, share in (arm.get("judge") or {}).items():
+            yield f"{indent}judge, {verdict}: {shown(share)}"
 
 
 def _plot(arms: list[dict[str, Any]], measure: str, title: str) -> str:
