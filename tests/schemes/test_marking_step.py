@@ -23,6 +23,9 @@ def engine_variant(request):
     return request.param
 
 
+GREEN_LISTS = [it for it in toy.TOKEN_VARIANTS if hasattr(toy.profile(it).scheme, "biases")]
+
+
 def stepped(key, history=HISTORY, logits=LOGITS, seeds=SEEDS, **options):
     logits = logits.copy()
     Marker(key, **options).step(history.copy(), logits, seeds.copy())
@@ -99,7 +102,7 @@ def test_gumbel_reproduces_the_final_distribution_over_keys(layers):
     assert stats.chisquare(counts[1], expected[1]).pvalue > 1e-3
 
 
-@pytest.mark.parametrize("variant", [name for name in toy.TOKEN_VARIANTS if "gumbel" not in name])
+@pytest.mark.parametrize("variant", GREEN_LISTS)
 def test_the_bias_falls_on_the_tokens_that_detection_calls_green(variant):
     key = toy.profile(variant)
     scheme, keyed, vocabulary = key.scheme, key.readings[0], np.arange(LOGITS.shape[1])

@@ -7,7 +7,7 @@ from typing import Any
 
 from countermark.errors import CountermarkError
 from countermark.keys.profile import Profile
-from countermark.schemes import SCHEMES, make_scheme
+from countermark.schemes import make_scheme
 from countermark.text.tokenizer import Tokenizer
 
 FORMAT_VERSION = 1
@@ -50,13 +50,17 @@ def parse_profile(name: str, data: bytes, tokenizer: Callable[[str], Tokenizer])
         )
     except (ValueError, KeyError, TypeError, RecursionError):
         newer = intact = False
-    if newer or (intact and record["scheme"] not in SCHEMES):
+    if newer:
         raise CountermarkError(f"key {name!r} was made by a newer Countermark: upgrade to use it")
     if not intact:
         raise CountermarkError(f"the profile of key {name!r} is damaged: restore it from a backup")
+    try:
+        scheme = make_scheme(record["scheme"], record["settings"])
+    except CountermarkError as error:
+        raise CountermarkError(f"cannot use key {name!r}: {error}") from None
     return Profile(
         name,
-        make_scheme(record["scheme"], record["settings"]),
+        scheme,
         tuple(map(bytes.fromhex, record["keys"])),
         record["model"],
         tokenizer(record["tokenizer_sha256"]) if record["tokenizer_sha256"] else None,

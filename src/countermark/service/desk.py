@@ -10,7 +10,7 @@ from typing import Any
 
 from fastapi import HTTPException
 
-from countermark.schemes import SCHEMES
+from countermark.schemes import scheme_class
 from countermark.schemes.format.shifts import PageScheme
 from countermark.service.gate import Admitted
 from countermark.service.jobs import Examine, ExamineFile, Failure, Job, KeysInUse, MarkText
@@ -82,7 +82,7 @@ class Desk:
         named = answer.get("key") is not None
         searched = keys.schemes
         if answer.get("layout_only"):
-            searched = tuple(it for it in searched if issubclass(SCHEMES[it], PageScheme))
+            searched = tuple(it for it in searched if issubclass(scheme_class(it), PageScheme))
         statement = Statement(
             content_sha256=hashlib.sha256(content).hexdigest(),
             verdict=answer["verdict"],

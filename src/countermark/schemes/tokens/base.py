@@ -130,12 +130,15 @@ class TokenScheme(Scheme):
     def null(self, layers: int) -> Null:
         """The distribution of `scores` in unmarked text."""
 
-    @abstractmethod
-    def layer_tests(self, tickets: Tickets) -> list[LayerTest]: ...
+    def layer_tests(self, tickets: Tickets) -> list[LayerTest]:
+        """Each layer's tickets, scored as if it were the only one."""
+        null = self.null(1)
+        return [LayerTest(null, self.scores(column[:, None].copy())) for column in tickets.T]
 
-    @abstractmethod
     def shades(self, tickets: Tickets) -> Ints:
         """For colouring: 0 where a token shows no mark, else the layer it speaks for, from 1."""
+        mean, _ = self.null(tickets.shape[1]).moments
+        return (self.scores(tickets) > mean).astype(np.int64)
 
 
 class PayloadScheme(TokenScheme):

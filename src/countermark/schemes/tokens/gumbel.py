@@ -12,7 +12,6 @@ from countermark.kernels.tickets import TICKETS, exponential_scores
 from countermark.schemes.tokens.base import (
     MAX_CONTEXT,
     MAX_LAYERS,
-    LayerTest,
     PayloadScheme,
     nested_names,
     telling,
@@ -69,9 +68,6 @@ class Gumbel(PayloadScheme):
 
     def null(self, layers: int) -> Null:
         return EXPONENTIAL
-
-    def layer_tests(self, tickets: Tickets) -> list[LayerTest]:
-        return [LayerTest(EXPONENTIAL, self.scores(column[:, None].copy())) for column in tickets.T]
 
     def shades(self, tickets: Tickets) -> Ints:
         return np.where(tickets.max(axis=1) >= NOTABLE, tickets.argmax(axis=1) + 1, 0)
