@@ -3,7 +3,7 @@
 import numpy as np
 
 from countermark.kernels.arrays import Flags, Floats, Ints, Logits
-from countermark.kernels.jit import fused_kernel, inlined, kernel
+from countermark.kernels.jit import inlined, kernel, summing_kernel
 from countermark.kernels.tickets import BLOCK
 
 # Tokens this far under the best add nothing to a float32 sum, even a million of them.
@@ -46,16 +46,18 @@ def quick_exp(value: np.float32) -> np.float32:
     return np.float32(series * np.int32(power).view(np.float32))
 
 
-@fused_kernel
+@summing_kernel
 def _mass(logits: Logits, top: float) -> float:
     """The softmax's sum, with the best token counting 1."""
-    sums, negligible = np.zeros(BLOCK, np.float32), np.float32(top - NEGLIGIBLE)
+    mass, negligible = 0.0, np.float32(top - NEGLIGIBLE)
     for start in range(0, len(logits), BLOCK):
         block = logits[start : start + BLOCK]
         if block[0] > negligible or any_above(block, negligible):
+            part = np.float32(0)
             for index in range(len(block)):
-                sums[index] += quick_exp(block[index] - np.float32(top))
-    return float(sums.sum())
+                part += quick_exp(block[index] - np.float32(top))
+            mass += float(part)
+    return mass
 
 
 @kernel

@@ -19,6 +19,13 @@ def fused_kernel(function: Function) -> Function:
     return cast(Function, compile_(function))
 
 
+def summing_kernel(function: Function) -> Function:
+    """A fused kernel that may also add in any order, so that its sums can be vectorised."""
+    freedoms = {"contract", "reassoc"}
+    compile_ = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=freedoms)
+    return cast(Function, compile_(function))
+
+
 def inlined(function: Function) -> Function:
     """A helper that is pasted into its callers, so that their loops can be vectorised."""
     return cast(Function, numba.njit(inline="always", error_model="numpy")(function))
