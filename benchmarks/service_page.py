@@ -25,9 +25,10 @@ Path("runs/service").mkdir(exist_ok=True)
 
 with running([replace(key, name="news")], "--workers", "1") as service, sync_playwright() as driver:
     browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
+    token = service.tokens.add("newsroom", "trusted")
     for screen, options in SCREENS.items():
         page = browser.new_page(**options)
-        page.goto(service.url)
+        page.goto(f"{service.url}/#token={token}")
         page.screenshot(path=f"runs/service/{screen}-empty.png")
         for name, text in texts.items():
             page.get_by_label("Text to check").fill(text)

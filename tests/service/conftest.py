@@ -66,10 +66,3 @@ def service(tmp_path_factory):
             marked=toy.text(key, payload="2a"),
             plain=toy.text(None, seed=5),
         )
-
-
-@pytest.fixture
-def without_tokens(service):
-    aside = service.tokens.folder.rename(service.tokens.folder.with_name("aside"))
-    yield
-    aside.rename(service.tokens.folder)

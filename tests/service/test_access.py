@@ -1,9 +1,9 @@
 import socket
 import stat
+import sys
 from pathlib import Path
 
-import pytest
-
+from countermark.cli import serve
 from countermark.service.tokens import Tokens
 
 HI = {"text": "Hi"}
@@ -37,36 +37,29 @@ def test_only_the_exact_token_is_accepted(service):
         assert (reply.status_code, reply.headers["WWW-Authenticate"]) == (401, "Bearer")
 
 
-def test_without_tokens_the_local_operator_is_trusted(service, without_tokens):
-    for headers in ({}, {"Host": "localhost:80"}, {"Host": "[::1]"}, {"Origin": service.url}):
-        assert "log10_p" in service.ask("/v1/detect", json=HI, headers=headers).json()
+def test_a_first_run_lends_a_token_to_a_terminal_and_to_nothing_else(tmp_path, capsys, monkeypatch):
+    tokens, url = Tokens(tmp_path), "http://127.0.0.1:8000"
+
+    def announced(terminal):
+        monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
+        serve._announce(tokens, url)
+        return capsys.readouterr()
+
+    assert announced(False).out == f"Serving at {url}\n" and not tokens.find("")
+    shown = announced(True)
+    token = shown.out.removeprefix(f"Serving at {url}/#token=").strip()
+    assert tokens.find(token).role == "trusted" and token not in shown.err
+    assert not tokens.find(token[:-1]) and not any(tmp_path.iterdir())
+    tokens.add("first")
+    assert announced(True).out == f"Serving at {url}\n"
+    assert stat.S_IMODE((tokens.folder / "first.json").stat().st_mode) == 0o600
 
 
-@pytest.mark.parametrize(
-    "headers",
-    [
-        {"Host": "rebound.example", "Origin": "http://rebound.example"},
-        {"Host": "127.0.0.1.rebound.example"},
-        {"Origin": "https://elsewhere.example"},
-        {"Origin": "http://127.0.0.1:1"},
-        {"Origin": "null"},
-        {"Sec-Fetch-Site": "cross-site"},
-        {"X-Forwarded-For": "192.0.2.1"},
-    ],
-)
-def test_without_tokens_other_sites_and_proxies_are_refused(service, without_tokens, headers):
-    reply = service.ask("/v1/detect/document?format=txt", content="Hi", headers=headers)
-    assert reply.status_code == 403
-    assert service.ask("/metrics", headers=headers).status_code == 403
-
-
-def test_revoking_the_last_token_does_not_open_the_service(tmp_path):
-    tokens = Tokens(tmp_path / "state")
-    assert not tokens.ever_made
-    tokens.add("only")
-    assert stat.S_IMODE((tokens.folder / "only.json").stat().st_mode) == 0o600
-    tokens.revoke("only")
-    assert tokens.ever_made
+def test_loopback_needs_a_token_even_if_none_was_ever_made(service):
+    aside = service.tokens.folder.rename(service.tokens.folder.with_name("aside"))
+    reply = service.ask("/v1/detect", json=HI)
+    aside.rename(service.tokens.folder)
+    assert reply.status_code == 401 and "tokens add" in reply.json()["detail"]
 
 
 def test_a_token_of_format_1_stays_valid():

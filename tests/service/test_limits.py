@@ -80,7 +80,7 @@ def test_an_allowance_refills_at_its_rate_and_no_further(monkeypatch):
         assert refusal.value.headers == {"Retry-After": "5"}
 
 
-def test_one_caller_cannot_fill_the_memory_and_an_exposed_service_trusts_nobody(tmp_path):
+def test_one_caller_cannot_fill_the_memory(tmp_path):
     tokens, statuses = Tokens(tmp_path), []
 
     async def app(scope, receive, send):
@@ -96,13 +96,12 @@ def test_one_caller_cannot_fill_the_memory_and_an_exposed_service_trusts_nobody(
 
     async def ask(count, *headers):
         statuses.clear()
-        scope = {"type": "http", "path": "/", "headers": [(b"host", b"localhost"), *headers]}
+        scope = {"type": "http", "path": "/", "headers": headers}
         await asyncio.gather(*(gate(dict(scope), receive, send) for _ in range(count)))
         return sorted(filter(None, statuses))
 
     roles = {"/": ("ordinary", "trusted")}
-    gate = Gate(app, roles=roles, tokens=tokens, exposed=True, max_bytes=100, metrics=Metrics(None))
-    assert asyncio.run(ask(1)) == [401]
+    gate = Gate(app, roles=roles, tokens=tokens, max_bytes=100, metrics=Metrics(None))
     bearer = (b"authorization", f"Bearer {tokens.add('big')}".encode())
     for _ in range(2):
         assert asyncio.run(ask(5, bearer)) == [200] * 4 + [429]

@@ -47,11 +47,12 @@ def download(page, name):
     return started.value.path().read_bytes()
 
 
-def test_a_pasted_text_stays_text_and_gets_its_spans_and_a_receipt(page, service, without_tokens):
+def test_a_pasted_text_stays_text_and_gets_its_spans_and_a_receipt(page, service):
     # Each emoji is one code point, and two of JavaScript's units.
     text = f"{MARKUP} {'😀' * 50}{service.plain}{service.marked}{toy.text(None, seed=6)}"
     [span] = detect(text, service.keyring).spans
-    page.goto(service.url)
+    page.goto(f"{service.url}/#token={service.trusted}")
+    expect(page.get_by_label("Access token")).to_be_hidden()
     check(page, text)
     expect(page.get_by_role("heading", name="Watermark found")).to_be_focused()
     assert page.get_by_role("region", name="Where the mark is").text_content() == text

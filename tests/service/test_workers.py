@@ -1,7 +1,9 @@
 import asyncio
 import mmap
+import os
 import signal
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import toy
@@ -80,15 +82,42 @@ def test_a_fault_on_one_text_spares_the_others_and_logs_no_text(settings, monkey
     assert "KeyError" in caplog.text and private not in caplog.text + bad.reason
 
 
-def test_a_file_cannot_unpack_without_bound(settings, monkeypatch):
-    monkeypatch.setattr(examiner, "document_record", lambda *_: bytes(2 * memory.MAX_BYTES))
-    [result] = examiner.Examiner(settings).work([ExamineFile("document.pdf", b"")])
-    assert result == Failure(413, "this needs too much memory")
+def test_a_file_that_needs_too_much_memory_is_refused_for_that_reason(settings, monkeypatch):
+    monkeypatch.setattr(memory, "MAX_BYTES", 30_000_000)
+    page = ExamineFile("document.html", b"<br>" * 1_000_000)
+
+    async def run():
+        workers = pool.Pool(settings)
+        async with workers.started():
+            return await workers.run([page])
+
+    [(_, result)] = asyncio.run(run())
+    assert result == Failure(413, "a file needs over 30 MB of memory")
 
 
-def test_memory_that_files_leave_behind_adds_up():
-    bound, kept = memory.UnpackingMemory(), []
-    for spent in (False, True):
-        with bound.bounded():
-            kept.append(mmap.mmap(-1, memory.MAX_BYTES // 3))
-        assert bound.spent == spent
+def test_memory_that_files_leave_behind_adds_up(monkeypatch):
+    monkeypatch.setattr(memory, "MAX_BYTES", 30_000_000)
+    held, kept = memory.WorkerMemory(SimpleNamespace(pid=os.getpid())), []
+
+    async def run():
+        for spent in (False, True):
+            with held.bounded():
+                kept.append(mmap.mmap(-1, 10_000_000))
+                kept[-1].write(b"x" * 10_000_000)
+            assert held.spent == spent
+
+    asyncio.run(run())
+
+
+def test_a_key_that_is_taken_away_stops_vouching_whatever_else_is_wrong(settings, keyring):
+    leaked = keyring.add(toy.profile())
+    worker, forged = examiner.Examiner(settings), [Examine(toy.text(leaked))]
+    assert worker.work(forged)[0]["key"] == leaked.name
+    (keyring.folder / "half.json").write_text("{")
+    (keyring.folder / f"{leaked.name}.json").unlink()
+    assert worker.work(forged)[0]["verdict"] == "not_found" and worker.keys.problem
+    for path in keyring.folder.glob("*.json"):
+        path.unlink()
+    assert worker.work(forged) == [Failure(503, "the service has no keys")]
+    keyring.add(leaked)
+    assert worker.work(forged)[0]["key"] == leaked.name

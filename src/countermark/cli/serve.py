@@ -2,6 +2,8 @@
 
 import logging
 import os
+import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -42,10 +44,21 @@ def _state(context: typer.Context, state: Path | None, keyring: Path | None) -> 
     return ring.folder / "service"
 
 
+def _announce(callers: Tokens, url: str) -> None:
+    """Output that is not a terminal may be a log, so it never gets a token."""
+    if not callers.callers():
+        if sys.stdout.isatty():
+            # A browser sends this part of an address to no server and no proxy.
+            url += f"/#token={callers.lend()}"
+            tell("The link's token is trusted, and lasts until the service stops.")
+        tell("To let callers in, make tokens with countermark serve tokens add NAME.")
+    print(f"Serving at {url}", flush=True)
+
+
 @app.callback(invoke_without_command=True)
 def serve(
     context: typer.Context,
-    host: Annotated[str, typer.Option(help="Any address but loopback needs tokens.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     workers: Annotated[
         int, typer.Option(min=1, help="Processes that detect and mark.")
@@ -86,14 +99,9 @@ def serve(
     )
     logging.basicConfig(format=worker.LOG_FORMAT)
     logging.getLogger("countermark").setLevel(logging.INFO)
-
-    def announce(url: str) -> None:
-        if not Tokens(settings.state).ever_made:
-            tell("There are no tokens yet, so every user of this machine is trusted.")
-        print(f"Serving at {url}", flush=True)
-
     tls = (tls_cert, tls_key) if tls_cert and tls_key else None
-    server.serve(settings, host, port, tls=tls, on_ready=announce)
+    callers = Tokens(settings.state)
+    server.serve(settings, callers, host, port, tls=tls, on_ready=partial(_announce, callers))
 
 
 @tokens_app.callback(invoke_without_command=True)
@@ -132,7 +140,7 @@ def add(
     state: State = None,
     keyring: KeyringFolder = None,
 ) -> None:
-    """Print a new token. From then on, every caller needs one."""
+    """Print a new token. Every caller needs one."""
     print(Tokens(_state(context, state, keyring)).add(name, role, rate))
     tell("Keep this token now: only its hash is stored.")
 

@@ -58,7 +58,7 @@ def _add_tokens_to_spec(app: FastAPI) -> None:
             operation["security"] = [{"token": []}] if routes.ROLES[path] else []
 
 
-def create_app(desk: Desk, *, exposed: bool) -> Gate:
+def create_app(desk: Desk, tokens: Tokens) -> Gate:
     app = FastAPI(
         title="Countermark",
         summary="Find watermarks in text, and mark existing text.",
@@ -77,8 +77,7 @@ def create_app(desk: Desk, *, exposed: bool) -> Gate:
     return Gate(
         app,
         roles=routes.ROLES | dict.fromkeys([*_PAGE, "/openapi.json"], ()),
-        tokens=Tokens(desk.settings.state),
-        exposed=exposed,
+        tokens=tokens,
         max_bytes=desk.settings.max_bytes,
         metrics=desk.metrics,
     )

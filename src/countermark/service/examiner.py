@@ -1,9 +1,10 @@
 """Does a worker's jobs, under the keyring as it is at that moment."""
 
 import logging
+import os
 import time
 import traceback
-from contextlib import nullcontext
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,12 +16,14 @@ from countermark.generation.marking import mark_stream
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
 from countermark.service.jobs import Examine, ExamineFile, Failure, Job, KeysInUse, MarkText, Result
-from countermark.service.memory import UnpackingMemory
 from countermark.service.settings import Settings
 from countermark.text.documents import ScanError
+from countermark.text.recent import forget_text
 from countermark.text.records import Record, document_record
 
 RETRY_SECONDS = 2.0
+# Caches of words and sentences are emptied this often. An idle worker gets empty batches.
+FORGET_SECONDS = 1.0
 
 # Long enough for every search to run.
 _SAMPLES = [" ".join(f"and {n * step}" for n in range(60)) for step in range(1, 13)]
@@ -42,13 +45,18 @@ def _row(found: Detection, characters: int) -> dict[str, Any]:
 
 class Examiner:
     def __init__(self, settings: Settings) -> None:
-        self.memory = UnpackingMemory()
         self._settings = settings
         self._keyring = Keyring(settings.keyring)
+        self._forgot = time.monotonic()
         self._load()
 
     def work(self, jobs: list[Job]) -> list[Result]:
+        if time.monotonic() > self._forgot + FORGET_SECONDS:
+            forget_text()
+            self._forgot = time.monotonic()
         self._follow_keyring()
+        if not self.keys.count:
+            return [Failure(503, "the service has no keys")] * len(jobs)
         plain = [job.text for job in jobs if isinstance(job, Examine) and not job.shades]
         if len(plain) == len(jobs) > 1:
             try:
@@ -59,14 +67,17 @@ class Examiner:
 
     def _load(self) -> None:
         self._stamp, self._tried = self._keyring.stamp(), time.monotonic()
-        profiles = list(self._keyring)
+        self._use(list(self._keyring))
+
+    def _use(self, profiles: list[Profile]) -> None:
         # An empty keyring is passed as it is, for the error to name its folder.
         detector = Detector(
             profiles or self._keyring, alpha=self._settings.alpha, issued=self._settings.issued
         )
         _warm_up(detector, profiles)
         schemes = tuple(sorted({profile.scheme.name for profile in profiles}))
-        self._detector, self.keys = detector, KeysInUse(len(profiles), schemes, detector.identity)
+        self._profiles, self._detector = profiles, detector
+        self.keys = KeysInUse(len(profiles), schemes, detector.identity)
 
     def _follow_keyring(self) -> None:
         """A key that is half copied must not stop the service, so the last good keys stay."""
@@ -75,15 +86,23 @@ class Examiner:
             if retry or self._keyring.stamp() != self._stamp:
                 self._load()
         except CountermarkError as error:
+            self._drop_removed_keys()
             self.keys, self._tried = replace(self.keys, problem=str(error)), time.monotonic()
+
+    def _drop_removed_keys(self) -> None:
+        """A key may have been taken away because it leaked, and must vouch for nothing more."""
+        folder = self._keyring.folder
+        kept = [it for it in self._profiles if os.access(folder / f"{it.name}.json", os.F_OK)]
+        if len(kept) < len(self._profiles):
+            self._profiles, self.keys = [], KeysInUse()
+            with suppress(CountermarkError):
+                self._use(kept)
 
     def _attempt(self, job: Job) -> Result:
         try:
             return self._do(job)
         except CountermarkError as error:
             return Failure(422, str(error))
-        except MemoryError:
-            return Failure(413, "this needs too much memory")
         except Exception as error:
             # The message is left out, since it may quote the text.
             frames = "".join(traceback.format_tb(error.__traceback__))
@@ -102,19 +121,15 @@ class Examiner:
                 return self._examine_file(job)
 
     def _examine_file(self, job: ExamineFile) -> Result:
-        reads_pages = self._detector.reads_pages
         try:
-            with self.memory.bounded():
-                record = document_record(job.name, job.data)
+            record = document_record(job.name, job.data)
         except ScanError as error:
-            if not reads_pages:
+            if not self._detector.reads_pages:
                 raise
             record = Record(job.name, text=error.scan, scan=error.scan)
         if len(record.text) > (limit := self._settings.max_characters):
             return Failure(413, f"{job.name} is over the limit of {limit:,} characters")
-        # Pages are drawn only when a key asks for them.
-        with self.memory.bounded() if reads_pages else nullcontext():
-            row = _row(detect_record(self._detector, record, shades=job.show), len(record.text))
+        row = _row(detect_record(self._detector, record, shades=job.show), len(record.text))
         if record.scan is not None:
             row["layout_only"] = True
         return row | {"text": str(record.text)} if job.show else row

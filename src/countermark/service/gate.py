@@ -1,10 +1,7 @@
 """Who may ask what, and how much. All of it is settled before a request's body is read."""
 
-import ipaddress
-import re
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 
 from fastapi import HTTPException
@@ -15,14 +12,10 @@ from countermark.service.limits import Allowance
 from countermark.service.metrics import Metrics
 from countermark.service.tokens import Caller, Role, Tokens
 
-# The operator, on a loopback service for which no token was ever made.
-LOCAL = Caller(format=1, name="(local)", role="trusted", rate=10**9, sha256="0" * 64)
 BYTES_PER_TEXT = 100_000
 FULL_BODIES_AT_ONCE = 4
 
-_PROXY_HEADERS = (b"forwarded", b"via", b"x-forwarded-for", b"x-real-ip")
-
-Headers = dict[bytes, bytes]
+_NO_TOKEN = "a bearer token is needed: the operator makes one with countermark serve tokens add"
 
 
 @dataclass(frozen=True)
@@ -31,32 +24,8 @@ class Admitted:
     allowance: Allowance
 
 
-def _is_loopback(host: bytes) -> bool:
-    name = re.sub(r":\d*$", "", host.decode("latin-1")).strip("[]").lower()
-    with suppress(ValueError):
-        return ipaddress.ip_address(name).is_loopback
-    return name == "localhost"
-
-
-def _is_local(headers: Headers) -> bool:
-    """Any web page can reach loopback through its visitor's browser, and so can a proxy.
-
-    A page that rebinds its own name to this address still sends that name as the host.
-    """
-    host = headers.get(b"host", b"")
-    return (
-        _is_loopback(host)
-        and headers.get(b"origin") in (None, b"http://" + host, b"https://" + host)
-        and headers.get(b"sec-fetch-site", b"none") in (b"none", b"same-origin")
-        and not any(name in headers for name in _PROXY_HEADERS)
-    )
-
-
 class Gate:
-    """`roles` names who may use each path, with none for a public one. Other paths get no further.
-
-    `exposed` says that the service listens beyond loopback.
-    """
+    """`roles` names who may use each path, with none for a public one. Other paths get a 404."""
 
     def __init__(
         self,
@@ -64,14 +33,12 @@ class Gate:
         *,
         roles: Mapping[str, tuple[Role, ...]],
         tokens: Tokens,
-        exposed: bool,
         max_bytes: int,
         metrics: Metrics,
     ) -> None:
         self._app = app
         self._roles = roles
         self._tokens = tokens
-        self._exposed = exposed
         self._max_bytes = max_bytes
         self._metrics = metrics
         self._allowances: dict[str, Allowance] = {}
@@ -99,7 +66,7 @@ class Gate:
 
     async def _guarded(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
-        caller = self._caller(headers)
+        caller = self._caller(headers.get(b"authorization", b""))
         if caller.role not in (roles := self._roles[scope["path"]]):
             raise HTTPException(403, f"this needs a token with the role {' or '.join(roles)}")
         allowance = self._allowances.setdefault(caller.sha256, Allowance(caller.rate))
@@ -129,15 +96,10 @@ class Gate:
         if size > self._max_bytes:
             raise HTTPException(413, f"the request is over the limit of {self._max_bytes:,} bytes")
 
-    def _caller(self, headers: Headers) -> Caller:
-        scheme, _, token = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
+    def _caller(self, authorization: bytes) -> Caller:
+        """Loopback is no exception: a proxy, a tunnel or a web page can relay anyone from there."""
+        scheme, _, token = authorization.decode("latin-1").partition(" ")
         if scheme.lower() == "bearer" and (caller := self._tokens.find(token.strip())):
             return caller
-        if scheme or self._exposed or self._tokens.ever_made:
-            problem = "the token is unknown or revoked" if token else "a bearer token is needed"
-            raise HTTPException(401, problem, {"WWW-Authenticate": "Bearer"})
-        if not _is_local(headers):
-            raise HTTPException(
-                403, "without tokens, this service answers only direct requests to localhost"
-            )
-        return LOCAL
+        problem = "the token is unknown or revoked" if token else _NO_TOKEN
+        raise HTTPException(401, problem, {"WWW-Authenticate": "Bearer"})

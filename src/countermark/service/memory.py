@@ -1,22 +1,23 @@
-"""A bound on what reading a file may take: a small PDF or DOCX can unpack to gigabytes."""
+"""A bound on what a file may take: a small PDF or DOCX can unpack to gigabytes.
 
-import mmap
-import sys
+It is kept from outside the worker. Refused an allocation, a parser may crash, call the file damaged
+or return a part of it.
+"""
+
+import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
+
+import psutil
 
 MAX_BYTES = 1_000_000_000
+LOOK_SECONDS = 0.02
 
 
-def _mapped() -> int:
-    return int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
-
-
-class UnpackingMemory:
-    """Works on Linux only."""
-
-    def __init__(self) -> None:
+class WorkerMemory:
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        self.exceeded = False
+        self._process = process
         self._kept = 0
 
     @property
@@ -26,16 +27,22 @@ class UnpackingMemory:
 
     @contextmanager
     def bounded(self) -> Iterator[None]:
-        if sys.platform != "linux":
-            yield
-            return
-        import resource
-
-        before, (soft, hard) = _mapped(), resource.getrlimit(resource.RLIMIT_AS)
-        if soft == resource.RLIM_INFINITY:
-            resource.setrlimit(resource.RLIMIT_AS, (before + MAX_BYTES, hard))
+        """Kills the worker if it grows by more than the bound meanwhile."""
+        before = self._resident()
+        watch = asyncio.create_task(self._watch(before + MAX_BYTES))
         try:
             yield
         finally:
-            resource.setrlimit(resource.RLIMIT_AS, (soft, hard))
-            self._kept += _mapped() - before
+            watch.cancel()
+            self._kept += self._resident() - before
+
+    async def _watch(self, most: int) -> None:
+        while self._resident() <= most:
+            await asyncio.sleep(LOOK_SECONDS)
+        self.exceeded = True
+        self._process.kill()
+
+    def _resident(self) -> int:
+        with suppress(psutil.NoSuchProcess):
+            return int(psutil.Process(self._process.pid).memory_info().rss)
+        return 0

@@ -8,13 +8,13 @@ import sys
 from asyncio.subprocess import PIPE
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from itertools import count
 from typing import Any, NamedTuple
 
 from countermark.errors import CountermarkError
-from countermark.service import worker
-from countermark.service.jobs import Examine, Failure, Job, KeysInUse, Result
+from countermark.service import memory, worker
+from countermark.service.jobs import Examine, ExamineFile, Failure, Job, KeysInUse, Result
 from countermark.service.settings import Settings
 
 # A batch holds whatever is waiting, up to these. Nothing waits for one to fill.
@@ -155,6 +155,7 @@ class Pool:
         self, process: asyncio.subprocess.Process, lanes: Sequence[deque[_Waiting]]
     ) -> None:
         """Returns when the worker is lost. An idle one gets empty batches, to follow the keys."""
+        held = memory.WorkerMemory(process)
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(IDLE_SECONDS):
@@ -164,19 +165,25 @@ class Pool:
             if process.returncode is not None:
                 return log.error("an idle worker stopped, and is replaced")
             batch, seconds = self._batch(lanes), self._settings.max_seconds
+            reads_file = any(isinstance(one.job, ExamineFile) for one in batch)
             try:
                 async with asyncio.timeout(seconds):
-                    keys, results, spent = await _exchange(process, [one.job for one in batch])
+                    with held.bounded() if reads_file else nullcontext():
+                        keys, results = await _exchange(process, [one.job for one in batch])
             except TimeoutError:
                 log.error("a worker took over %d s, and is replaced", seconds)
                 return self._fail(batch, 413, f"this takes over the limit of {seconds} s")
             except EOFError:
+                if held.exceeded:
+                    reason = f"a file needs over {memory.MAX_BYTES // 10**6:,} MB of memory"
+                    log.error("%s, so its worker is replaced", reason)
+                    return self._fail(batch, 413, reason)
                 log.error("a worker stopped, and is replaced")
                 return self._fail(batch, 503, "a worker stopped while it read this")
             self._note(keys)
             for one, result in zip(batch, results, strict=True):
                 self._settle(one, result)
-            if spent:
+            if held.spent or held.exceeded:
                 return log.warning("a worker holds too much memory, and is replaced")
 
     def _batch(self, lanes: Sequence[deque[_Waiting]]) -> list[_Waiting]:
@@ -198,7 +205,7 @@ class Pool:
 
     def _note(self, keys: KeysInUse) -> None:
         if keys.problem and not self.keys.problem:
-            log.error("the keys in use stay as they were, because %s", keys.problem)
-        elif not keys.problem and keys != self.keys:
+            log.error("the keyring cannot be loaded, so no key is added: %s", keys.problem)
+        if (keys.count, keys.identity) != (self.keys.count, self.keys.identity):
             log.info("keys in use: %d", keys.count)
         self.keys = keys

@@ -30,7 +30,7 @@ _REFUSALS = {
     413: "Over a limit on size or time.",
     422: "The request is malformed, or its content cannot be used.",
     429: "Over the caller's rate. See Retry-After.",
-    503: "The service is busy. See Retry-After.",
+    503: "The service is busy, or has no keys. See Retry-After.",
 }
 _FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
@@ -132,7 +132,7 @@ async def public_key(request: Request) -> Response:
 async def health(request: Request, response: Response) -> schemas.Health:
     """`stale_keys` still answers, with the keys from before a change that cannot be loaded."""
     pool = _desk(request).pool
-    if not pool.running:
+    if not pool.running or not pool.keys.count:
         response.status_code = 503
-        return schemas.Health(status="no_workers")
+        return schemas.Health(status="no_keys" if pool.running else "no_workers")
     return schemas.Health(status="stale_keys" if pool.keys.problem else "ok")

@@ -75,7 +75,7 @@ class Access(Body):
 
 
 class Health(Body):
-    status: Literal["ok", "stale_keys", "no_workers"]
+    status: Literal["ok", "stale_keys", "no_keys", "no_workers"]
 
 
 class Refusal(Body):

@@ -27,17 +27,12 @@ _HEADERS = [
 ]
 
 
-def _is_loopback(address: str) -> bool:
-    return ipaddress.ip_address(address).is_loopback
-
-
 def _listen(host: str, port: int, *, has_tokens: bool) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        if not has_tokens and not _is_loopback(str(address[0])):
+        if not has_tokens and not ipaddress.ip_address(address[0]).is_loopback:
             raise CountermarkError(
-                f"{host} is not loopback, so callers need tokens: make one with "
-                "countermark serve tokens add NAME"
+                f"callers at {host} need tokens: make one with countermark serve tokens add NAME"
             )
         listener = socket.create_server(address, family=family)
     except (OSError, UnicodeError) as error:
@@ -47,9 +42,9 @@ def _listen(host: str, port: int, *, has_tokens: bool) -> socket.socket:
     return listener
 
 
-def _config(desk: Desk, *, exposed: bool, tls: tuple[Path, Path] | None) -> uvicorn.Config:
+def _config(desk: Desk, tokens: Tokens, tls: tuple[Path, Path] | None) -> uvicorn.Config:
     config = uvicorn.Config(
-        create_app(desk, exposed=exposed),
+        create_app(desk, tokens),
         http=Connection,
         ws="none",
         lifespan="off",
@@ -71,17 +66,18 @@ def _config(desk: Desk, *, exposed: bool, tls: tuple[Path, Path] | None) -> uvic
 
 def serve(
     settings: Settings,
+    tokens: Tokens,
     host: str,
     port: int,
     *,
-    tls: tuple[Path, Path] | None = None,
-    on_ready: Callable[[str], None] = print,
+    tls: tuple[Path, Path] | None,
+    on_ready: Callable[[str], None],
 ) -> None:
     """`tls` is a certificate chain and its key. `on_ready` gets the service's URL."""
-    with _listen(host, port, has_tokens=bool(Tokens(settings.state).callers())) as listener:
+    with _listen(host, port, has_tokens=bool(tokens.callers())) as listener:
         address, port = listener.getsockname()[:2]
         desk = Desk(settings)
-        config = _config(desk, exposed=not _is_loopback(address), tls=tls)
+        config = _config(desk, tokens, tls)
 
         async def run() -> None:
             async with desk.pool.started():

@@ -37,11 +37,7 @@ class Tokens:
 
     def __init__(self, state: Path) -> None:
         self.folder = state / "tokens"
-
-    @property
-    def ever_made(self) -> bool:
-        """Stays true when the last token is revoked, which must not open the service to all."""
-        return self.folder.exists()
+        self._lent: Caller | None = None
 
     def callers(self) -> list[Caller]:
         return [self._load(path) for path in sorted(self.folder.glob("[!.]*.json"))]
@@ -59,6 +55,15 @@ class Tokens:
             raise CountermarkError(f"a token named {name!r} exists already: revoke it") from None
         return token
 
+    def lend(self) -> str:
+        """A trusted token that has no name and no file, and so ends with this process."""
+        token = secrets.token_urlsafe(32)
+        rate = DEFAULT_RATES["trusted"]
+        self._lent = Caller(
+            format=1, name="(link)", role="trusted", rate=rate, sha256=_digest(token)
+        )
+        return token
+
     def revoke(self, name: str) -> None:
         try:
             self._path(name).unlink()
@@ -66,11 +71,12 @@ class Tokens:
             raise CountermarkError(f"no token named {name!r} in {self.folder}") from None
 
     def find(self, token: str) -> Caller | None:
+        name = token.rpartition(".")[0]
         try:
-            caller = self._load(self._path(token.rpartition(".")[0]))
+            caller = self._load(self._path(name)) if name else self._lent
         except (OSError, CountermarkError):
             return None
-        return caller if hmac.compare_digest(caller.sha256, _digest(token)) else None
+        return caller if caller and hmac.compare_digest(caller.sha256, _digest(token)) else None
 
     def _path(self, name: str) -> Path:
         if not NAME.fullmatch(name):

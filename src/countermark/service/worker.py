@@ -46,7 +46,7 @@ def main() -> None:
             return
         results: list[Any] = []
         while True:
-            replies.write(frame((examiner.keys, results, examiner.memory.spent)))
+            replies.write(frame((examiner.keys, results)))
             replies.flush()
             results = examiner.work(_receive())
 

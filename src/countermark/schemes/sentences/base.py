@@ -23,6 +23,7 @@ from countermark.stats.tails import DEFAULT_ALPHA, corrected
 from countermark.stats.urns import log_urns_tail
 from countermark.text import embedding
 from countermark.text.canonical import views
+from countermark.text.recent import holds_text
 from countermark.text.sentences import sentence_spans
 
 # Greetings, headings and sign-offs leave no choice, so shorter sentences do not count.
@@ -55,6 +56,7 @@ def counted_sentences(text: str) -> list[Sentence]:
     ]
 
 
+@holds_text
 @lru_cache(maxsize=1)
 def _vectors(sentences: tuple[str, ...], encoder: str) -> Logits:
     """The keys of a keyring read one text in turn, and this is nearly all of their work."""

@@ -4,6 +4,9 @@ import { byId, showResult } from "./result.js";
 
 let latest = 0;
 
+// The first link that `serve` prints holds a token.
+const linkedToken = () => new URLSearchParams(location.hash.slice(1)).get("token") ?? "";
+
 function askForToken() {
   byId("token-field").hidden = false;
   byId("token").focus();
@@ -11,7 +14,7 @@ function askForToken() {
 
 async function post(path, type, body) {
   const headers = { "Content-Type": type };
-  const token = byId("token").value.trim();
+  const token = byId("token").value.trim() || linkedToken();
   if (/[^!-~]/.test(token)) throw new Error("That is not an access token.");
   if (token) headers.Authorization = `Bearer ${token}`;
   const reply = await fetch(path, { method: "POST", headers, body }).catch(() => {
@@ -91,4 +94,4 @@ document.addEventListener("drop", (event) => {
   checkFiles(event.dataTransfer.files);
 });
 
-fetch("v1/access").then((reply) => reply.status === 401 && askForToken());
+if (!linkedToken()) askForToken();
