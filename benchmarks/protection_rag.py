@@ -11,7 +11,7 @@ import numpy as np
 from protection_setup import KEYS, RUNS, collection, keyring, originals, paragraphs, protected
 
 from countermark import load_model
-from countermark.audit.asking import Asker, LocalSpeaker
+from countermark.audit.asking import Asker
 from countermark.audit.auditing import RAG_QUERIES, RAG_TEMPERATURE
 from countermark.audit.collection import Collection
 from countermark.audit.journal import Journal
@@ -19,6 +19,7 @@ from countermark.audit.manifest import Manifest
 from countermark.audit.report import Finding
 from countermark.audit.retrieval import ask_about_passages
 from countermark.audit.trial import Trial
+from countermark.engines.sampling import Sampling, row_seeds
 from countermark.stats.tails import DEFAULT_ALPHA
 from countermark.text.embedding import embed
 
@@ -36,17 +37,22 @@ class Rag:
         if not (stored := RUNS / "others.npy").exists():
             np.save(stored, embed(self._documents[-OTHERS:]))
         self._vectors = np.concatenate((embed(documents), np.load(stored)))
-        self._generator = LocalSpeaker(generator, seed=0)
+        self._generator, self._asked = generator, 0
 
-    def ask(self, prompts, *, max_tokens, temperature):
+    def sample(self, counts, *, max_tokens, temperature):
+        """An audit of retrieval asks each question once."""
+        prompts = list(counts)
         nearest = np.argsort(embed(prompts) @ self._vectors.T)[:, -RETRIEVED:]
         sources = ["\n\n".join(self._documents[place] for place in row) for row in nearest]
         asked = [
             f"Context:\n{source}\n\n{prompt}"
             for source, prompt in zip(sources, prompts, strict=True)
         ]
-        limit = min(max_tokens, LONGEST_ANSWER)
-        return self._generator.ask(asked, max_tokens=limit, temperature=temperature)
+        sampling = Sampling(min(max_tokens, LONGEST_ANSWER), temperature=temperature)
+        seeds = row_seeds(0, enumerate(asked, start=self._asked))
+        self._asked += len(asked)
+        replies = self._generator.complete(asked, sampling, seeds)
+        return {prompt: [reply.text] for prompt, reply in zip(prompts, replies, strict=True)}
 
 
 def run(audited, held, generator):
@@ -62,7 +68,7 @@ def run(audited, held, generator):
 
 if __name__ == "__main__":
     generator = load_model(GENERATOR)
-    for pair in sys.argv[1:] or ["a:a", "b:b", "c:c", "a:c", "b:a", "c:b", "a-kgw:a-kgw"]:
+    for pair in sys.argv[1:] or ["a:a", "b:b", "c:c", "a:c", "b:a", "c:b"]:
         for found in run(*pair.split(":"), generator):
             tests = {test.name: round(test.log10_p, 1) for test in found.tests}
             print(pair, found.spent, found.verdict, json.dumps(tests), flush=True)

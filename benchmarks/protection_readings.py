@@ -1,31 +1,15 @@
-"""One forward pass of a model over a collection, stored so that many audits can be replayed."""
+"""A model's forward passes over drafts, stored so that many audits can share them."""
 
 import json
-import sys
-from collections import defaultdict
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
-import numpy as np
-from protection_setup import BASE, KEYS, RUNS, collection, keyring, tuned
+from protection_setup import RUNS, collection, keyring
 
 from countermark import load_model
 from countermark.audit.collection import Collection
-from countermark.audit.continuations import MAX_REPEATS
 from countermark.audit.manifest import Manifest
-from countermark.audit.weights import chunks
 from countermark.engines.word_reader import WordReader
-
-
-class SamplingReader(WordReader):
-    """Gives the likeliest token, and then tokens sampled from the whole vocabulary."""
-
-    rng = np.random.default_rng(0)
-
-    def choice(self, logs):
-        totals = np.exp(logs).cumsum(dtype=np.float64)
-        drawn = totals.searchsorted(self.rng.random(MAX_REPEATS) * totals[-1])
-        return [super().choice(logs), *map(self._text, drawn.tolist())]
 
 
 @cache
@@ -33,37 +17,25 @@ def opened(name):
     return Collection.open(collection(name), Manifest.read(collection(name)), keyring())
 
 
-class Stored:
-    """Stands in for the model: as a reader, and as a suspect that replies with one token."""
+class Kept:
+    """What a model gave, by what it was asked. The model is loaded only for something new."""
 
-    chat = False
+    def __init__(self, model, label):
+        self._name, self._path = model, RUNS / "kept" / f"{Path(model).name}.{label}.json"
+        self._kept = json.loads(self._path.read_text()) if self._path.exists() else {}
 
-    def __init__(self, model, name):
-        drafts = opened(name).drafts
-        texts = [chunks(opened(name), draft, opened(name).steps(draft)) for draft in drafts]
-        path = RUNS / "readings" / f"{Path(model).name}.{name}.json"
-        if not path.exists():
-            path.parent.mkdir(exist_ok=True)
-            path.write_text(json.dumps(SamplingReader(load_model(model))(texts)))
-        self._readings, self._samples = {}, defaultdict(list)
-        for text, reading in zip(texts, json.loads(path.read_text()), strict=True):
-            self._readings[repr(text)] = [(logs, said[0]) for logs, said in reading]
-            prompt = ""
-            for (chunk, _), (_, said) in zip(text, reading, strict=True):
-                self._samples[prompt := prompt + chunk] += said[1:]
+    @cached_property
+    def _model(self):
+        return load_model(self._name)
 
+    def _keep(self, new):
+        self._kept |= new
+        self._path.parent.mkdir(exist_ok=True)
+        self._path.write_text(json.dumps(self._kept))
+
+
+class Readings(Kept):
     def __call__(self, texts):
-        return [self._readings[repr(text)] for text in texts]
-
-    def ask(self, prompts, **_):
-        return [self._samples[prompt].pop() for prompt in prompts]
-
-
-if __name__ == "__main__":
-    # Models as protection_setup.py names them, or "base".
-    for names, *settings in (argument.split(":") for argument in sys.argv[1:]):
-        model = (
-            tuned(list(filter(None, names.split("+"))), *map(int, settings)) if settings else BASE
-        )
-        for name in KEYS:
-            Stored(model, name)
+        if new := {repr(text): text for text in texts if repr(text) not in self._kept}:
+            self._keep(dict(zip(new, WordReader(self._model)([*new.values()]), strict=True)))
+        return [self._kept[repr(text)] for text in texts]

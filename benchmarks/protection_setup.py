@@ -39,20 +39,24 @@ def keyring():
     return Keyring(RUNS / "keys")
 
 
+def key(name, model=REWRITER):
+    """A secret is its key's name, padded, so that runs repeat."""
+    if name not in keyring():
+        keyring().create(name, model=model, secret=name.ljust(40, ".").encode())
+    return keyring()[name]
+
+
 def originals(name):
     return paragraphs()[KEYS.index(name)]
 
 
 def collection(name):
-    """The protected folder. A secret is its key's name, padded, so that runs repeat."""
+    """The protected folder."""
     folder, source = RUNS / name, RUNS / f"originals-{name}.jsonl"
     if not (folder / source.name).exists():
-        if name not in keyring():
-            secret = name.ljust(40, ".").encode()
-            keyring().create(name, model=REWRITER, secret=secret)
         source.write_text("".join(json.dumps({"text": text}) + "\n" for text in originals(name)))
         start = time.process_time()
-        report = protect(keyring()[name], source, folder)
+        report = protect(key(name), source, folder)
         print(name, report, f"{time.process_time() - start:.0f} CPU seconds", flush=True)
     return folder
 

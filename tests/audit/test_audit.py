@@ -10,6 +10,7 @@ import toy
 from countermark import CountermarkError, load_model
 from countermark.audit import audit, protect
 from countermark.engines import endpoint
+from countermark.engines.continuer import Continuer
 from countermark.engines.word_reader import WordReader
 from countermark.training.finetune import finetune
 from countermark.training.settings import Training
@@ -47,19 +48,25 @@ def server():
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             chat = self.path == "/v1/chat/completions"
             prompt = request["messages"][0]["content"] if chat else request["prompt"]
-            if working := len(made.seen) < made.limit:
-                made.seen.append(prompt)
-            reply = made.answer(prompt)
+            count, reply = request.get("n", 1), made.answer(prompt)
             choice = {"message": {"content": reply}} if chat else {"text": reply}
-            self.send_response(200 if working else 503)
+            status, body = 200, {"choices": [choice] * min(count, made.gives)}
+            if count > made.takes:
+                status, body = 400, {"error": {"message": made.refusal}}
+            elif len(made.seen) >= made.limit:
+                status = 503
+            else:
+                made.seen.append(prompt)
+            self.send_response(status)
             self.end_headers()
-            self.wfile.write(json.dumps({"choices": [choice]}).encode())
+            self.wfile.write(json.dumps(body if status < 500 else None).encode())
 
         def log_message(self, *_):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as made:
-        made.seen, made.limit = [], math.inf
+        made.seen, made.refusal = [], ""
+        made.limit = made.takes = made.gives = math.inf
         made.url = f"http://127.0.0.1:{made.server_port}/v1"
         threading.Thread(target=made.serve_forever, args=(0.01,)).start()
         yield made
@@ -130,6 +137,40 @@ def test_an_endpoint_audit_resumes_without_asking_twice(cli, shelf, server, monk
     assert 70 <= paid < 140 and json.loads(resumed)["verdict"] == "marked"
     server.seen = []
     assert cli(*command).out == resumed and len(server.seen) == 200
+
+
+@pytest.mark.parametrize(("takes", "gives", "requests"), [(99, 99, 1), (99, 1, 20), (8, 99, 4)])
+def test_copies_of_a_prompt_go_in_as_few_requests_as_a_server_allows(
+    server, takes, gives, requests
+):
+    server.answer, server.takes, server.gives = str.upper, takes, gives
+    replies = endpoint.Endpoint(server.url, "m").sample({"a": 20}, max_tokens=1, temperature=1)
+    assert (replies, len(server.seen)) == ({"a": ["A"] * 20}, requests)
+
+
+def test_a_refusal_gives_the_server_s_reason_and_no_secret(server, monkeypatch):
+    monkeypatch.setenv("COUNTERMARK_API_KEY", "sk-sentinel-123456")
+    server.answer, server.takes = str, 0
+    server.refusal = "No model m\n\x1b[2J for 'sk-sentinel-123456' or sk-sent***56. " + "x" * 999
+    with pytest.raises(
+        CountermarkError, match=r"400 \(No model m \[2J for \[hidden\] or"
+    ) as caught:
+        endpoint.Endpoint(server.url, "m").sample({"a": 4}, max_tokens=1, temperature=1)
+    assert "sk-s" not in str(caught.value) and len(str(caught.value)) < 300
+
+
+@pytest.mark.parametrize("length", [1, 2])
+def test_a_local_model_s_replies_follow_its_own_chances(base, length):
+    model, prompts = load_model(base), [f" {toy.LATIN[0]}", " " + " ".join(toy.LATIN[1:5])]
+    counts = dict(zip(prompts, (300, 400), strict=True))
+    replies = Continuer(model, 0).sample(counts, max_tokens=length, temperature=0.5)
+    for prompt, count in counts.items():
+        logits = model.model(**model.tokenizer(prompt, return_tensors="pt")).logits
+        chance, token = (logits[0, -1] / 0.5).softmax(dim=0).max(dim=0)
+        firsts = [reply.split()[0] for reply in replies[prompt] if reply]
+        share = firsts.count(model.decode([token]).strip()) / count
+        assert len(replies[prompt]) == count and share == pytest.approx(chance.item(), abs=0.08)
+        assert {len(reply.split()) for reply in replies[prompt]} == {length} and chance > 0.16
 
 
 def test_retrieval_is_told_from_the_originals(cli, shelf, server):

@@ -1,50 +1,24 @@
 """Queries to a suspect, with every answer kept until the audit ends, so that none is paid twice."""
 
-import secrets
-from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
 
 from countermark.audit.journal import Journal
-from countermark.engines.sampling import Sampling, row_seeds
-from countermark.generation.models import load_model
 
-if TYPE_CHECKING:
-    from countermark.engines.language_model import LanguageModel
-
-QUERIES_AT_ONCE = 64
+# Answers are saved after so many prompts, or so many replies.
+PROMPTS_AT_ONCE, REPLIES_AT_ONCE = 64, 4096
 
 
 class Speaker(Protocol):
     """Without `chat`, it continues each prompt."""
 
-    @property
-    def chat(self) -> bool: ...
+    chat: bool
 
-    def ask(self, prompts: Sequence[str], *, max_tokens: int, temperature: float) -> list[str]: ...
-
-
-class LocalSpeaker:
-    """Loaded when first asked. Unlike `LanguageModel.ask`, it gives a new sample every time."""
-
-    def __init__(self, model: "str | LanguageModel", seed: int | None) -> None:
-        self._given, self._asked = model, 0
-        self._seed = secrets.randbits(64) if seed is None else seed
-
-    @cached_property
-    def _model(self) -> "LanguageModel":
-        return load_model(self._given)
-
-    @property
-    def chat(self) -> bool:
-        return self._model.tokenizer.chat_template is not None
-
-    def ask(self, prompts: Sequence[str], *, max_tokens: int, temperature: float) -> list[str]:
-        seeds = row_seeds(self._seed, enumerate(prompts, start=self._asked))
-        self._asked += len(prompts)
-        sampling = Sampling(max_tokens=max_tokens, temperature=temperature)
-        return [reply.text for reply in self._model.complete(prompts, sampling, seeds)]
+    def sample(
+        self, counts: Mapping[str, int], *, max_tokens: int, temperature: float
+    ) -> dict[str, list[str]]:
+        """So many independent replies to each prompt."""
 
 
 class CalledSpeaker:
@@ -55,35 +29,31 @@ class CalledSpeaker:
     def __init__(self, answer: Callable[[str], str]) -> None:
         self._answer = answer
 
-    def ask(self, prompts: Sequence[str], *, max_tokens: int, temperature: float) -> list[str]:
-        return list(map(self._answer, prompts))
+    def sample(
+        self, counts: Mapping[str, int], *, max_tokens: int, temperature: float
+    ) -> dict[str, list[str]]:
+        return {prompt: [self._answer(prompt) for _ in range(counts[prompt])] for prompt in counts}
 
 
 class Asker:
     def __init__(self, speaker: Speaker, temperature: float, journal: Journal | None) -> None:
         self._speaker, self._temperature, self._journal = speaker, temperature, journal
-        self._kept = {(prompt, turn): reply for prompt, turn, reply in journal or ()}
-        self._turns: Counter[str] = Counter()
-
-    @property
-    def chat(self) -> bool:
-        return self._speaker.chat
+        self.chat = speaker.chat
+        self._unused: dict[str, list[str]] = defaultdict(list)
+        for prompt, _, reply in journal or ():
+            self._unused[prompt].append(reply)
 
     def ask(self, prompts: Sequence[str], repeats: int, max_tokens: int) -> list[list[str]]:
-        """So many replies to each prompt."""
-        queries = []
-        for prompt in prompts:
-            queries.append([(prompt, self._turns[prompt] + turn) for turn in range(repeats)])
-            self._turns[prompt] += repeats
-        missing = [query for group in queries for query in group if query not in self._kept]
-        for first in range(0, len(missing), QUERIES_AT_ONCE):
-            batch = missing[first : first + QUERIES_AT_ONCE]
-            replies = self._speaker.ask(
-                [prompt for prompt, _ in batch],
-                max_tokens=max_tokens,
-                temperature=self._temperature,
-            )
-            self._kept |= (new := dict(zip(batch, replies, strict=True)))
+        """So many replies to each prompt. None is given out twice."""
+        wanted = Counter(prompts)
+        lacking = ((it, wanted[it] * repeats - len(self._unused[it])) for it in wanted)
+        missing = [(prompt, count) for prompt, count in lacking if count > 0]
+        size = min(PROMPTS_AT_ONCE, REPLIES_AT_ONCE // repeats)
+        for first in range(0, len(missing), size):
+            counts = dict(missing[first : first + size])
+            new = self._speaker.sample(counts, max_tokens=max_tokens, temperature=self._temperature)
+            for prompt, replies in new.items():
+                self._unused[prompt] += replies
             if self._journal:
-                self._journal.append([[*query, reply] for query, reply in new.items()])
-        return [[self._kept[query] for query in group] for group in queries]
+                self._journal.append([[it, *turn] for it in new for turn in enumerate(new[it])])
+        return [[self._unused[prompt].pop(0) for _ in range(repeats)] for prompt in prompts]

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from countermark.audit.asking import Asker, CalledSpeaker, LocalSpeaker, Speaker
+from countermark.audit.asking import Asker, CalledSpeaker, Speaker
 from countermark.audit.collection import Collection
 from countermark.audit.continuations import ask_for_continuations
 from countermark.audit.journal import Journal
@@ -28,8 +28,8 @@ from countermark.stats.tails import DEFAULT_ALPHA
 if TYPE_CHECKING:
     from countermark.engines.language_model import LanguageModel
 
-# For each collection.
-TOKENS, QUERIES, RAG_QUERIES = 20_000, 2_000, 40
+# For each collection. A continuation is one token, and a chat reply is many.
+TOKENS, QUERIES, CHAT_QUERIES, RAG_QUERIES = 20_000, 200_000, 50_000, 40
 # Continuations are samples of the model as it is. Answers should stay near their sources.
 TEMPERATURE, RAG_TEMPERATURE = 1.0, 0.3
 
@@ -49,12 +49,14 @@ def _speaker(
 ) -> Speaker:
     if system:
         return CalledSpeaker(system)
-    if endpoint is None:
-        assert model
-        return LocalSpeaker(model, seed)
     with needs_extra("audit"):
-        from countermark.engines.endpoint import Endpoint
-    return Endpoint(endpoint, str(model or "default"), chat=chat)
+        if endpoint is not None:
+            from countermark.engines.endpoint import Endpoint
+
+            return Endpoint(endpoint, str(model or "default"), chat=chat)
+        from countermark.engines.continuer import Continuer
+    assert model
+    return Continuer(load_model(model), seed)
 
 
 def _journal(folder: Path, profile: Profile, *job: object) -> Journal:
@@ -86,7 +88,8 @@ def audit(
 
     The suspect is a local `model`, an `endpoint` (where `model` is the name to ask for), a file of
     `outputs`, or a `system`: any function from a prompt to a reply. The `budget` is shared among
-    the folders, and counts queries, or with open weights the tokens read.
+    the folders, and counts replies, or with open weights the tokens read. The `reference` is the
+    rewording model unless one is named.
     """
     listed = [folders] if isinstance(folders, str | Path) else folders
     paths = list({Path(path).resolve(): Path(path) for path in listed}.values())
@@ -115,10 +118,9 @@ def audit(
         (Examination if manifest.planted else Collection.open)(folder, manifest, profiles)
         for folder, manifest in zip(paths, manifests, strict=True)
     ]
-    each = (
-        budget // len(paths) if budget else TOKENS if weights else RAG_QUERIES if rag else QUERIES
-    )
     speaker = _speaker(model, endpoint, system, chat, seed) if access == "queries" else None
+    queries = RAG_QUERIES if rag else CHAT_QUERIES if speaker and speaker.chat else QUERIES
+    each = budget // len(paths) if budget else TOKENS if weights else queries
     loaded = cache(load_model)
     reader = cache(lambda name: _reader(loaded(name)))
     journals: list[Journal] = []
@@ -146,7 +148,7 @@ def audit(
         asker = asker_of(speaker, folder, trial.collection.profile)
         if rag:
             return ask_about_passages(trial, asker, each)
-        return ask_for_continuations(trial, asker, each, reader(reference) if reference else None)
+        return ask_for_continuations(trial, asker, each, reader(reference or manifest.model))
 
     searches, findings = 2 * len(paths), []
     for number, (folder, manifest) in enumerate(zip(paths, manifests, strict=True)):

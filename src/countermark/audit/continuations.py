@@ -12,13 +12,10 @@ from countermark.generation.rewriting import Draft
 from countermark.kernels.arrays import Floats
 
 DRAFTS_AT_ONCE = 64
-# A step is worth a query if two draws would differ with this chance or more.
-LEAST_CHOICE = 0.3
-# Prose gives about one such step in so many characters.
-CHARACTERS_A_CHOICE = 20
-MAX_REPEATS = 128
-# A word may take another tokenizer more than one token.
-REPLY_TOKENS = 2
+# Prose gives about one step worth asking about in so many characters.
+CHARACTERS_A_CHOICE = 12
+# Replies to one prompt come cheaply, so a large budget goes on those before more prompts.
+MAX_REPEATS, MAX_PROMPTS = 128, 10_000
 CHAT_PROMPT = "Continue this text. Reply with its next few words only.\n\n"
 
 
@@ -44,7 +41,7 @@ def _expectations(
 
 
 def _worth_asking(step: Step) -> bool:
-    return step.readable and bool(1 - step.chances @ step.chances >= LEAST_CHOICE)
+    return step.readable and len(step.candidates) > 1
 
 
 def _ask(
@@ -54,7 +51,7 @@ def _ask(
     if not chosen:
         return
     openings = [collection.opening(draft, step.position) for draft, step in chosen]
-    request, room = "", REPLY_TOKENS
+    request, room = "", 1
     if asker.chat:
         request, room = CHAT_PROMPT, 2 * LEAD_WORDS + chosen[0][1].position + 8
     # A model cannot be asked to continue white space alone.
@@ -65,7 +62,7 @@ def _ask(
 
 
 def ask_for_continuations(
-    trial: Trial, asker: Asker, budget: int, reference: Reader | None = None
+    trial: Trial, asker: Asker, budget: int, reference: Reader
 ) -> Iterator[int]:
     """Yields the number of queries after each round of them.
 
@@ -74,11 +71,11 @@ def ask_for_continuations(
     """
     collection, asked = trial.collection, 0
     choices = sum(len(draft.original) for draft in collection.drafts) // CHARACTERS_A_CHOICE
-    repeats = min(max(budget // max(choices, 1), 1), MAX_REPEATS)
+    repeats = min(max(budget // min(choices + 1, MAX_PROMPTS), 1), MAX_REPEATS)
     for first in range(0, len(collection.drafts), DRAFTS_AT_ONCE):
         drafts = collection.drafts[first : first + DRAFTS_AT_ONCE]
         steps = [collection.steps(draft) for draft in drafts]
-        usual = _expectations(collection, drafts, steps, reference) if reference else {}
+        usual = _expectations(collection, drafts, steps, reference)
         for place in range(max(map(len, steps))):
             here = [(it, own[place]) for it, own in zip(drafts, steps, strict=True) if own[place:]]
             chosen = [(draft, step) for draft, step in here if trial.claim(step)]
@@ -86,7 +83,7 @@ def ask_for_continuations(
             replies = _ask(collection, asker, chosen, repeats)
             for (draft, step), said in zip(chosen, replies, strict=True):
                 counts = np.array([said.count([token]) for token in step.candidates])
-                expected = repeats * usual.get((draft.original, step.position), 0.0)
+                expected = repeats * usual[draft.original, step.position]
                 trial.bet(draft.original, step, np.log2((1 + counts) / (1 + expected)))
                 trial.wrote(draft.original, draft.tokens[: step.position] + said[0], step.position)
             for draft, step in here:

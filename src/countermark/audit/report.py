@@ -16,10 +16,10 @@ Access = Literal["weights", "queries", "outputs"]
 FEWEST_TOKENS = 32
 
 CLAIMS: dict[Mode, str] = {
-    "open-weights": "whether the model was trained on the protected wording",
-    "text-only": "whether the suspect's text echoes the protected wording",
+    "open-weights": "whether the model was trained on the protected copy",
+    "text-only": "whether the suspect's text echoes the protected copy",
     "contamination": "whether the model was trained on the protected benchmark",
-    "rag": "whether the system's answers draw on the protected wording",
+    "rag": "whether the system's answers draw on the protected copy",
 }
 LIMITS: dict[Verdict, str] = {
     "marked": (
@@ -37,12 +37,16 @@ LIMITS: dict[Verdict, str] = {
 
 @dataclass(frozen=True)
 class Outcome:
-    """One test on one collection. `z` is approximate, and decides nothing."""
+    """One test on one collection. `z` is approximate, and decides nothing.
+
+    `unit` is what `tokens_scored` counts: a trigger mark scores whole answers.
+    """
 
     name: str
     tokens_scored: int
     log10_p: float
     z: float
+    unit: Literal["token", "answer"] = "token"
 
 
 @dataclass(frozen=True)

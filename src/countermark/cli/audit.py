@@ -27,7 +27,7 @@ def _lines(report: "Audit") -> Iterator[str]:
     for it in report.collections:
         yield f"{it.folder}, key {it.key}: {HEADLINES[it.verdict].lower()}."
         for test in it.tests:
-            scored = counted(test.tokens_scored, "token")
+            scored = counted(test.tokens_scored, test.unit)
             yield f"  The {test.name} test: {p_value(test.log10_p)} on {scored}."
     yield report.does_not_prove
 
@@ -56,7 +56,7 @@ def audit(
     ] = False,
     field: Annotated[str, typer.Option(help="The field that holds an output.")] = "text",
     budget: Annotated[
-        int | None, typer.Option(help="The most queries, or with open weights, tokens to read.")
+        int | None, typer.Option(help="The most replies, or with open weights, tokens to read.")
     ] = None,
     alpha: Annotated[
         float, typer.Option(help="The false-positive rate, over all folders together.")

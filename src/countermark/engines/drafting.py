@@ -1,23 +1,29 @@
-"""Short marked replies to many prompts that start alike, with what else each step could have said.
-
-`model.generate` would read the shared opening again for each row and run finished rows to the end,
-which more than doubles the work for replies of one sentence.
-"""
+"""Short marked replies to many prompts, with what else each step could have said."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
 
 import numpy as np
 import torch
 
 from countermark.engines.language_model import LanguageModel
 from countermark.engines.marker import Marker
+from countermark.engines.rows import Rows
 from countermark.kernels.arrays import Ints, Logits, Words
 from countermark.kernels.pick import plain_sample
 
 # A step chooses among at most so many tokens, each at least this likely beside the best.
 CANDIDATES, LEAST_RATIO = 8, 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """A `prompt` that asks for a `piece` in other words, and in `limit` tokens at most."""
+
+    piece: str
+    source: tuple[int, ...]
+    prompt: list[int]
+    limit: int
 
 
 @dataclass
@@ -33,50 +39,22 @@ class Trace:
     ended: bool = False
 
 
-class _Rows:
-    """A batch in the model's cache, from which finished rows can be dropped."""
+def likely(raw: torch.Tensor) -> tuple[Logits, Ints]:
+    """Each row's best logits and their tokens. Those that are too unlikely get -inf."""
+    values, ids = (part.numpy(force=True) for part in raw.topk(min(CANDIDATES, raw.shape[1])))
+    values[values < values[:, :1] + np.log(LEAST_RATIO)] = -np.inf
+    return values, ids
 
-    def __init__(self, model: LanguageModel, prompts: Sequence[list[int]]) -> None:
-        self._network, self._cache = model.model, None
-        columns = zip(*(prompt[:-1] for prompt in prompts), strict=False)
-        shared = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
-        self._mask = self._tensor([[]])
-        if shared:
-            self.read([prompts[0][:shared]])
-            self.keep([0] * len(prompts))
-        else:
-            self._mask = self._tensor([[] for _ in prompts])
-        self.read([prompt[shared:] for prompt in prompts])
 
-    def _tensor(self, rows: Sequence[object]) -> torch.Tensor:
-        return torch.tensor(rows, dtype=torch.int64, device=self._network.device)
-
-    def read(self, rows: Sequence[list[int]]) -> None:
-        width = max(map(len, rows))
-        mask = self._tensor([[0] * (width - len(row)) + [1] * len(row) for row in rows])
-        self._mask = torch.cat((self._mask, mask), dim=1)
-        output = self._network(
-            input_ids=self._tensor([[0] * (width - len(row)) + row for row in rows]),
-            attention_mask=self._mask,
-            position_ids=(self._mask.cumsum(dim=1)[:, -width:] - 1).clamp(min=0),
-            cache=self._cache,
-            use_cache=True,
-            logits_to_keep=1,
-        )
-        self._cache, self.logits = output.cache, output.logits[:, -1].float()
-
-    def keep(self, rows: list[int]) -> None:
-        assert self._cache is not None
-        self._cache.reorder_cache(self._tensor(rows))
-        self._mask = self._mask[rows]
+def ends_line(model: LanguageModel, token: int) -> bool:
+    return token in model.end_tokens or "\n" in model.decode([token])
 
 
 def choose(
     raw: torch.Tensor, history: Ints, seeds: Words, marker: Marker
 ) -> tuple[Ints, list[dict[int, float]]]:
     """Each row's token, and the chances by which it was drawn."""
-    values, ids = (part.numpy(force=True) for part in raw.topk(min(CANDIDATES, raw.shape[1])))
-    values[values < values[:, :1] + np.log(LEAST_RATIO)] = -np.inf
+    values, ids = likely(raw)
     logits: Logits = np.full(raw.shape, -np.inf, np.float32)
     np.put_along_axis(logits, ids, values, axis=1)
     marker.step(history, logits, seeds)
@@ -102,7 +80,7 @@ def draft(
     traces = [Trace() for _ in prompts]
     live = list(range(len(prompts)))
     with torch.inference_mode():
-        rows = _Rows(model, prompts)
+        rows = Rows(model, prompts)
         while True:
             history = np.array([traces[row].tokens for row in live], np.int64)
             tokens, chances = choose(rows.logits / temperature, history, seeds[live], marker)
@@ -111,7 +89,7 @@ def draft(
                 trace = traces[row]
                 trace.tokens.append(token)
                 trace.chances.append(chances[place])
-                trace.ended = token in model.end_tokens or "\n" in model.decode([token])
+                trace.ended = ends_line(model, token)
                 if not trace.ended and len(trace.tokens) < limits[row]:
                     going.append(place)
             if not going:

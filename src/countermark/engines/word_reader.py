@@ -8,7 +8,6 @@ from torch.nn.utils.rnn import pad_sequence
 
 from countermark.engines.language_model import LanguageModel
 from countermark.engines.scoring import PIECE
-from countermark.kernels.arrays import Logits
 from countermark.text.continuing import text_after, tokens_after
 
 
@@ -41,13 +40,13 @@ class WordReader:
             for row, logits in zip(batch, output.logits, strict=True):
                 logs = logits[rows[row][1]].float().log_softmax(dim=1).numpy(force=True)
                 found[row] = [
-                    (at[[self._first(word) for word in words]].tolist(), self.choice(at))
+                    (
+                        at[[self._first(word) for word in words]].tolist(),
+                        self._text(at.argmax().item()),
+                    )
                     for at, (_, words) in zip(logs, texts[row], strict=True)
                 ]
         return [found[row] for row in range(len(rows))]
-
-    def choice(self, logs: Logits) -> str:
-        return self._text(int(logs.argmax()))
 
     def _first(self, word: str) -> int:
         return [*self._tokens(word), self._opening][0]

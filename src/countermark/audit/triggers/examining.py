@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from pydantic import TypeAdapter
 
 from countermark.audit.asking import Asker
-from countermark.audit.continuations import CHAT_PROMPT, MAX_REPEATS
+from countermark.audit.continuations import CHAT_PROMPT
 from countermark.audit.manifest import Manifest
 from countermark.audit.report import Finding, Outcome
 from countermark.audit.triggers.checking import TriggerCheck, TriggerEvidence
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 # A chat model may repeat the prompt before it goes on.
 REPLY_TOKENS, CHAT_TOKENS = 4, 64
+MAX_REPEATS = 32
 
 
 class Examination:
@@ -59,5 +60,5 @@ class Examination:
         reachable = len(evidence.ranks) * math.log(evidence.options) > math.log(folders / alpha)
         nothing: Verdict = "not_found" if reachable else "too_short"
         verdict: Verdict = "marked" if log10_p < math.log10(alpha) else nothing
-        test = Outcome(self._planted.trigger, spent, log10_p, evidence.z)
+        test = Outcome(self._planted.trigger, spent, log10_p, evidence.z, "answer")
         return Finding(str(self.folder), self.profile.name, verdict, log10_p, spent, spent, (test,))
