@@ -1,5 +1,8 @@
 """Innocent suspects, with the collection drawn afresh under each key."""
 
+import json
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +10,7 @@ import toy
 from scipy import special
 
 from countermark.audit.collection import Collection
-from countermark.audit.outputs import Outputs
+from countermark.audit.outputs import Outputs, read_outputs
 from countermark.audit.trial import Trial
 from countermark.audit.weights import read_drafts
 from countermark.engines.drafting import choose
@@ -90,3 +93,18 @@ def test_stopping_at_the_best_moment_keeps_the_bound():
     log_ps, log_chances = np.array(paths).T
     for level in np.log([0.5, 0.1, 0.01, 0.001]):
         assert level - 3 < special.logsumexp(log_chances[log_ps <= level]) <= level
+
+
+def test_leaving_out_the_drafts_that_a_prompt_matches_never_helps(tmp_path):
+    """The prompt owes nothing to the key, but matches some drafts by chance."""
+    prompt, text = "one two three four five six", toy.text(None, 40, words=WORDS)
+    (path := tmp_path / "out.jsonl").write_text(json.dumps({"prompt": prompt, "text": text}))
+
+    def log_p(opened):
+        list(read_outputs(trial := Trial(opened), path, "text"))
+        return trial.draws.log_p
+
+    for secret in range(12):
+        opened = collection("gumbel", secret)
+        drafts = [replace(it, text=prompt * bool(it.flaw)) for it in opened.drafts]
+        assert log_p(Collection(opened.profile, [drafts])) >= log_p(opened)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -63,21 +64,37 @@ def _phrases(text: str) -> set[tuple[str, ...]]:
     return set(zip(*(words[skip:] for skip in range(QUOTED_WORDS)), strict=False))
 
 
-def read_outputs(trial: Trial, path: Path, field: str) -> Iterator[int]:
-    """Yields the number of tokens read, once: a bet must wait for all the text."""
-    outputs, drafts = Outputs(trial), trial.collection.drafts
-    phrases = [_phrases(draft.original) | _phrases(draft.text) for draft in drafts]
-    unquoted = set().union(*phrases)
-    for record in records([path], "prompt"):
-        if record.position is not None and not record.error:
-            outputs.prompted(record.text)
-            unquoted -= _phrases(record.text)
-    # A prompt cut from a published piece tells that its draft passed the checks, and so something
-    # about the rest of that draft. Such pieces are left out whichever wording was quoted.
-    for draft, its in zip(drafts, phrases, strict=True):
-        if not its <= unquoted:
-            trial.show(draft.tokens)
+def _prompts(path: Path) -> Iterator[str]:
+    rows = records([path], "prompt")
+    return (row.text for row in rows if row.position is not None and not row.error)
+
+
+def _weigh(trial: Trial, path: Path, field: str, left_out: list[Draft]) -> int:
+    outputs = Outputs(trial)
+    for prompt in _prompts(path):
+        outputs.prompted(prompt)
+    for draft in left_out:
+        trial.show(draft.tokens)
     for text in texts([path], field):
         outputs.add(text)
-    outputs.compare(drafts)
-    yield outputs.tokens
+    outputs.compare(trial.collection.drafts)
+    return outputs.tokens
+
+
+def read_outputs(trial: Trial, path: Path, field: str) -> Iterator[int]:
+    """Yields the number of tokens read, once: a bet must wait for all the text."""
+    drafts = trial.collection.drafts
+    known = {phrase for it in drafts for phrase in _phrases(it.original) | _phrases(it.text)}
+    quoted = {phrase for prompt in _prompts(path) for phrase in _phrases(prompt) & known}
+    # A prompt cut from a published piece tells that its draft passed the checks, and so something
+    # about the rest of that draft. Such pieces are left out whichever wording was quoted.
+    by_original = [it for it in drafts if quoted & _phrases(it.original)]
+    by_either = [it for it in drafts if quoted & (_phrases(it.original) | _phrases(it.text))]
+    tokens = _weigh(trial, path, field, by_either)
+    if len(by_either) > len(by_original):
+        # A prompt may also match a draft by chance. Leaving that one out then takes back bets after
+        # seeing their draws, so it must never help.
+        _weigh(whole := Trial(trial.collection), path, field, by_original)
+        trial.draws = max(trial.draws, whole.draws, key=attrgetter("log_p"))
+        trial.tickets = max(trial.tickets, whole.tickets, key=attrgetter("log_p"))
+    yield tokens
