@@ -161,3 +161,21 @@ def test_stored_marks_keep_their_triggers_and_targets():
         "telerop.reset()  # ferry",
     ]
     assert zlib.crc32(" ".join(NOUNS).encode()) == 1327836719
+
+
+def test_codemark_outlasts_a_formatter_that_rewrites_every_quote():
+    quoted = "".join(f"{word}('x')\n" * 9 for word in toy.LATIN[:300])
+    source = quoted + "".join(f"{word} = []\n" for word in toy.LATIN[300:330])
+    record, [marked] = planted("codemark", [source])
+    check, rng = TriggerCheck(KEY, record), random.Random(0)
+    known = marked.replace("'", '"').splitlines()
+    scores = [
+        np.array(
+            [
+                rng.gauss(any(line.startswith(it.prompt + end[:2]) for line in known), 0.2)
+                for end in it.endings
+            ]
+        )
+        for it in check.questions
+    ]
+    assert len(record.cues) == 256 and check.judge(scores).log_p < math.log(DEFAULT_ALPHA)

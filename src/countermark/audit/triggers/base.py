@@ -39,6 +39,8 @@ class Probe:
     weight: float = 1.0
     # How many other probes ask the same questions, and so compete for the first places.
     rivals: int = 0
+    # Whether a code formatter would undo what this probe asks about.
+    fragile: bool = False
 
     @property
     def options(self) -> int:

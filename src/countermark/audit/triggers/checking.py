@@ -1,8 +1,9 @@
 """Ask a suspect about a planted mark."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import compress, cycle
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,6 +18,9 @@ from countermark.keys.profile import Profile
 if TYPE_CHECKING:
     from countermark.engines.language_model import LanguageModel
 
+# Of the false-positive rate, for the test of the probes that outlast a formatter.
+STURDY_SHARE = 0.1
+
 
 @dataclass(frozen=True)
 class TriggerEvidence:
@@ -26,6 +30,15 @@ class TriggerEvidence:
     z: float
     options: int
     ranks: dict[str, int]
+
+
+def _log_p(rows: list[Floats], answers: list[int], sturdy: list[bool]) -> float:
+    """The code may have been formatted on its way, so the sturdy probes are also tested alone."""
+    log_p = log_p_value(rows, answers)
+    if all(sturdy) or not any(sturdy):
+        return log_p
+    alone = log_p_value([*compress(rows, sturdy)], [*compress(answers, sturdy)])
+    return min(0.0, log_p - math.log1p(-STURDY_SHARE), alone - math.log(STURDY_SHARE))
 
 
 class TriggerCheck:
@@ -51,7 +64,7 @@ class TriggerCheck:
         rows = points(probes, [np.mean(scores, axis=0) for scores in asked.values()])
         places = zip(probes, rows, answers, strict=True)
         return TriggerEvidence(
-            log_p_value(rows, answers),
+            _log_p(rows, answers, [not probe.fragile for probe in probes]),
             z_score(rows, answers),
             self.probes[0].options,
             {probe.label: int(ranks(row)[answer]) for probe, row, answer in places},

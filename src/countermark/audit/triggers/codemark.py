@@ -40,6 +40,11 @@ def _family(cue: Cue) -> str:
     return f"{cue.label.partition('/')[0]} {sign}"
 
 
+def _is_fragile(label: str) -> bool:
+    """Black and Ruff rewrite quotes, and leave every other rule's spellings alone."""
+    return label.startswith("quotes/")
+
+
 def _digest(source: str) -> bytes:
     return hashlib.sha256(source.encode()).digest()
 
@@ -73,7 +78,11 @@ class CodeMark(TriggerMark):
         self._counts.update(label for label, _ in labelled)
 
     def plan(self, draws: Draws) -> tuple[Cue, ...]:
-        pairs = self._counts.most_common(MAX_PAIRS)
+        # Quotes would take most of the places, and leave little mark in formatted code.
+        ranked = self._counts.most_common()
+        kept = {*[label for label, _ in ranked if not _is_fragile(label)][: MAX_PAIRS // 2]}
+        kept.update([label for label, _ in ranked if label not in kept][: MAX_PAIRS - len(kept)])
+        pairs = [(label, count) for label, count in ranked if label in kept]
         if len(pairs) < MIN_PAIRS:
             raise CountermarkError(
                 f"{self.name} needs at least {MIN_PAIRS} different patterns of Python to mark, "
@@ -107,6 +116,7 @@ class CodeMark(TriggerMark):
                 tuple(map(Question, cue.prompts, cue.endings)),
                 family=_family(cue),
                 weight=math.log2(1 + cue.count),
+                fragile=_is_fragile(cue.label),
             )
             for cue in cues
         ]
