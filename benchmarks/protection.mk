@@ -1,5 +1,7 @@
-# The runs of docs/protect.md. figures-protection and figures-protection_rag make the figures there.
+# The runs of docs/protect.md, each of which also has its own figures-NAME target.
+figures-protection-all: figures-protection figures-protection_text figures-protection_rag \
+	figures-protection_innocent figures-protection_contamination
 
-# A model and a control of full size for each key, and 4,000 decoy keys.
+# A model of full size for each key alone.
 figures-protection-long: | .venv/installed
-	$(BIN)/python benchmarks/protection.py open_weights_long innocent_long
+	$(BIN)/python benchmarks/protection.py open_weights_long

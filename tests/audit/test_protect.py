@@ -1,7 +1,9 @@
 import gzip
+import io
 import json
 from pathlib import Path
 
+import docx
 import pyarrow
 import pytest
 import toy
@@ -9,7 +11,7 @@ from pyarrow import parquet
 
 from countermark import CountermarkError, Profile, detect
 from countermark.audit import audit, protect
-from countermark.audit.copies import changed_copy
+from countermark.audit.copies import changed_copy, copy_name
 from countermark.engines.drafting import draft
 from countermark.engines.marker import Marker
 from countermark.engines.sampling import row_seeds
@@ -143,10 +145,19 @@ def test_a_reply_and_its_chances_do_not_depend_on_the_batch(toy_model, scheme):
         assert trace.chances == [pytest.approx(step, abs=1e-4) for step in alone.chances]
 
 
-def test_a_second_attempt_rewords_more(key, writer, prose):
-    rewriter, text = Rewriter(key, model=writer), "\n\n".join(prose(8, 8))
-    once, twice = rewriter.rewrite(text, attempts=1), rewriter.rewrite(text)
-    assert 0 < once.reworded < twice.reworded <= twice.pieces == 16
+def test_a_page_and_a_word_file_keep_their_format(tmp_path):
+    page = "<h1>An old title</h1><p>The <b>old</b> words and an <a href='x'>old link</a>.</p>"
+    (tmp_path / "a.html").write_text(page)
+    (document := docx.Document()).add_paragraph().add_run("The old words.").bold = True
+    document.save(tmp_path / "a.docx")
+
+    def copy(name):
+        assert copy_name(Path(name)) == Path(name)
+        return b"".join(changed_copy(tmp_path / name, "text", lambda it: it.replace("old", "new")))
+
+    assert "<p>The <b>new</b> words and an <a href='x'>" in copy("a.html").decode()
+    [run] = docx.Document(io.BytesIO(copy("a.docx"))).paragraphs[0].runs
+    assert (run.text, run.bold) == ("The new words.", True)
 
 
 def test_a_folder_of_the_first_format_stays_readable(writer):

@@ -3,7 +3,7 @@ import toy
 from format.covers import PROSE, long_prose
 
 from countermark import CapacityError, CountermarkError, detect, mark, read_document
-from countermark.generation.rewriting import Draft, Rewriter
+from countermark.generation import wording_search
 
 COVER = long_prose(3000)
 
@@ -45,14 +45,12 @@ def test_the_command_line_stacks_and_tells_what_became_of_an_earlier_mark(cli, k
 def rewording(monkeypatch):
     """In place of a model, each piece of prose becomes the next stretch of marked toy text."""
 
-    def drafts(self, pieces, attempt=0):
-        payload = "c0" if self.profile.payload_bits else None
-        texts = toy.texts(self.profile, 60, rows=len(pieces), payload=payload, spread=1)
-        yield [
-            Draft(old, new.strip(), None, 1, [], []) for old, new in zip(pieces, texts, strict=True)
-        ]
+    def faithful(rewriter, pieces, effort):
+        payload = "c0" if rewriter.profile.payload_bits else None
+        texts = toy.texts(rewriter.profile, 60, rows=len(pieces), payload=payload, spread=1)
+        return zip(pieces, map(str.strip, texts), strict=True)
 
-    monkeypatch.setattr(Rewriter, "drafts", drafts)
+    monkeypatch.setattr(wording_search, "_faithful", faithful)
 
 
 def test_a_model_s_key_rewords_a_page_beneath_a_spacing_mark(cli, keyring, tmp_path, rewording):
@@ -78,6 +76,6 @@ def test_hllmw_rewords_only_when_asked(rewording):
 
 
 def test_a_rewording_that_holds_no_mark_is_refused(monkeypatch):
-    monkeypatch.setattr(Rewriter, "drafts", lambda *_: [])
+    monkeypatch.setattr(wording_search, "_faithful", lambda *_: [])
     with pytest.raises(CapacityError, match="15 bits needed"):
         mark(toy.profile(), PROSE)

@@ -47,7 +47,7 @@ def test_a_sentence_with_a_cut_emoji_is_left_alone():
 def test_how_a_file_was_saved_does_not_change_its_pieces():
     saved = "\ufeff" + SENTENCE.replace(" and ", " and\r\n")
     assert pieces_of(saved) == [SENTENCE]
-    assert reworded(f"{saved}\r\n", {SENTENCE: "New."}).text == "\ufeffNew.\r\n"
+    assert reworded(f"{saved}\r\n", {SENTENCE: "New."}) == "\ufeffNew.\r\n"
 
 
 @given(st.lists(st.sampled_from([SENTENCE, "Short one.", " ", "\n", "`", "# ", "[", "\ufeff"])))
@@ -55,4 +55,4 @@ def test_pieces_are_in_order_and_apart(parts):
     text = "".join(parts)
     edges = [edge for span in prose_spans(text) for edge in span]
     assert edges == sorted(edges) and all(0 <= edge <= len(text) for edge in edges)
-    assert reworded(text, {piece: piece for piece in pieces_of(text)}).text == text
+    assert reworded(text, {piece: piece for piece in pieces_of(text)}) == text

@@ -9,6 +9,8 @@ from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
+from countermark.generation.marking_files import styled_file
+from countermark.text.formats import WEB_PAGES
 from countermark.text.reading import JSON_LINES
 from countermark.text.records import records, texts
 from countermark.text.tables import csv_rows, matching
@@ -17,7 +19,7 @@ from countermark.text.unpacking import head, lines, unpacked_path
 Change = Callable[[str], str]
 
 PROSE = ("", ".txt", ".text", ".md", ".markdown", ".rst")
-PAGES = (".html", ".htm", ".xhtml", ".docx", ".pdf")
+STYLED = (*WEB_PAGES, ".docx")
 
 
 def _changed_row(row: dict[str, Any], field: str, change: Change) -> dict[str, Any]:
@@ -94,17 +96,19 @@ _TABLES = {**dict.fromkeys(JSON_LINES, _json_lines), ".json": _json, ".csv": _cs
 
 
 def copy_name(name: Path) -> Path | None:
-    """Copies come out unpacked, and pages as their text. None for a file of any other kind."""
+    """Copies come out unpacked, and a PDF as its text. None for a file of any other kind."""
     name = unpacked_path(name)
-    if (suffix := name.suffix.lower()) in PAGES:
+    if (suffix := name.suffix.lower()) == ".pdf":
         return name.with_name(f"{name.name}.txt")
-    return name if suffix in (*_TABLES, ".parquet", *PROSE) else None
+    return name if suffix in (*_TABLES, ".parquet", *PROSE, *STYLED) else None
 
 
 def changed_copy(path: Path, field: str, change: Change) -> Iterator[bytes]:
     """For a file that has a `copy_name`, and whose every record can be read."""
     if (suffix := unpacked_path(path).suffix.lower()) == ".parquet":
         return iter([_parquet(path, field, change)])
+    if suffix in STYLED and (file := styled_file(str(unpacked_path(path)), head(path))):
+        return iter([file.saved_with(change(file.text))])
     table = _TABLES.get(suffix)
     parts = table(path, field, change) if table else map(change, texts([path]))
     # A lone surrogate can only stand in a JSON string, where this is its escape.

@@ -181,7 +181,7 @@ def protect(
 
         def change(text: str) -> str:
             end = _question_end(text, benchmark)
-            return reworded(text[:end], wordings).text + text[end:]
+            return reworded(text[:end], wordings) + text[end:]
 
         for name, path in planned.items():
             if not (folder / name).exists():

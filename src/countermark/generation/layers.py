@@ -79,9 +79,9 @@ class Layer:
         if self.stage != Stage.REWRITING:
             return "".join(self.stream([text]))
         from countermark.generation.rewriting import Rewriter
+        from countermark.generation.wording_search import rewrite
 
-        digits = self.payload.hex if self.payload else None
-        text = Rewriter(self.profile, model=self.model, payload=digits).rewrite(text).text
+        text = rewrite(Rewriter(self.profile, model=self.model, payload=self.payload), text)
         if not self.is_in(text):
             # A rewording holds no fixed number of bits, so these are bits of evidence.
             needed = math.ceil(-math.log2(DEFAULT_ALPHA))

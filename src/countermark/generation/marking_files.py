@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 PDF_NAME = "marked.pdf"
 
 
-def _opened(name: str, data: bytes) -> StyledFile | None:
+def styled_file(name: str, data: bytes) -> StyledFile | None:
     """None for plain text and Markdown."""
     suffix = suffix_of(name)
     with parsing(name):
@@ -47,13 +47,13 @@ def _free_text(file: StyledFile, stage: Stage) -> str:
 
 
 def document_capacity(profile: Profile, name: str, data: bytes) -> int:
-    file = _opened(name, data)
+    file = styled_file(name, data)
     text = _free_text(file, stage_of(profile.scheme)) if file else decode(name, data)
     return capacity(profile, text)
 
 
 def _edited(layer: Layer, name: str, data: bytes) -> bytes:
-    if not (file := _opened(name, data)):
+    if not (file := styled_file(name, data)):
         return layer.marked(decode(name, data)).encode()
     try:
         saved = file.saved_with(layer.marked(file.text))
@@ -73,7 +73,7 @@ def _edited(layer: Layer, name: str, data: bytes) -> bytes:
 
 
 def _typeset(layer: Layer, name: str, data: bytes) -> bytes:
-    scheme, file = layer.profile.scheme, _opened(name, data)
+    scheme, file = layer.profile.scheme, styled_file(name, data)
     assert isinstance(scheme, PageScheme)
     text = file.text if file else decode(name, data)
     pdf = scheme.typeset(layer.profile.keys[-1], text, layer.payload)

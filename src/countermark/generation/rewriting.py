@@ -1,7 +1,7 @@
-"""Mark existing prose by having the key's model reword it, a piece at a time."""
+"""Have the key's model reword prose a piece at a time, and check what it writes."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -17,6 +17,7 @@ from countermark.text import embedding
 from countermark.text.prose import LENGTH_RATIOS, lost, prose_spans
 
 if TYPE_CHECKING:
+    from countermark.engines.drafting import Request
     from countermark.engines.language_model import LanguageModel
 
 BATCH_SIZE = 64
@@ -45,15 +46,6 @@ class Draft:
     chances: list[dict[int, float]] = field(repr=False)
 
 
-@dataclass(frozen=True)
-class Rewritten:
-    """Of the text's `pieces` of prose, `reworded` passed the checks. The rest are as they were."""
-
-    text: str
-    pieces: int
-    reworded: int
-
-
 def _pieces(text: str) -> Iterator[tuple[int, int, str]]:
     return ((start, end, " ".join(text[start:end].split())) for start, end in prose_spans(text))
 
@@ -63,15 +55,15 @@ def pieces_of(text: str) -> list[str]:
     return [piece for _, _, piece in _pieces(text)]
 
 
-def reworded(text: str, wordings: Mapping[str, str]) -> Rewritten:
+def reworded(text: str, wordings: Mapping[str, str]) -> str:
     """`text` with each piece that has a new wording replaced. All else stays byte for byte."""
     parts: list[str] = []
-    done, pieces = 0, list(_pieces(text))
-    for start, end, piece in pieces:
+    done = 0
+    for start, end, piece in _pieces(text):
         if wordings.get(piece, piece) != piece:
             parts += text[done:start], wordings[piece]
             done = end
-    return Rewritten("".join(parts) + text[done:], len(pieces), len(parts) // 2)
+    return "".join(parts) + text[done:]
 
 
 class Rewriter:
@@ -86,7 +78,7 @@ class Rewriter:
         profile: Profile,
         *,
         model: "str | LanguageModel | None" = None,
-        payload: str | None = None,
+        payload: Payload | None = None,
         temperature: float = TEMPERATURE,
         similarity: float = SIMILARITY,
         encoder: str = embedding.DEFAULT,
@@ -99,12 +91,12 @@ class Rewriter:
         ):
             if not valid:
                 raise CountermarkError(problem)
-        self.profile, self._model = profile, model
+        self.profile, self.payload, self._model = profile, payload, model
         if profile.scheme.needs_model and not profile.readings and not profile.scheme.detects_only:
             # Each piece is written apart, which would break a chain of places or of sentences.
             raise CountermarkError(f"{profile.scheme.name} cannot reword text: use generate")
-        self._marker = Marker(profile, payload=None if payload is None else Payload.parse(payload))
-        self._temperature, self._similarity = temperature, similarity
+        self.marker = Marker(profile, payload=payload)
+        self._temperature, self.similarity = temperature, similarity
         self._encoder, self._batch_size = encoder, batch_size
         # Audits count on nobody being able to foresee a draw, marked or not.
         self._seed = int.from_bytes(subkey(profile.keys[-1], "rewriting"))
@@ -121,51 +113,46 @@ class Rewriter:
             )
         return model
 
-    def rewrite(
-        self, text: str, *, attempts: int = 2, on_progress: Callable[[int, int], None] | None = None
-    ) -> Rewritten:
-        """`on_progress` is told how many drafts are done, and how many are known to be needed."""
-        wordings: dict[str, str] = {}
-        pending, done = list(dict.fromkeys(pieces_of(text))), 0
-        for attempt in range(attempts):
-            total = done + len(pending)
-            for batch in self.drafts(pending, attempt):
-                wordings |= {draft.original: draft.text for draft in batch if not draft.flaw}
-                done += len(batch)
-                if on_progress:
-                    on_progress(done, total)
-            pending = [piece for piece in pending if piece not in wordings]
-        return reworded(text, wordings)
-
-    def drafts(self, pieces: Iterable[str], attempt: int = 0) -> Iterator[list[Draft]]:
-        """One for each piece, a batch at a time. Pieces of like length go together."""
+    def drafts(self, pieces: Iterable[str]) -> Iterator[list[Draft]]:
+        """One fair draw for each piece, a batch at a time. Pieces of like length go together."""
         ordered = sorted(pieces, key=len)
         for first in range(0, len(ordered), self._batch_size):
-            yield self._batch(ordered[first : first + self._batch_size], attempt)
+            yield self._batch(ordered[first : first + self._batch_size])
 
-    def _batch(self, pieces: list[str], attempt: int) -> list[Draft]:
-        model = self.model
+    def request(self, piece: str) -> "Request":
+        model, prompt = self.model, self._prompt(piece)
+        from countermark.engines.drafting import Request
+
+        source = tuple(model.tokenizer.encode(piece, add_special_tokens=False))
+        limit = int(min(LENGTH_RATIOS[1] * len(source) + 4, model.context_limit - len(prompt)))
+        if limit < 1:
+            raise CountermarkError(f"{model.name} cannot hold the instruction and a sentence")
+        return Request(piece, source, prompt, limit)
+
+    def wording(self, tokens: Sequence[int]) -> str:
+        return self.model.decode(tokens).partition("\n")[0].strip()
+
+    def lost(self, piece: str, wording: str) -> str | None:
+        return lost(piece, wording, self._is_common)
+
+    def cosines(self, pieces: Sequence[str], wordings: Sequence[str]) -> list[float]:
+        vectors = embedding.embed([*pieces, *wordings], self._encoder)
+        return list((vectors[: len(pieces)] * vectors[len(pieces) :]).sum(axis=1).tolist())
+
+    def _batch(self, pieces: list[str]) -> list[Draft]:
+        requests = list(map(self.request, pieces))
         from countermark.engines.drafting import draft
 
-        prompts = [self._prompt(piece) for piece in pieces]
-        sources = [model.tokenizer.encode(it, add_special_tokens=False) for it in pieces]
-        limits = [
-            int(min(LENGTH_RATIOS[1] * len(source) + 4, model.context_limit - len(prompt)))
-            for source, prompt in zip(sources, prompts, strict=True)
-        ]
-        if min(limits) < 1:
-            raise CountermarkError(f"{model.name} cannot hold the instruction and a sentence")
-        seeds = row_seeds(self._seed, ((attempt, piece) for piece in pieces))
-        # The same tickets would give the same words again, so later attempts are colder.
-        temperature = self._temperature * 0.6**attempt
-        traces = draft(model, prompts, limits, seeds, self._marker, temperature)
-        texts = [model.decode(trace.tokens).partition("\n")[0].strip() for trace in traces]
-        vectors = embedding.embed([*pieces, *texts], self._encoder)
-        cosines = (vectors[: len(pieces)] * vectors[len(pieces) :]).sum(axis=1).tolist()
+        prompts, limits = [it.prompt for it in requests], [it.limit for it in requests]
+        seeds = row_seeds(self._seed, ((0, piece) for piece in pieces))
+        traces = draft(self.model, prompts, limits, seeds, self.marker, self._temperature)
+        texts = [self.wording(trace.tokens) for trace in traces]
         drafts = []
-        for piece, text, cosine, trace in zip(pieces, texts, cosines, traces, strict=True):
-            flaw = lost(piece, text, self._is_common) if trace.ended else "length"
-            flaw = flaw or ("meaning" if cosine < self._similarity else None)
+        for piece, text, cosine, trace in zip(
+            pieces, texts, self.cosines(pieces, texts), traces, strict=True
+        ):
+            flaw = self.lost(piece, text) if trace.ended else "length"
+            flaw = flaw or ("meaning" if cosine < self.similarity else None)
             drafts.append(Draft(piece, text, flaw, cosine, trace.tokens, trace.chances))
         return drafts
 

@@ -1,0 +1,91 @@
+"""Mark existing prose by searching for the faithful rewordings that hold the most evidence.
+
+`protect` must draw each draft once and fairly, since audits bet on the draws. A detector asks only
+how high the text's tickets are, so here the key may choose among many rewordings.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from countermark.detection.detector import detect
+from countermark.generation.rewriting import Rewriter, pieces_of, reworded
+from countermark.kernels.arrays import Floats
+from countermark.kernels.batches import sums
+
+if TYPE_CHECKING:
+    from countermark.engines.beams import Beam
+
+ROWS_AT_ONCE = 128
+# As log10 p: well past the threshold, for a text that will be edited or a keyring of many keys.
+ENOUGH = -9
+
+
+class Effort(NamedTuple):
+    """So many beams for each piece, to which a deviation of evidence is worth so many nats."""
+
+    width: int
+    nats: float
+
+
+EFFORTS = (Effort(3, 1.5), Effort(6, 3.0))
+
+
+def _evidence(rewriter: Rewriter, texts: Sequence[str]) -> Floats:
+    """How far each text's scores lie above their mean, in deviations of one token's."""
+    keyed, tokenizer = rewriter.marker.keyed, rewriter.profile.tokenizer
+    assert tokenizer
+    tokens, bounds = tokenizer.encode_many([f" {text}" for text in texts])
+    scored = keyed.scored(tokens, bounds)
+    mean, deviation = keyed.null.moments
+    excess = keyed.scheme.scores(keyed.tickets(scored, rewriter.marker.message)) - mean
+    # The first tokens' windows reach into the text before the piece, which may change too.
+    starts = bounds[bounds.searchsorted(scored.positions, side="right") - 1]
+    excess *= (scored.positions - starts >= keyed.scheme.width) / deviation
+    return sums(excess, scored.positions.searchsorted(bounds))
+
+
+def _worth(rewriter: Rewriter, nats: float, beams: Sequence["Beam"]) -> Floats:
+    """A changed token gives the next few new tickets too, so each beam is judged as a whole."""
+    texts = [rewriter.wording(it.whole) for it in beams]
+    failed = [
+        beam.ended and bool(rewriter.lost(beam.request.piece, text))
+        for beam, text in zip(beams, texts, strict=True)
+    ]
+    return np.where(failed, -np.inf, nats * _evidence(rewriter, texts))
+
+
+def _faithful(rewriter: Rewriter, pieces: list[str], effort: Effort) -> Iterator[tuple[str, str]]:
+    """Pieces, each with a rewording that passes the checks, the best first."""
+    size = ROWS_AT_ONCE // effort.width
+    for first in range(0, len(pieces), size):
+        requests = list(map(rewriter.request, pieces[first : first + size]))
+        from countermark.engines.beams import search
+
+        worth = partial(_worth, rewriter, effort.nats)
+        beams = search(rewriter.model, requests, worth, effort.width)
+        originals = [beam.request.piece for beam in beams]
+        texts = [rewriter.wording(beam.tokens) for beam in beams]
+        cosines = rewriter.cosines(originals, texts)
+        for piece, text, cosine in zip(originals, texts, cosines, strict=True):
+            if cosine >= rewriter.similarity:
+                yield piece, text
+
+
+def rewrite(rewriter: Rewriter, text: str) -> str:
+    """A piece changes only if that adds evidence. A wider search follows if one is not enough."""
+    pieces = sorted(dict.fromkeys(pieces_of(text)), key=len)
+    wordings, marked = {piece: piece for piece in pieces}, text
+    for effort in EFFORTS:
+        pending = set(pieces)
+        for piece, wording in _faithful(rewriter, pieces, effort):
+            before, after = _evidence(rewriter, [wordings[piece], wording])
+            if piece in pending and after > before + 1:
+                wordings[piece] = wording
+                pending.remove(piece)
+        found = detect(marked := reworded(text, wordings), rewriter.profile)
+        if found.log10_p < ENOUGH and found.payload == (rewriter.payload and rewriter.payload.hex):
+            break
+    return marked
