@@ -31,7 +31,7 @@ def keygen(cli, toy_folder):
     return run
 
 
-@pytest.mark.parametrize("name", foreign.Foreign.names)
+@pytest.mark.parametrize("name", foreign.NAMES)
 def test_a_key_from_a_file_finds_its_text(keygen, cli, name):
     assert keygen(name, f"\ufeff{SECRET}\r\n".encode()).status == 0
     key = foreign.profile(name, SECRET)
@@ -98,7 +98,7 @@ def test_p_values_hold_over_random_keys(name, settings):
     assert np.median(p_values) < 0.65
 
 
-@pytest.mark.parametrize("name", foreign.Foreign.names)
+@pytest.mark.parametrize("name", foreign.NAMES)
 def test_a_passage_is_placed_within_a_long_text(name):
     made = samples.of(name)
     key = made.profile(name)

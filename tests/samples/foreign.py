@@ -33,7 +33,7 @@ def tokens(key, length):
 
 
 class Foreign(Samples):
-    names = ("vllm-gumbel", "transformers-kgw", "transformers-synthid")
+    names = ("vllm-gumbel", "transformers-kgw")
     overwhelming_log10_p = -60
     _texts = {}  # noqa: RUF012
 
@@ -49,3 +49,12 @@ class Foreign(Samples):
 
     def golden_text(self, key, payload):
         return self.marked(key)
+
+
+class SynthId(Foreign, Samples):
+    names = ("transformers-synthid",)
+    # However long the text, another list of nine numbers could share the strongest ones.
+    overwhelming_log10_p = -20
+
+
+NAMES = Foreign.names + SynthId.names

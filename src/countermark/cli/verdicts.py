@@ -38,9 +38,8 @@ def _layers(found: Detection) -> Iterator[str]:
         yield f"Layer {layer.name}, on its own: {state}{z}."
     if found.fisher:
         yield f"The layers' z-scores joined by Fisher's method: {found.fisher.chi_square:.1f}."
-        outer, *inner = (layer.z or 0.0 for layer in found.layers)
-        if found.layers[0].found and max(inner) < min(outer / 4, 3):
-            yield "The inner layer is missing. A holder of the outer key alone could write this."
+    if found.inner_missing:
+        yield "The inner layer is missing. A holder of the outer key alone could write this."
 
 
 def _details(found: Detection) -> Iterator[str]:
@@ -55,6 +54,8 @@ def _details(found: Detection) -> Iterator[str]:
         yield f"Other passages carry {counted(len(others), 'further payload')}."
     if found.intact is not None:
         yield "It is whole and unaltered." if found.intact else "It was edited or cut afterwards."
+    if found.guessable_key:
+        yield "This key is published or easy to guess, so anyone could have written its mark."
     if found.outer_only:
         yield "This copy of the key checks only the outer layer, which any such copy could write."
     if len(found.layers) > 1:

@@ -13,6 +13,7 @@ from countermark.detection.batch import Screening
 from countermark.detection.document import Document, Weigher
 from countermark.detection.ids import Verdicts, judge
 from countermark.detection.key_search import KeySearch, Reading
+from countermark.detection.layers import inner_is_missing
 from countermark.detection.result import Detection, Verdict, log10
 from countermark.detection.sequence_search import SequenceSearch
 from countermark.errors import CountermarkError
@@ -175,19 +176,22 @@ class Detector:
         layers, fisher = best.layers()
         spans = [span for search in found for span in search.spans()]
         strongest = next(span for span in spans if span.key == best.profile.name)
+        guessable = best.profile.scheme.is_guessable(best.profile.keys)
         return Detection(
             "marked",
             log10(best.log_p),
             best.tokens_scored,
             self._key_count,
             key=best.profile.name,
-            model=best.profile.model,
+            model=None if guessable else best.profile.model,
             scheme=best.profile.scheme.name,
             payload=strongest.payload,
             payload_error=strongest.payload_error,
             payload_bits=strongest.payload_bits,
             intact=strongest.intact,
             outer_only=best.profile.is_partial,
+            inner_missing=inner_is_missing(layers),
+            guessable_key=guessable,
             layers=layers,
             fisher=fisher,
             spans=tuple(sorted(spans, key=lambda span: span.start)),

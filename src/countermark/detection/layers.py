@@ -37,3 +37,9 @@ def reported(evidence: Iterable[LayerEvidence], log_alpha: float) -> Layers:
     if len(tails) < 2:
         return layers, None
     return layers, Fisher(-2 * sum(tails), log10(log_gamma_tail(len(tails), -sum(tails))))
+
+
+def inner_is_missing(layers: tuple[Layer, ...]) -> bool:
+    """A writer with the whole key gives each layer a like score."""
+    scores = [layer.z for layer in layers if layer.z is not None]
+    return len(scores) > 1 and layers[0].found and max(scores[1:]) < min(scores[0] / 4, 3)

@@ -54,6 +54,9 @@ class Detection:
 
     `key`, `model`, `scheme` and `payload` belong to the strongest mark, and `spans` lists them all.
     `outer_only` says that this key is an export, with which only the first layer could be checked.
+    `inner_missing` says that the text shows the first layer and clearly no other, as a holder of
+    such an export would write it. `guessable_key` says that the key is another tool's published
+    example or a small number, so that anyone may have used it: `model` is then left out.
     `shades` holds (start, end, layer) for each scored token of a span, if it was asked for; layer 0
     means that the token shows no mark.
     """
@@ -70,6 +73,8 @@ class Detection:
     payload_bits: int | None = None
     intact: bool | None = None
     outer_only: bool = False
+    inner_missing: bool = False
+    guessable_key: bool = False
     layers: tuple[Layer, ...] = ()
     fisher: Fisher | None = None
     spans: tuple[Span, ...] = ()

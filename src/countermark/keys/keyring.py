@@ -118,6 +118,12 @@ class Keyring:
         if (same := others.pop(profile.name, None)) and dump_profile(same) == dump_profile(profile):
             return self._store_what_it_learned(profile)
         _distinct([*others.values(), profile])
+        for other in others.values():
+            if profile.scheme.overlaps(profile.keys, other.scheme, other.keys):
+                raise CountermarkError(
+                    f"keys {other.name!r} and {profile.name!r} share too many of their numbers, so "
+                    "their texts could be confused"
+                )
         return self._store(profile)
 
     def export(self, name: str, folder: str | Path, *, outer_only: bool = False) -> Profile:

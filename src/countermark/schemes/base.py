@@ -45,6 +45,14 @@ class Scheme(BaseModel, ABC):
             raise CountermarkError(f"a secret must be at least {SECRET_BYTES} bytes long")
         return layer_keys(secret, self.name, len(self.layer_names))
 
+    def is_guessable(self, keys: Sequence[bytes]) -> bool:
+        """Whether strangers may hold this key too, so that its mark names nobody."""
+        return False
+
+    def overlaps(self, keys: Sequence[bytes], other: "Scheme", other_keys: Sequence[bytes]) -> bool:
+        """Whether two different keys are so alike that one's text could pass for the other's."""
+        return False
+
     def fitted(self, keys: Sequence[bytes], texts: Sequence[str] | None) -> Self:
         """The scheme with whatever settings a new key learns from the user's own texts."""
         if texts is not None:

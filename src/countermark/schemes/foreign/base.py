@@ -3,7 +3,7 @@
 import math
 import re
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -30,6 +30,11 @@ def _on_cpu(device: str) -> str:
 
 
 Device = Annotated[str, AfterValidator(_on_cpu)]
+
+# Where a key is one of fewer than this, strangers will have picked it too.
+FEW_KEYS = 10**7
+# Two keys that share numbers more than chance would so seldom were not drawn apart.
+COINCIDENCE = 1e-3
 
 
 class Tested(NamedTuple):
@@ -63,6 +68,8 @@ class ForeignScheme(SequenceScheme):
     key_form: ClassVar[str]
     key_range: ClassVar[range]
     most_keys: ClassVar[int] = 1
+    # The tool's default, or the key in its examples.
+    published: ClassVar[tuple[int, ...]] = ()
 
     @property
     def layer_names(self) -> tuple[str, ...]:
@@ -85,6 +92,26 @@ class ForeignScheme(SequenceScheme):
     @staticmethod
     def numbers(keys: Sequence[bytes]) -> tuple[int, ...]:
         return tuple(map(int, keys[0].rpartition(b" ")[2].split(b",")))
+
+    def is_guessable(self, keys: Sequence[bytes]) -> bool:
+        numbers = self.numbers(keys)
+        return self._is_one_of_few(numbers) or self._are_related(numbers, self.published)
+
+    def _pool(self, numbers: Sequence[int]) -> range:
+        """What these numbers seem to be drawn from."""
+        return range(min(0, *numbers), max(0, *numbers) + 1)[: 2**62]
+
+    def _effects(self, numbers: Iterable[int]) -> list[int]:
+        """Equal for two numbers that make the same mark."""
+        return list(numbers)
+
+    def _is_one_of_few(self, numbers: Sequence[int]) -> bool:
+        return math.comb(len(self._pool(numbers)), len(set(self._effects(numbers)))) < FEW_KEYS
+
+    def _are_related(self, numbers: Sequence[int], others: Sequence[int]) -> bool:
+        ours, theirs = set(self._effects(numbers)), set(self._effects(others))
+        shared, chance = len(ours & theirs), min(1, len(theirs) / len(self._pool(numbers)))
+        return math.comb(len(ours), shared) * chance**shared < COINCIDENCE
 
     @abstractmethod
     def tested(self, keys: Sequence[bytes], tokens: Ints) -> Tested: ...

@@ -34,6 +34,7 @@ class TransformersKgw(ForeignScheme):
     name = "transformers-kgw"
     key_form = "transformers' hashing_key, as one decimal number"
     key_range = range(-(2**63), 2**64)
+    published = (15485863,)
 
     greenlist_ratio: float = Field(default=0.25, ge=0.001, le=0.999)
     bias: float = 2.0

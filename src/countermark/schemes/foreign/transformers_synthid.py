@@ -3,9 +3,10 @@
 An n-gram's g-value in each layer is a bit of one fixed table, at a place given by a linear hash.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,25 +15,54 @@ from pydantic import Field, field_validator
 
 from countermark.kernels.arrays import Ints
 from countermark.kernels.contexts import new_contexts
-from countermark.schemes.base import Evidence
+from countermark.schemes.base import Evidence, Scheme
 from countermark.schemes.foreign.base import Device, ForeignScheme, Tested, first_of_each
 from countermark.stats.nulls import Lattice
+from countermark.stats.stretches import log_prices
+from countermark.stats.tails import corrected, log_lattice_tail
 
 MULTIPLIER = 6364136223846793005
 # Each round of the tournament leaves less choice to the next, so early layers weigh up to this.
 TOP_WEIGHT = 4
-# A layer this many standard deviations above twice the median one may be another key's.
+# A layer gets no credit beyond this many standard deviations above twice the median one.
 STANDS_OUT = 3.0
+# A text that the quick test puts above this gets p = 1, and is spared the slow one.
+SUSPECT = 0.1
+# A passage's edges are rounded to this many n-grams, so that fewer passages are paid for.
+EDGE_STEP = 8
+
+# transformers' examples use the first nine of these, which are synthid-text's.
+_PUBLISHED = (
+    *(654, 400, 836, 123, 340, 443, 597, 160, 57, 29, 590, 639, 13, 715, 468),
+    *(990, 966, 226, 324, 585, 118, 504, 421, 521, 129, 669, 732, 225, 90, 960),
+)
 
 
+@lru_cache(maxsize=4)
 def _bits(seed: int, size: int) -> NDArray[np.uint16]:
     """`torch.randint(2)` on a CPU. NumPy's old generator is the same one, seeded alike."""
     words = np.random.RandomState(seed % 2**32).randint(2**32, size=size, dtype=np.uint32)
     return (words & 1).astype(np.uint16)
 
 
-def _shifts(keys: tuple[int, ...], size: int) -> list[int]:
-    return [(key * MULTIPLIER + 1) % size for key in keys]
+def _shifts(numbers: Ints, size: int) -> Ints:
+    return (numbers * MULTIPLIER + 1) % size
+
+
+def _weights(layers: int) -> Ints:
+    return np.linspace(TOP_WEIGHT, 1, layers).round().astype(np.int64)
+
+
+def _spread(scores: NDArray[np.integer]) -> Lattice:
+    """The distribution of these scores, of which the least is 0."""
+    values = np.flatnonzero(counts := np.bincount(scores))
+    return Lattice(tuple(values.tolist()), tuple((counts[values] / len(scores)).tolist()))
+
+
+def _without_outliers(sums: Ints, count: int) -> Ints:
+    """A layer far above the rest is likelier shared than strong. Less credit keeps p a bound."""
+    usual = max(np.median(sums) - count / 2, 0)
+    return np.minimum(sums, int(count / 2 + 2 * usual + STANDS_OUT * math.sqrt(count) / 2))
 
 
 @lru_cache(maxsize=256)
@@ -41,13 +71,11 @@ def _scores(keys: tuple[int, ...], seed: int, size: int) -> tuple[NDArray[np.uin
 
     The table is not evenly balanced and the layers share it, so its bits are no fair coins.
     """
-    bits, weights = _bits(seed, size), np.linspace(TOP_WEIGHT, 1, len(keys)).round().astype(int)
     scores = np.zeros(size, np.uint16)
-    for weight, shift in zip(weights.tolist(), _shifts(keys, size), strict=True):
-        scores += weight * np.roll(bits, -shift)
+    for weight, shift in zip(_weights(len(keys)), _shifts(np.array(keys), size), strict=True):
+        scores += int(weight) * np.roll(_bits(seed, size), -shift)
     scores -= scores.min()
-    values = np.flatnonzero(counts := np.bincount(scores))
-    return scores, Lattice(tuple(values.tolist()), tuple((counts[values] / size).tolist()))
+    return scores, _spread(scores)
 
 
 class TransformersSynthId(ForeignScheme):
@@ -57,6 +85,7 @@ class TransformersSynthId(ForeignScheme):
     key_form = "transformers' keys, as a list of up to 256 decimal numbers"
     key_range = range(-(2**63), 2**63)
     most_keys = 256
+    published = _PUBLISHED
 
     ngram_len: int = Field(default=5, ge=2, le=64)
     sampling_table_size: int = Field(default=2**16, ge=2**8, le=2**24)
@@ -78,39 +107,78 @@ class TransformersSynthId(ForeignScheme):
             hashes = (hashes + tokens[offset : offset + count]) * MULTIPLIER + 1
         return hashes * MULTIPLIER % self.sampling_table_size
 
-    def tested(self, keys: Sequence[bytes], tokens: Ints) -> Tested:
-        """A repeated context was not marked, and n-grams that share a place count once."""
+    def _counted(self, tokens: Ints) -> tuple[Ints, Ints]:
+        """Positions and places. A repeated context was not marked, and a place counts once."""
         width = self.ngram_len - 1
         positions = new_contexts(tokens, width)
         positions = positions[positions >= width]
         places = self._places(tokens)[positions - width]
         kept = first_of_each(places)
+        return positions[kept], places[kept]
+
+    def tested(self, keys: Sequence[bytes], tokens: Ints) -> Tested:
+        positions, places = self._counted(tokens)
         scores, null = _scores(
             self.numbers(keys), self.sampling_table_seed, self.sampling_table_size
         )
-        return Tested.under(null, tokens, positions[kept], scores[places[kept]].astype(np.float64))
+        return Tested.under(null, tokens, positions, scores[places].astype(np.float64))
 
     def examine(self, keys: Sequence[bytes], tokens: Ints) -> Evidence:
-        """Two lists of keys that share a number, modulo the table's size, share a whole layer.
+        """Two lists that share a number share a layer, and by chance they often do.
 
-        So a find must also hold without the layers that stand out from the rest.
+        `tested` would take another list's text for this one's, so it only finds the passage.
         """
-        found = super().examine(keys, tokens)
-        if found.log_p > np.log(0.05):
+        found, numbers = super().examine(keys, tokens), self.numbers(keys)
+        if self._is_one_of_few(numbers):
             return found
-        g_values = self._g_values(keys, np.unique(self._places(tokens[found.start : found.end])))
-        z = (2 * g_values.sum(axis=0, dtype=np.int64) - len(g_values)) / np.sqrt(len(g_values))
-        if (usual := z <= 2 * max(np.median(z), 0) + STANDS_OUT).all():
-            return found
-        others = self.keys_from(repr([*compress(self.numbers(keys), usual)]).encode())
-        return max(found, super().examine(others, tokens), key=lambda evidence: evidence.log_p)
+        log_p = 0.0
+        if found.log_p < math.log(SUSPECT):
+            positions, places = self._counted(tokens)
+            whole_price, stretch_price = log_prices(np.array([len(places)]))[:, 0]
+            log_p = corrected(self._log_p_among_lists(numbers, places), whole_price)
+            if found.end - found.start < len(tokens):
+                edges = positions.searchsorted([found.start, found.end]) / EDGE_STEP
+                passage = places[slice(*EDGE_STEP * edges.round().astype(int))]
+                # The price of a stretch covers one choice for each n-gram already.
+                choices = math.comb(len(places) // EDGE_STEP + 2, 2) / len(places)
+                price = stretch_price + math.log(choices)
+                log_p = min(log_p, corrected(self._log_p_among_lists(numbers, passage), price))
+        layers = tuple(layer._replace(log_p=log_p) for layer in found.layers)
+        return replace(found, log_p=log_p, layers=layers)
 
-    def _g_values(self, keys: Sequence[bytes], places: Ints) -> NDArray[np.uint16]:
-        size = self.sampling_table_size
-        cells = places[:, None] + _shifts(self.numbers(keys), size)
-        return _bits(self.sampling_table_seed, size)[cells % size]
+    def _log_p_among_lists(self, numbers: Sequence[int], places: Ints) -> float:
+        """The exact chance that a list drawn from the same pool scores as high on these n-grams.
+
+        Every number of the pool is tried, so those of whoever wrote the text are allowed for.
+        """
+        size, pool = self.sampling_table_size, self._pool(numbers)
+        table = np.fft.rfft(_bits(self.sampling_table_seed, size))
+        sums = np.fft.irfft(table * np.fft.rfft(np.bincount(places, minlength=size)).conj())
+        sums = sums.round().astype(np.int64)
+        rivals = sums[_shifts(pool.start + np.arange(len(pool)), size)]
+        shifts = np.array(list(dict.fromkeys(self._effects(numbers))))
+        weights, (values, chances) = _weights(len(shifts)), _spread(rivals - rivals.min()).bins
+        alike = zip(*np.unique(weights, return_counts=True), strict=True)
+        draws = [(values * weight, chances, int(count)) for weight, count in alike]
+        own = _without_outliers(sums[shifts], len(places))
+        return log_lattice_tail(draws, int(weights @ (own - rivals.min())))
+
+    def overlaps(self, keys: Sequence[bytes], other: Scheme, other_keys: Sequence[bytes]) -> bool:
+        return (
+            isinstance(other, TransformersSynthId)
+            and other.ngram_len == self.ngram_len
+            and other.sampling_table_seed == self.sampling_table_seed
+            and self._are_related(self.numbers(keys), self.numbers(other_keys))
+        )
+
+    def _pool(self, numbers: Sequence[int]) -> range:
+        return super()._pool(numbers)[: self.sampling_table_size]
+
+    def _effects(self, numbers: Iterable[int]) -> list[int]:
+        return list(_shifts(np.fromiter(numbers, np.int64), self.sampling_table_size).tolist())
 
     def original_scores(self, keys: Sequence[bytes], tokens: Sequence[int]) -> dict[str, Any]:
         """[n-grams, layers], as `compute_g_values` gives them."""
-        places = self._places(np.array(tokens, np.int64))
-        return {"g_values": self._g_values(keys, places).astype(np.int64)}
+        size, places = self.sampling_table_size, self._places(np.array(tokens, np.int64))
+        cells = places[:, None] + self._effects(self.numbers(keys))
+        return {"g_values": _bits(self.sampling_table_seed, size)[cells % size].astype(np.int64)}

@@ -54,17 +54,17 @@ function facts(answer, name) {
 }
 
 function warnings(answer) {
-  const { key, layers = [], fisher, spans = [], payload } = answer;
+  const { key, spans = [], payload } = answer;
   const otherKeys = [...new Set(spans.map((span) => span.key))].filter((other) => other !== key);
-  const [outer, ...inner] = layers.map((layer) => layer.z ?? 0);
-  const lacksInner =
-    key && fisher && layers[0].found && Math.max(...inner) < Math.min(outer / 4, 3);
   return [
     answer.layout_only && "Only the layout was examined. For a mark in the words, run OCR first.",
     otherKeys.length && `Also marked with: ${otherKeys.join(", ")}.`,
     answer.outer_only &&
       "Only the outer layer was checked, which any holder of that key could write.",
-    lacksInner && "The inner layer is missing. A holder of the outer key alone could write this.",
+    answer.guessable_key &&
+      "This key is published or easy to guess, so anyone could have written its mark.",
+    answer.inner_missing &&
+      "The inner layer is missing. A holder of the outer key alone could write this.",
     spans.some((span) => span.payload && span.payload !== payload) &&
       "Other passages carry other payloads.",
   ].filter(Boolean).map((warning) => element("li", warning));
