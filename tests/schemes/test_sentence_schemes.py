@@ -38,6 +38,7 @@ def test_p_values_hold_over_random_keys_however_meanings_recur(regions):
     assert min(log_ps) < math.log(0.1)
 
 
+@pytest.mark.real_model
 def test_short_sentences_neither_count_nor_break_the_chain():
     key = MADE.profile("semstamp")
     text = write(key, 12)
@@ -46,6 +47,7 @@ def test_short_sentences_neither_count_nor_break_the_chain():
     assert detect(write(key, 7), key).verdict == "too_short"
 
 
+@pytest.mark.real_model
 def test_a_passage_is_found_among_other_sentences():
     key = MADE.profile("semstamp")
     before, passage = " ".join(STOCK[:50]), write(key, 20)
@@ -53,6 +55,7 @@ def test_a_passage_is_found_among_other_sentences():
     assert abs(span.start - len(before)) < 300 and abs(span.end - len(before + passage)) < 300
 
 
+@pytest.mark.real_model
 def test_keygen_fits_clusters_that_are_stored_and_not_listed(cli, keyring, toy_folder, tmp_path):
     texts = tmp_path / "texts.txt"
     texts.write_text(" ".join(STOCK[:80]))
@@ -76,6 +79,6 @@ def test_keygen_fits_clusters_that_are_stored_and_not_listed(cli, keyring, toy_f
         ("semstamp", {"fit": STOCK}, "learns nothing"),
     ],
 )
-def test_a_bad_fit_is_refused(scheme, options, message):
+def test_a_bad_fit_is_refused(scheme, options, message, toy_folder):
     with pytest.raises(CountermarkError, match=message):
-        Profile.create("k", scheme=scheme, **options)
+        Profile.create("k", model=toy_folder, scheme=scheme, **options)
