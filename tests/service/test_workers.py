@@ -109,6 +109,18 @@ def test_memory_that_files_leave_behind_adds_up(monkeypatch):
     asyncio.run(run())
 
 
+def test_a_worker_forgets_the_words_that_it_was_sent(settings, keyring, monkeypatch):
+    key = keyring.add(toy.profile())
+    worker, text = examiner.Examiner(settings), toy.text(key) + " Rumpelstiltskin"
+    words = worker._profiles[0].tokenizer._words
+    worker.work([Examine(text, shades=True)])
+    assert b"Rumpelstiltskin" in words._words.tobytes()
+    monkeypatch.setattr(examiner, "FORGET_SECONDS", 0)
+    worker.work([])
+    assert b"Rumpelstiltskin" not in words._words.tobytes()
+    assert worker.work([Examine(text)])[0]["key"] == key.name
+
+
 def test_a_key_that_is_taken_away_stops_vouching_whatever_else_is_wrong(settings, keyring):
     leaked = keyring.add(toy.profile())
     worker, forged = examiner.Examiner(settings), [Examine(toy.text(leaked))]

@@ -12,6 +12,7 @@ import numpy as np
 import tokenizers
 
 from countermark.kernels.arrays import Ints
+from countermark.text.recent import holds_text
 from countermark.text.spelling import Spelling
 from countermark.text.words import Encoded, WordCache
 
@@ -92,7 +93,14 @@ class Tokenizer:
 
     @cached_property
     def _engine(self) -> Any:
-        return _load(self.read())
+        engine = _load(self.read())
+        holds_text(self)
+        return engine
+
+    def cache_clear(self) -> None:
+        """In 0.2x, BPE and Unigram models keep the words that they have split."""
+        if not COMPILED and hasattr(self._engine.model, "_clear_cache"):
+            self._engine.model._clear_cache()
 
     @cached_property
     def vocabulary(self) -> dict[str, int]:
@@ -110,7 +118,7 @@ class Tokenizer:
 
     @cached_property
     def _words(self) -> WordCache:
-        return WordCache(self._run_engine, self._spelling.may_end_word)
+        return holds_text(WordCache(self._run_engine, self._spelling.may_end_word))
 
     def _run_engine(self, texts: list[str]) -> Encoded:
         # An array for each text costs less than a list only from some dozens of ids on.

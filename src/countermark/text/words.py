@@ -136,6 +136,11 @@ class WordCache:
             ids, id_bounds, _, ends = self._look_up([text])
         return ids, id_bounds, np.append(0, ends - 1)
 
+    def cache_clear(self) -> None:
+        with self._lock:
+            if self._ids:
+                self._clear(0)
+
     def _clear(self, room: int) -> None:
         capacity = max(CAPACITY, room)
         self._slots = np.zeros(2 * capacity, np.int32)

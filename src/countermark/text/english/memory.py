@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Generic, TypeVar
 
+from countermark.text.recent import holds_text
+
 Question = TypeVar("Question", bound=Hashable)
 Answer = TypeVar("Answer")
 
@@ -17,6 +19,11 @@ class Memory(Generic[Question, Answer]):
         self._answer = answer
         self._known: dict[Question, Answer] = {}
         self._lock = threading.Lock()
+        holds_text(self)
+
+    def cache_clear(self) -> None:
+        with self._lock:
+            self._known.clear()
 
     def __call__(self, questions: Sequence[Question]) -> list[Answer]:
         with self._lock:
