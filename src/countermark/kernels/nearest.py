@@ -5,7 +5,7 @@ import numpy as np
 from countermark.kernels.arrays import Words
 from countermark.kernels.bits import count_bits, lowest_bit
 from countermark.kernels.jit import kernel
-from countermark.kernels.parity import HEAD_BITS, equation, message_of
+from countermark.kernels.parity import HEAD_BITS, equation, head_of
 from countermark.kernels.sites import Sites
 
 SHORT_BITS = 16
@@ -51,7 +51,7 @@ def nearest_short_messages(key: Words, sites: Sites) -> Words:
     for row, bits in enumerate(_LENGTHS):
         fewest = 64 * columns.shape[1]
         for body in range(1 << bits):
-            head = int(np.int64(message_of(key, bits, np.uint64(body))[0]))
+            head = int(np.int64(head_of(key, bits, np.uint64(body))))
             broken = 0
             for word in range(columns.shape[1]):
                 of_head = sums[0, head & 255, word] ^ sums[1, head >> 8, word]

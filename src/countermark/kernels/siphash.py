@@ -54,7 +54,7 @@ def _finish(state: State, length: int) -> np.uint64:
 
 
 @kernel
-def siphash(key: Words, words: Words) -> np.uint64:
+def siphash(key: Words, words: Words | tuple[np.uint64, ...]) -> np.uint64:
     """`key` is two words; the message is `words`, eight bytes each."""
     state = _start(key)
     for word in words:

@@ -9,6 +9,7 @@ from functools import lru_cache
 
 Span = tuple[int, int]
 
+_LONE_CR = re.compile(r"\r(?!\n)")
 _BULLET = r"(?:[-+*\u2022]|[0-9]{1,9}[.)])[ \t]"
 _MARGIN = r"\n\ufeff?(?:[ ]{0,3}>[ ]?){0,8}"
 
@@ -29,6 +30,8 @@ _OPENER = re.compile(
     | <(?ai:(?:pre|code|script|style|textarea|kbd)\b) | <!-- | <(?=[A-Za-z/!?])""",
     re.VERBOSE,
 )
+# Every opener holds one of these, and looking for them is far faster still.
+_OPENING_SIGNS = (*"`${[<~", "---")
 
 _FENCE_AHEAD = r"(?=\n[ \t>]*(?:```|~~~))"
 _PARAGRAPH_END = rf"(?=\n[ \t\r>]*\n)|{_FENCE_AHEAD}"
@@ -75,6 +78,7 @@ class MarkupScanner:
 
     def spans(self, piece: str) -> list[Span]:
         """The stretches of `piece` that are not prose. They may overlap."""
+        piece = _LONE_CR.sub("\n", piece) if "\r" in piece else piece
         text, shift = self._lead + piece, len(self._lead)
         lines = [line.span() for line in _WHOLE_LINE.finditer(text)]
         if text.endswith("\n"):
@@ -87,6 +91,8 @@ class MarkupScanner:
         return [(max(start - shift, 0), end - shift) for start, end in (*lines, *self._pairs(text))]
 
     def _pairs(self, text: str) -> Iterator[Span]:
+        if not self._closer and not any(sign in text for sign in _OPENING_SIGNS):
+            return
         start = at = 0
         while True:
             if self._closer is None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from countermark.kernels.jit import kernel
 from countermark.text.codepoints import Codes, codes_of, look_up, table_of, text_of, without_twins
 from countermark.text.markup import MarkupScanner, Span
 from countermark.text.twins import SPACES
@@ -57,7 +58,7 @@ def _pair_flags() -> NDArray[np.uint8]:
     flags[letters, _OPEN] = _NOT_PROSE  # print()
     flags[_LOWER, _UPPER] = _NOT_PROSE  # camelCase
     flags[_BLANK, _HYPHEN] = _NOT_PROSE  # --flag
-    return flags.ravel()
+    return flags
 
 
 _PAIR_FLAGS = _pair_flags()
@@ -100,7 +101,7 @@ def pieces(chunks: Iterable[str]) -> Iterator[Piece]:
         in_markup = _touched(starts, ends, markup.spans(text_of(skeleton)))
         skeleton[kinds[2:] == _ACCENT] = 0
         yield Piece(offset, codes, skeleton, starts, ends, in_markup)
-        offset, starts_in_word = offset + len(codes), kinds[-2] != _BLANK
+        offset, starts_in_word = offset + len(codes), bool(kinds[-2] != _BLANK)
 
 
 def _recut(chunks: Iterable[str]) -> Iterator[str]:
@@ -121,15 +122,19 @@ def _recut(chunks: Iterable[str]) -> Iterator[str]:
         yield "".join(waiting)
 
 
+@kernel
 def _words(kinds: NDArray[np.uint16], starts_in_word: bool) -> tuple[Offsets, Offsets]:
-    """`kinds` has a blank added at each end."""
-    blank = kinds == _BLANK
-    starts, ends = np.flatnonzero(blank[1:] != blank[:-1]).reshape(-1, 2).T
-    flags = _PAIR_FLAGS.take(kinds[:-1] * _KIND_COUNT + kinds[1:])
-    if starts_in_word:
-        flags[0] = _NOT_PROSE
-    prose = (np.bitwise_or.reduceat(flags, starts) == _HAS_LETTER) & (ends - starts <= LONGEST_WORD)
-    return starts[prose], ends[prose]
+    """`kinds` has a blank added at each end. No branch hangs on a character."""
+    starts, ends = np.empty(len(kinds) // 2, np.intp), np.empty(len(kinds) // 2, np.intp)
+    count = start = 0
+    flags = _NOT_PROSE * starts_in_word
+    for at in range(len(kinds) - 1):
+        blank = kinds[at + 1] == _BLANK
+        flags |= _PAIR_FLAGS[kinds[at], kinds[at + 1]]
+        starts[count], ends[count] = start, at
+        count += blank & (flags == _HAS_LETTER) & (at - start <= LONGEST_WORD)
+        flags, start = 0 if blank else flags, at + 1 if blank else start
+    return starts[:count], ends[:count]
 
 
 def _touched(starts: Offsets, ends: Offsets, spans: list[Span]) -> Mask:

@@ -49,7 +49,7 @@ def site_key(key: bytes) -> Words:
 
 def message_of(key: bytes, payload: Payload | None) -> Words:
     bits, value = (payload.bits, payload.value) if payload else (0, 0)
-    return parity.message_of(site_key(key), bits, np.uint64(value))
+    return np.array([parity.head_of(site_key(key), bits, np.uint64(value)), value], np.uint64)
 
 
 def capacity(carriers: Sequence[Carrier]) -> int:

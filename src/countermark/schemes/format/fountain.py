@@ -3,6 +3,7 @@
 import hmac
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -34,8 +35,10 @@ class Sheet:
 
     piece: Piece
     sites: Sites
-    # Those that are not idle.
-    active: Sites
+
+    @cached_property
+    def active(self) -> Sites:
+        return self.sites.compress(~self.sites["idle"])
 
     def write(self, sites: Sites, values: Values) -> None:
         piece = self.piece
@@ -48,7 +51,7 @@ def sheets(key: bytes, chunks: Iterable[str], *, letters: bool) -> Iterator[Shee
         sites = find_sites(
             site_key(key), piece.codes, piece.skeleton, words, _ALPHABET, piece.offset, letters
         )
-        yield Sheet(piece, sites, sites.compress(~sites["idle"]))
+        yield Sheet(piece, sites)
 
 
 def joined(parts: Sequence[Sites]) -> Sites:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from countermark.kernels import parity
-from countermark.kernels.sites import first_of_each, maybe_marked
+from countermark.kernels.sites import Sites, first_of_each, maybe_marked
+from countermark.kernels.solving import solve
 from countermark.schemes.base import Finding
 from countermark.schemes.format.carriers import site_key
 from countermark.schemes.format.fountain import SEAL_BITS, Seal, Sheet, joined, seal_start, sheets
@@ -25,16 +25,26 @@ def read(key: bytes, text: str, *, letters: bool) -> list[Finding]:
     return [match.finding(*match.span(sites), intact=False) for match in matches]
 
 
+def _unsealed(parts: list[Sheet]) -> Sites:
+    active = joined([sheet.active for sheet in parts])
+    return active[: seal_start(active)]
+
+
+def _first_block(parts: list[Sheet]) -> Sites:
+    """The first sheet nearly always fills it, which saves copying the others."""
+    sites = _unsealed(parts[:1])
+    sites = sites if len(first_of_each(sites, BLOCK)) == BLOCK else _unsealed(parts)
+    return sites.take(first_of_each(sites, BLOCK))
+
+
 def _read_whole(key: bytes, text: str, parts: list[Sheet]) -> Finding | None:
     """The finding for a text that is just as `embed` left it."""
-    active = joined([sheet.active for sheet in parts])
-    body = active[: seal_start(active)]
     decoder = Decoder(site_key(key))
-    message = parity.solve(decoder.key, body[first_of_each(body, BLOCK)], 1)
-    if not len(message):
+    if not len(message := solve(decoder.key, _first_block(parts), 1)):
         return None
     Seal(key, message).close(parts)
     if not all(text.startswith(text_of(part.piece.codes), part.piece.offset) for part in parts):
         return None
-    match = Match(0, len(active), message, decoder.evidence(body, message) + SEAL_BITS)
+    body = _unsealed(parts)
+    match = Match(0, len(body), message, decoder.evidence(body, message) + SEAL_BITS)
     return match.finding(0, len(text), intact=True) if match.log_p < 0 else None

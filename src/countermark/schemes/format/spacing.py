@@ -10,6 +10,7 @@ from countermark.kernels import parity
 from countermark.kernels.arrays import Flags, Words
 from countermark.kernels.gaps import find_gaps, packed, respaced
 from countermark.kernels.sites import Sites, Values, first_of_each
+from countermark.kernels.solving import solve
 from countermark.schemes.base import Finding
 from countermark.schemes.format import carriers
 from countermark.schemes.format.cover import CharacterScheme, holds_any, once_it_fits
@@ -108,7 +109,7 @@ class SpacingScheme(CharacterScheme):
 
     @staticmethod
     def _untouched(decoder: Decoder, sites: Sites) -> Match | None:
-        message = parity.solve(decoder.key, sites[first_of_each(sites, BLOCK)], 1)
+        message = solve(decoder.key, sites[first_of_each(sites, BLOCK)], 1)
         if len(message) and (parity.expected_values(sites, message) == sites["value"]).all():
             match = Match(0, len(sites), message, decoder.evidence(sites, message))
             return match if match.log_p < 0 else None
