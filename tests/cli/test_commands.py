@@ -185,7 +185,7 @@ BAD_CALLS = {
     "generate words --prompts bad.jsonl": "line 2",
     "generate letters yes": "use mark",
     "mark words cover.txt --capacity": "no fixed capacity",
-    "mark letters bad.jsonl": "bits needed",
+    "mark letters bad.jsonl": "is a table",
     "calibrate words cover.txt": "20 documents",
     "eval --key words:soon": "NAME:N",
 }

@@ -117,7 +117,7 @@ def test_a_fault_of_the_keys_ends_the_scan_at_once(corpus, keyring, tmp_path):
 
 def test_the_wrong_field_leaves_nothing_in_the_way(cli, corpus, tmp_path):
     result = cli("scan", corpus / "a.jsonl", "-o", tmp_path / "out", "--field", "body")
-    assert result.status == 2 and "line 1: no text in the field 'body'" in result.err
+    assert result.status == 2 and "line 1: no field 'body' among" in result.err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["corpus", "keyring"]
 
 

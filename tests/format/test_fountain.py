@@ -7,12 +7,16 @@ import unicodedata
 import numpy as np
 import pytest
 from format.covers import ALICE, BOB, FOUNTAIN, KEY, PROSE, SPACES_ONLY, long_prose, mark, payloads
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from countermark.errors import CapacityError
 from countermark.kernels import parity
-from countermark.schemes.format import fountain
+from countermark.kernels.sites import SITE
+from countermark.kernels.solving import solve
+from countermark.schemes.format import carriers, fountain, stretches
 from countermark.schemes.format.homoglyph import restore
-from countermark.schemes.payload import Payload
+from countermark.schemes.payload import PAYLOAD_BITS, Payload
 
 COVER = long_prose(1500)
 
@@ -156,3 +160,39 @@ def test_a_message_one_bit_off_agrees_only_by_chance():
         )
         expected += sum(0.5 ** sites["width"])
     assert agreeing == pytest.approx(expected, abs=4 * math.sqrt(expected))
+
+
+KEYS = st.binary(min_size=32, max_size=32)
+PAYLOADS = st.sampled_from(PAYLOAD_BITS).flatmap(
+    lambda bits: st.builds(Payload, st.integers(0, 2**bits - 1), st.just(bits))
+)
+
+
+@given(KEYS, PAYLOADS, st.integers(1, 8), st.integers(0, 2**32))
+def test_any_payload_is_solved_from_any_sites_that_hold_enough(key, payload, width, seed):
+    sites = np.zeros(112 // width + 1, SITE)
+    sites["seed"] = np.random.default_rng(seed).integers(2**63, size=len(sites))
+    sites["width"], message = width, carriers.message_of(key, payload)
+    sites["value"] = parity.expected_values(sites, message)
+    assert solve(carriers.site_key(key), sites, 1).tolist() == message.tolist()
+
+
+@settings(max_examples=60)
+@given(KEYS, PAYLOADS, st.lists(st.tuples(st.integers(0, 1500), st.integers(0, 300)), max_size=8))
+def test_pieces_put_together_in_any_order_name_the_payload_or_none(key, payload, cuts):
+    marked = mark(FOUNTAIN, COVER, payload, key)
+    scraps = "".join(marked[start : start + length] for start, length in cuts)
+    assert set(payloads(FOUNTAIN, scraps, key)) <= {payload}
+    assert set(payloads(FOUNTAIN, scraps + marked[:700], key)) == {payload}
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_passage_is_found_within_a_long_text_of_another_key(edited, monkeypatch):
+    """One is seen only by the sweep, and the other, with no unspoiled run, only by the sample."""
+    other = mark(FOUNTAIN, long_prose(250_000), BOB, bytes(32))
+    ours = mark(FOUNTAIN, long_prose(9000 if edited else 800, 1))
+    if edited:
+        ours = " civil ".join(ours[at : at + 150] for at in range(0, len(ours), 150))
+    else:
+        monkeypatch.setattr(stretches, "convinces", lambda *_: False)
+    assert set(payloads(FOUNTAIN, other[:99_000] + ours + other[99_000:])) == {ALICE}

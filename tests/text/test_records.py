@@ -8,6 +8,7 @@ import os
 import textwrap
 
 import docx
+import openpyxl
 import pyarrow
 import pytest
 import toy
@@ -43,6 +44,20 @@ def parquet_file(texts=TEXTS, **options):
     return file.getvalue()
 
 
+def workbook(**sheets):
+    book, file = openpyxl.Workbook(write_only=True), io.BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def utf16(content, order="le"):
+    return ("\ufeff" + content.decode()).encode(f"utf-16-{order}")
+
+
 FORMS = {
     "a.jsonl": JSONL,
     "WINDOWS.NDJSON": b"\xef\xbb\xbf" + JSONL.replace(b"\n", b"\r\n\r\n"),
@@ -61,6 +76,13 @@ FORMS = {
     "excel.csv": b"\xef\xbb\xbfsep=;\r\n" + table(header=("ID", " Text"), delimiter=";") + b";\r\n",
     "titled.csv": b"Export of text,\r\n\r\n" + table(quoting=csv.QUOTE_ALL),
     "a.parquet": parquet_file(),
+    "powershell.csv": utf16(b"#TYPE System.Object\r\n" + table(quoting=csv.QUOTE_ALL)),
+    "powershell.json": utf16(JSONL),
+    "big-endian.jsonl.gz": gzip.compress(utf16(JSONL, "be")),
+    "declared.csv": b"sep=^\r"
+    + table(delimiter="^", lineterminator="\r").replace(b"\r0", b"\r\r0"),
+    "api.json": json.dumps({"next": [1], "data": toy.json_lines(JSONL.decode())}).encode(),
+    "a.XLSX": workbook(Notes=[["none"]], Posts=[["Export"], [], ["ID", "Text"], *enumerate(TEXTS)]),
 }
 
 
@@ -76,6 +98,84 @@ def test_any_text_survives_a_csv(tmp_path_factory, texts, separator):
     assert [record.text for record in found] == texts
 
 
+SAVED_AS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16"])
+LINE_ENDS = st.sampled_from(["\n", "\r\n", "\r"])
+POSTS = st.lists(st.text('ab é🙂,;|"\t\r\n\u2005\u2028\x85'), min_size=1, max_size=5)
+
+
+@given(
+    POSTS,
+    st.sampled_from(",;\t|"),
+    LINE_ENDS,
+    SAVED_AS,
+    st.lists(
+        st.sampled_from([[], ["", "", ""], ["Posts, in text"], ["Date", "today"]]), max_size=3
+    ),
+    st.sampled_from(["text", "Text", "TEXT "]),
+    st.booleans(),
+)
+def test_a_csv_gives_its_texts_and_their_rows_however_it_is_saved(
+    tmp_path_factory, texts, separator, line_end, encoding, titles, name, declared
+):
+    rows = [*titles, ["id", name, "type"]]
+    rows += [row for at, text in enumerate(texts) for row in ([at, text, "text"], [])]
+    file = io.StringIO(newline="")
+    file.write(f"sep={separator}{line_end}" * declared)
+    writer = csv.writer(file, delimiter=separator, lineterminator=line_end, quoting=csv.QUOTE_ALL)
+    writer.writerows(rows)
+    found = read(tmp_path_factory.getbasetemp(), "any.csv", file.getvalue().encode(encoding))
+    assert [(it.id, it.text) for it in found] == [(str(at), it) for at, it in enumerate(texts)]
+    assert [rows[it.row - 1][1] for it in found] == texts
+
+
+@given(POSTS, LINE_ENDS, SAVED_AS, st.booleans(), st.sampled_from(["any.json", "any.jsonl"]))
+def test_json_lines_give_their_texts_however_they_are_saved(
+    tmp_path_factory, texts, line_end, encoding, escaped, name
+):
+    lines = (json.dumps({"Text": text}, ensure_ascii=escaped) + line_end * 2 for text in texts)
+    found = read(tmp_path_factory.getbasetemp(), name, "".join(lines).encode(encoding))
+    assert [record.text for record in found] == texts
+
+
+@given(st.sampled_from(sorted(FORMS)), st.data())
+def test_a_damaged_table_gives_records_or_errors_that_name_it(tmp_path_factory, name, data):
+    at = data.draw(st.integers(0, len(FORMS[name])))
+    damaged = FORMS[name][:at] + data.draw(st.binary(max_size=3)) + FORMS[name][at + 2 :]
+    found = read(tmp_path_factory.getbasetemp(), name, damaged)
+    assert found and all(name.removesuffix(".gz") in it.error for it in found if it.error)
+
+
+def test_a_lone_column_needs_no_quotes_for_a_separator_that_it_does_not_use(tmp_path):
+    found = read(tmp_path, "a.csv", b'text\r\none, two\r\n"three; four"\r\n')
+    assert [record.text for record in found] == ["one, two", "three; four"]
+
+
+def test_every_sheet_with_the_column_is_read(tmp_path):
+    sheets = {"May": [["id", "text"], [1], [2, "a_x000D_\nb"]], "June": [[], ["text"], [2024]]}
+    found = read(tmp_path, "a.xlsx", workbook(**sheets))
+    expected = [("May", 2, ""), ("May", 3, "a\r\nb"), ("June", 3, "2024")]
+    assert [(it.sheet, it.row, it.text) for it in found] == expected
+
+
+def test_detect_lists_the_marked_rows_as_a_spreadsheet_numbers_them(cli, keyring, tmp_path):
+    marked = toy.text(keyring.add(toy.profile()))
+    (tmp_path / "a.csv").write_bytes(table(["Hi\n\nall", toy.text(None), marked]))
+    out = cli("detect", tmp_path / "a.csv", "--alpha", 0.005).out
+    assert out.startswith(f"{tmp_path / 'a.csv'}, row 4 (id 2): Marked with key")
+    assert "1 of 3 records marked.\n  No mark found: 1.\n  Too short to test: 1." in out
+    assert "up to 0.015 on average" in out
+    rows = toy.json_lines(cli("detect", tmp_path / "a.csv", "--json").out)
+    assert [(it["position"], it["row"]) for it in rows] == [(2, 2), (5, 3), (6, 4)]
+
+
+def test_the_wrong_field_is_not_reported_for_every_line(cli, keyring, tmp_path):
+    keyring.add(toy.profile())
+    (tmp_path / "a.jsonl").write_bytes(JSONL * 20)
+    result = cli("detect", tmp_path / "a.jsonl", "--field", "body")
+    assert (result.status, result.out, result.err.count("\n")) == (2, "", 11)
+    assert "30 more records" in result.err
+
+
 @pytest.mark.parametrize(
     ("name", "bad", "cause"),
     [
@@ -84,7 +184,8 @@ def test_any_text_survives_a_csv(tmp_path_factory, texts, separator):
         ("a.jsonl", b'{"text": 5}', "no text in the field"),
         ("a.jsonl", b'{"text": "caf\xe9"}', "not UTF-8"),
         ("a.jsonl", b'{"text": "%s"}' % (b"x" * 250), "over the limit"),
-        ("a.csv", b"one, two", "more cells"),
+        ("a.csv", b"one, two, three", "more cells"),
+        ("a.jsonl", b'{"body": "one"}', "no field 'text' among 'body'"),
         ("a.csv", b'"one" two', "not valid CSV"),
         ("a.csv", b'"never closed', "not valid CSV"),
         ("a.csv", b"x" * 250, "not valid CSV"),
@@ -94,7 +195,7 @@ def test_any_text_survives_a_csv(tmp_path_factory, texts, separator):
 def test_a_bad_record_is_placed_and_the_rest_are_read(tmp_path, monkeypatch, name, bad, cause):
     monkeypatch.setattr(unpacking, "MAX_BYTES", 100)
     monkeypatch.setattr(tables, "MAX_BYTES", 100)
-    top, good = (b"text", b"fine") if name == "a.csv" else (b"", b'{"text": "fine"}')
+    top, good = (b"text,note", b"fine") if name == "a.csv" else (b"", b'{"text": "fine"}')
     before, flawed, after = read(tmp_path, name, b"\n".join([top, good, bad, good]))
     assert (before.text, after.text, after.position) == ("fine", "fine", 4)
     assert f"{name}, line 3: {cause}" in flawed.error
@@ -106,16 +207,26 @@ def test_a_bad_record_is_placed_and_the_rest_are_read(tmp_path, monkeypatch, nam
         ("a.jsonl.gz", gzip.compress(JSONL)[:-9], "ended before"),
         ("a.jsonl", b"\n", "no records"),
         ("a.parquet", b"text", "Parquet"),
-        ("a.csv", table(header=("id", "body")), "no column 'text'"),
+        ("a.csv", table(header=("id", "body")), "no column 'text' among 'id', 'body'"),
+        ("a.csv", b"Posts\nid;type;body\n1;text;a, b, c, d", "among 'id', 'type', 'body'"),
+        ("a.csv", b'type,body\ntext,"one\ntwo"', "among 'type', 'body'"),
+        ("a.xlsx", workbook(Posts=[["id", "body"]]), "among 'id', 'body'"),
+        ("a.xlsx", table(), "is damaged"),
+        ("a.rtf", rb"{\rtf1 one\u8197?two}", "save it as DOCX"),
+        ("a.XLS", b"\xd0\xcf\x11\xe0", "save it as XLSX"),
         ("a.csv", table(header=("text", "text")), "2 columns called"),
         ("a.json", b'[\n{"text": "one"},\n]', "not valid JSON: Expecting value: line 3"),
         ("a.txt.gz", b"plain", "Not a gzipped file"),
-        ("a.csv", table().decode().encode("utf-16"), "not UTF-8"),
+        ("a.csv", table().decode().encode("utf-16-le"), "not UTF-8"),
     ],
 )
 def test_a_bad_file_ends_with_an_error_that_names_it(tmp_path, name, content, cause):
     error = read(tmp_path, name, content)[-1].error
     assert name in error and cause in error
+
+
+def test_a_missing_workbook_is_not_called_damaged(tmp_path):
+    assert "No such file" in next(records([tmp_path / "a.xlsx"])).error
 
 
 def test_a_stray_quote_does_not_take_the_next_record_with_it(tmp_path):
@@ -130,7 +241,7 @@ def test_a_stray_quote_does_not_take_the_next_record_with_it(tmp_path):
 
 def test_endless_stray_quotes_are_not_read_again_and_again(tmp_path):
     """Anything quadratic would take minutes here."""
-    found = read(tmp_path, "a.csv", b"text\n" + b'a","b\n' * 50_000)
+    found = read(tmp_path, "a.csv", b"text,id\n" + b'a","b\n' * 50_000)
     assert all(record.error for record in found) and "up to line 50000" in found[1].error
 
 
@@ -163,7 +274,8 @@ def test_a_packed_document_is_read_as_its_inner_name_says(tmp_path):
     assert (record.file, record.text) == (str(tmp_path / "a.html.gz"), "One two")
 
 
-def test_a_pipe_in_a_folder_is_not_waited_for(tmp_path):
+def test_pipes_and_lock_files_in_a_folder_are_passed_over(tmp_path):
+    (tmp_path / "~$report.docx").write_bytes(b"\0")
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "a.txt").write_text("text")
     assert [record.text for record in records([tmp_path])] == ["text"]

@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from codecs import BOM_UTF8
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterator
 from itertools import chain, islice, pairwise
 from pathlib import Path
@@ -11,9 +11,9 @@ from typing import Any
 
 from countermark.generation.marking_files import styled_file
 from countermark.text.formats import WEB_PAGES
-from countermark.text.reading import JSON_LINES
-from countermark.text.records import records, texts
-from countermark.text.tables import csv_rows, matching
+from countermark.text.reading import JSON_LINES, matching
+from countermark.text.records import json_records, records, texts
+from countermark.text.tables import Row, csv_rows
 from countermark.text.unpacking import head, lines, unpacked_path
 
 Change = Callable[[str], str]
@@ -44,9 +44,9 @@ def _json(path: Path, field: str, change: Change) -> Iterator[str]:
         whole = json.loads(head(path))
     except ValueError:
         return _json_lines(path, field, change)
-    listed = isinstance(whole, list)
-    rows = [_changed_row(row, field, change) for row in (whole if listed else [whole])]
-    return iter([json.dumps(rows if listed else rows[0], ensure_ascii=False, indent=2) + "\n"])
+    for row in json_records(whole, field):
+        row |= _changed_row(row, field, change)
+    return iter([json.dumps(whole, ensure_ascii=False, indent=2) + "\n"])
 
 
 def _quoted(cell: str) -> str:
@@ -63,9 +63,10 @@ def _with_cell(row: str, old: str, new: str, twins_before: int) -> str:
 
 def _csv(path: Path, field: str, change: Change) -> Iterator[str]:
     # Excel takes a file without its byte-order mark for another encoding.
-    yield "\ufeff" if head(path).startswith(BOM_UTF8) else ""
+    yield "\ufeff" if head(path).startswith((BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE)) else ""
     raw, taken = lines(path), 0
-    for (number, cells), (following, _) in pairwise(chain(csv_rows(path, field), [(0, "")])):
+    rows = chain(csv_rows(path, field), [Row(0, "")])
+    for (number, cells, *_), (following, *_) in pairwise(rows):
         assert not isinstance(cells, str)
         yield from islice(raw, number - 1 - taken)
         row, taken = "".join(islice(raw, following - number if following else None)), following - 1

@@ -1,6 +1,5 @@
 """countermark detect."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -16,24 +15,24 @@ from countermark.cli.options import (
     chosen_keys,
     issued_payloads,
 )
-from countermark.cli.terminal import complain, inert, print_json
-from countermark.cli.verdicts import describe, print_shaded
+from countermark.cli.report import Report
+from countermark.cli.terminal import complain, print_json
 from countermark.detection.detector import Detector
-from countermark.detection.rows import detect_record, readable, row
+from countermark.detection.rows import row
+from countermark.detection.workers import examine_file
 from countermark.errors import CountermarkError
 from countermark.generation.models import entropy_weigher
 from countermark.stats.tails import DEFAULT_ALPHA
-from countermark.text.formats import DamagedError
 from countermark.text.reading import STDIN
-from countermark.text.records import records
+from countermark.text.records import files
 
 
 def detect(
-    files: Annotated[
+    paths: Annotated[
         list[Path] | None,
         typer.Argument(
             metavar="[FILE]...",
-            help="Text, HTML, DOCX, PDF, a page image or a table. Else standard input.",
+            help="Text, HTML, DOCX, PDF, a page image, CSV, XLSX or JSONL. Else standard input.",
         ),
     ] = None,
     keys: KeyNames = None,
@@ -52,7 +51,7 @@ def detect(
     as_json: Json = False,
     keyring: KeyringFolder = None,
 ) -> None:
-    """Say which key marked a text, if any."""
+    """Say which key marked a text, if any, or which rows of a table are marked."""
     if prompt is not None and not entropy_model:
         raise CountermarkError("--prompt is of use only with --entropy-model")
     detector = Detector(
@@ -61,24 +60,17 @@ def detect(
         issued=issued_payloads(issued),
         weigher=entropy_weigher(entropy_model, prompt=prompt) if entropy_model else None,
     )
-    paths, unread = files or [STDIN], False
-    for record in (readable(detector, it) for it in records(paths, field)):
-        try:
-            found = None if record.error else detect_record(detector, record, shades=colour)
-        except DamagedError as error:
-            # Pages are drawn only when a key asks for them.
-            found, record = None, replace(record, error=str(error))
-        if not found:
-            complain(record.error)
-            unread = True
-            continue
-        if as_json:
-            print_json(row(record, found))
-            continue
-        if colour and found.marked:
-            print_shaded(record.text, found)
-        place = f"{record.file}:{record.position}" if record.position else record.file
-        label = "" if [place] == [str(path) for path in paths[:2]] else inert(f"{place}: ")
-        print(label + describe(found, len(record.text), scan=record.scan is not None))
+    paths, unread = paths or [STDIN], False
+    for path in files(paths):
+        report = Report(path, named=[path] != paths, alpha=alpha, colour=colour)
+        for record, found in examine_file(detector, path, field, shades=colour):
+            unread |= not found
+            if not as_json:
+                report.add(record, found)
+            elif found:
+                print_json(row(record, found))
+            else:
+                complain(record.error)
+        report.close()
     if unread:
         raise typer.Exit(2)

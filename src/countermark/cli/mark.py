@@ -13,13 +13,14 @@ from countermark.cli.terminal import tell, write
 from countermark.detection.detector import detect
 from countermark.errors import CountermarkError
 from countermark.generation.layers import Stage, stage_of
-from countermark.generation.marking_files import PDF_NAME, document_capacity, mark_document, text_in
+from countermark.generation.marking_files import PDF_NAME, document_capacity, mark_document
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
 from countermark.schemes.base import TextScheme
 from countermark.schemes.payload import Payload
+from countermark.text.documents import text_in
 from countermark.text.formats import suffix_of
-from countermark.text.reading import STDIN, display_name, read_bytes
+from countermark.text.reading import STDIN, decode, display_name, read_bytes
 from countermark.text.writing import write_atomically
 
 _BINARY = (".docx", ".pdf")
@@ -108,6 +109,6 @@ def mark(
         except OSError as error:
             raise CountermarkError(f"cannot write {output}: {error.strerror}") from None
     elif sys.stdout.isatty():
-        write(marked.decode())
+        write(decode(result, marked))
     else:
         sys.stdout.buffer.write(marked)

@@ -25,7 +25,7 @@ from countermark.stats.tails import DEFAULT_ALPHA
 def scan(
     paths: Annotated[
         list[Path],
-        typer.Argument(metavar="PATH...", help="Folders, documents, JSONL, CSV or Parquet."),
+        typer.Argument(metavar="PATH...", help="Folders, documents, JSONL, CSV, XLSX or Parquet."),
     ],
     output: Annotated[
         Path, typer.Option("--output", "-o", help="A new JSONL file. Run again to resume.")
@@ -63,5 +63,7 @@ def scan(
         return
     print(inert(f"Wrote {output}. Documents: {summary.documents:,}. Marked: {summary.marked:,}."))
     print(f"Still marked after allowing for the size of the corpus: {summary.discoveries:,}.")
+    if summary.discoveries:
+        print('Their rows have "discovery": true.')
     if summary.errors:
         print(f'Could not be read: {summary.errors:,}. Their rows say why, under "error".')

@@ -9,6 +9,8 @@ from countermark.detection.result import Detection
 from countermark.errors import CountermarkError
 from countermark.text.records import Record
 
+Examined = tuple[Record, Detection | None]
+
 
 def _for_format(record: Record, found: Detection) -> Detection:
     if not record.extracted or found.intact is not False:
@@ -18,7 +20,7 @@ def _for_format(record: Record, found: Detection) -> Detection:
     return replace(found, intact=None, spans=spans)
 
 
-def readable(detector: Detector, record: Record) -> Record:
+def _readable(detector: Detector, record: Record) -> Record:
     """A scan is a document after all, if a key reads pages."""
     if record.scan is None or not detector.reads_pages:
         return record
@@ -32,25 +34,30 @@ def detect_record(detector: Detector, record: Record, *, shades: bool = False) -
 def row(record: Record, found: Detection | None) -> dict[str, Any]:
     """Without a detection, the row holds the record's error and no verdict."""
     place = {"file": record.file, "position": record.position, "id": record.id}
+    if record.row:
+        place |= {"row": record.row, "sheet": record.sheet}
     return place | (found.to_dict() if found else {"verdict": None, "error": record.error})
 
 
-def _row_alone(detector: Detector, record: Record) -> dict[str, Any]:
+def _examined_alone(detector: Detector, record: Record, shades: bool) -> Examined:
     try:
-        return row(record, None if record.error else detect_record(detector, record))
+        return record, None if record.error else detect_record(detector, record, shades=shades)
     except CountermarkError as error:
-        place = f"{record.file}:{record.position}" if record.position else record.file
-        return row(replace(record, error=f"{place}: {error}"), None)
+        return replace(record, error=f"{record.place}: {error}"), None
+
+
+def examined(detector: Detector, records: list[Record], *, shades: bool = False) -> list[Examined]:
+    """A record that the detector refuses gets an error and no detection, like an unread one."""
+    records = [_readable(detector, record) for record in records]
+    try:
+        texts = (it.text for it in records if not it.error)
+        found = iter(detector.detect_many(texts, shades=shades))
+        return [(it, None if it.error else _for_format(it, next(found))) for it in records]
+    except CountermarkError:
+        # A fault of the keys shows on any text, and ends the search.
+        detector.detect("This sentence is here to be tested. So is this one, which follows it.")
+        return [_examined_alone(detector, record, shades) for record in records]
 
 
 def json_lines(detector: Detector, records: list[Record]) -> bytes:
-    """A line for each record. One that the detector refuses gets an error, like an unread one."""
-    records = [readable(detector, record) for record in records]
-    try:
-        found = iter(detector.detect_many(it.text for it in records if not it.error))
-        rows = [row(it, None if it.error else _for_format(it, next(found))) for it in records]
-    except CountermarkError:
-        # A fault of the keys shows on any text, and ends the scan.
-        detector.detect("This sentence is here to be tested. So is this one, which follows it.")
-        rows = [_row_alone(detector, record) for record in records]
-    return "".join([json.dumps(it) + "\n" for it in rows]).encode()
+    return "".join([json.dumps(row(*it)) + "\n" for it in examined(detector, records)]).encode()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from pathlib import Path
@@ -11,6 +12,8 @@ from countermark.detection.detector import Detector
 from countermark.detection.draft import ScanSummary, draft_of, finish, resume
 from countermark.detection.workers import Source, detect_all, usable_cores
 from countermark.errors import CountermarkError
+from countermark.text.formats import suffix_of
+from countermark.text.reading import TABLES
 from countermark.text.records import files
 
 DEFAULT_DISCOVERY_RATE = 0.01
@@ -24,8 +27,8 @@ def _stamps(paths: list[Path]) -> dict[Path, tuple[int, int]]:
         path.stat()
     stamps, seen = {}, set()
     for path in files(paths):
-        if path.absolute() not in seen:
-            seen.add(path.absolute())
+        if (name := os.path.normpath(path.absolute())) not in seen:
+            seen.add(name)
             status = path.stat() if path.exists() else path.lstat()
             stamps[path] = (0, 0) if path.is_dir() else (status.st_size, status.st_mtime_ns)
     return stamps
@@ -64,6 +67,8 @@ def scan(
     output, detector = Path(output), detector or Detector()
     if not 0 < discovery_rate < 1:
         raise CountermarkError("the discovery rate must lie between 0 and 1")
+    if suffix_of(output.name) in TABLES:
+        raise CountermarkError(f"a scan writes JSON Lines: call it {output.stem}.jsonl")
     if workers is not None and workers < 1:
         raise CountermarkError("a scan needs at least one worker")
     try:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from countermark.detection.detector import Detector
-from countermark.detection.rows import json_lines
+from countermark.detection.rows import Examined, examined, json_lines
 from countermark.errors import CountermarkError
 from countermark.text.records import Unread, read, unread
 from countermark.text.tokenizer import use_one_thread
@@ -55,6 +55,14 @@ def batches(sources: Iterable[Source], field: str) -> Iterator[list[Unread]]:
 
 def rows_of(detector: Detector, batch: list[Unread], field: str) -> bytes:
     return json_lines(detector, [read(item, field) for item in batch])
+
+
+def examine_file(
+    detector: Detector, path: Path, field: str, *, shades: bool = False
+) -> Iterator[Examined]:
+    """In this process."""
+    for batch in batches([Source(path, 0)], field):
+        yield from examined(detector, [read(item, field) for item in batch], shades=shades)
 
 
 def pickled(detector: Detector) -> bytes:

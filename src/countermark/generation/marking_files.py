@@ -7,9 +7,9 @@ from countermark.generation.layers import Keys, Layer, Stage, check_all_remain, 
 from countermark.generation.marking import capacity
 from countermark.keys.profile import Profile
 from countermark.schemes.format.shifts import PageScheme
-from countermark.text.documents import EXTRACTORS, extract
+from countermark.text.documents import EXTRACTORS, extract, text_in
 from countermark.text.formats import WEB_PAGES, parsing, suffix_of
-from countermark.text.reading import decode
+from countermark.text.reading import JSON_LINES, TABLES, encoding_of
 from countermark.text.styled.file import StyledFile
 from countermark.text.styled.fragments import Hold
 
@@ -33,11 +33,10 @@ def styled_file(name: str, data: bytes) -> StyledFile | None:
             return WordFile(name, data)
     if suffix in EXTRACTORS:
         raise CountermarkError(f"{name} cannot be edited: mark the text, HTML or DOCX behind it")
+    if suffix in (*TABLES, *JSON_LINES):
+        # As one text, its column names would be changed too, and few rows would hold a whole mark.
+        raise CountermarkError(f"{name} is a table: mark each text by itself, or use protect")
     return None
-
-
-def text_in(name: str, data: bytes) -> str:
-    return extract(name, data) if suffix_of(name) in EXTRACTORS else decode(name, data)
 
 
 def _free_text(file: StyledFile, stage: Stage) -> str:
@@ -48,13 +47,13 @@ def _free_text(file: StyledFile, stage: Stage) -> str:
 
 def document_capacity(profile: Profile, name: str, data: bytes) -> int:
     file = styled_file(name, data)
-    text = _free_text(file, stage_of(profile.scheme)) if file else decode(name, data)
+    text = _free_text(file, stage_of(profile.scheme)) if file else text_in(name, data)
     return capacity(profile, text)
 
 
 def _edited(layer: Layer, name: str, data: bytes) -> bytes:
     if not (file := styled_file(name, data)):
-        return layer.marked(decode(name, data)).encode()
+        return layer.marked(text_in(name, data)).encode(encoding_of(data))
     try:
         saved = file.saved_with(layer.marked(file.text))
     except CapacityError as error:
@@ -75,7 +74,7 @@ def _edited(layer: Layer, name: str, data: bytes) -> bytes:
 def _typeset(layer: Layer, name: str, data: bytes) -> bytes:
     scheme, file = layer.profile.scheme, styled_file(name, data)
     assert isinstance(scheme, PageScheme)
-    text = file.text if file else decode(name, data)
+    text = file.text if file else text_in(name, data)
     pdf = scheme.typeset(layer.profile.keys[-1], text, layer.payload)
     if not layer.is_in(extract(PDF_NAME, pdf)):
         raise CountermarkError(f"{name} has too few lines of running text to read this mark back")

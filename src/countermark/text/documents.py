@@ -1,14 +1,15 @@
-"""The text of a web page, a Word file or a PDF, and the pages of a PDF or a picture."""
+"""The text of a web page, a Word file, an e-mail or a PDF, and the pages of a PDF or a picture."""
 
 import io
 import re
 import zipfile
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from countermark.errors import CountermarkError
-from countermark.text.formats import PICTURES, WEB_PAGES, parsing, suffix_of
+from countermark.text.formats import PICTURES, REMEDIES, WEB_PAGES, parsing, suffix_of
 from countermark.text.pages.printed import PDFIUM, Printed, pdf_pages, picture_pages
 from countermark.text.reading import MAX_BYTES, decode, display_name, read_bytes
 
@@ -21,6 +22,11 @@ _BLOCKS = (
     "nav ol p pre section table td th tr ul"
 )
 HTML_BLOCKS = frozenset(_BLOCKS.split())
+
+WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+# The children of a run that read as characters.
+WORD_SIGNS = ("br", "cr", "noBreakHyphen", "ptab", "tab")
+_ALTERNATIVES = "{http://schemas.openxmlformats.org/markup-compatibility/2006}"
 
 
 class ScanError(CountermarkError):
@@ -60,21 +66,56 @@ def _html(name: str, data: bytes) -> str:
     return tidied("".join(parts))
 
 
-def word_document(name: str, data: bytes) -> Any:
-    import docx
+def _mail(name: str, data: bytes) -> str:
+    import email.policy
 
+    message = email.message_from_bytes(data, policy=email.policy.default)
+    if (body := message.get_body(("plain", "html"))) is None:
+        return ""
+    text: str = body.get_content(errors="replace")
+    return _html(name, text.encode()) if body.get_content_subtype() == "html" else text
+
+
+def office_file(name: str, data: bytes) -> io.BytesIO:
+    """Office's files are archives, which a library would unpack into memory."""
     file = io.BytesIO(data)
     if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > MAX_UNPACKED_BYTES:
         raise CountermarkError(f"{name} unpacks to over {MAX_UNPACKED_BYTES // 10**6} MB")
-    return docx.Document(file)
+    return file
+
+
+def _paragraphs(root: Any) -> list[str]:
+    """With tracked changes accepted, and each text box after the paragraph that it hangs on."""
+    from lxml import etree
+
+    # Word writes a text box twice, and an emoji only in the form for older versions.
+    for fallback in list(root.iter(_ALTERNATIVES + "Fallback")):
+        if fallback.find(f".//{WORD}t") is not None:
+            etree.strip_elements(fallback.getparent(), _ALTERNATIVES + "Choice")
+    # A paragraph's tab stops have the name of a tab.
+    etree.strip_elements(root, WORD + "del", WORD + "moveFrom", WORD + "pPr")
+    # Paragraph.text would leave out fields and tracked insertions.
+    parts: dict[Any, list[str]] = {paragraph: [] for paragraph in root.iter(WORD + "p")}
+    for element in root.iter(*(WORD + name for name in ("t", *WORD_SIGNS))):
+        for paragraph in islice(element.iterancestors(WORD + "p"), 1):
+            parts[paragraph].append(str(element))
+    return list(map("".join, parts.values()))
 
 
 def _docx(name: str, data: bytes) -> str:
-    from docx.oxml.ns import qn
+    """The body, then its notes. Comments are left out, since others wrote them."""
+    import docx
+    from docx.opc.constants import RELATIONSHIP_TYPE
+    from docx.oxml.parser import parse_xml
 
-    # Every run in order, because Paragraph.text leaves out tables, fields and tracked insertions.
-    elements = word_document(name, data).element.body.iter(qn("w:p"), qn("w:r"))
-    return tidied("".join("\n\n" if it.tag == qn("w:p") else it.text for it in elements))
+    document = docx.Document(office_file(name, data))
+    roots = [document.element] + [
+        parse_xml(link.target_part.blob)
+        for kind in (RELATIONSHIP_TYPE.FOOTNOTES, RELATIONSHIP_TYPE.ENDNOTES)
+        for link in document.part.rels.values()
+        if link.reltype == kind
+    ]
+    return tidied("\n\n".join(text for root in roots for text in _paragraphs(root)))
 
 
 def _pdf(name: str, data: bytes) -> str:
@@ -98,6 +139,7 @@ def _picture(name: str, data: bytes) -> str:
 EXTRACTORS: dict[str, Callable[[str, bytes], str]] = {
     **dict.fromkeys(WEB_PAGES, _html),
     ".docx": _docx,
+    ".eml": _mail,
     ".pdf": _pdf,
     **dict.fromkeys(PICTURES, _picture),
 }
@@ -115,7 +157,13 @@ def extract(name: str, data: bytes, *, scans: bool = False) -> str:
     return text
 
 
+def text_in(name: str, data: bytes, *, scans: bool = False) -> str:
+    """For a file of any format."""
+    if (suffix := suffix_of(name)) in REMEDIES:
+        raise CountermarkError(f"{name} is in a format that cannot be read: {REMEDIES[suffix]}")
+    return extract(name, data, scans=scans) if suffix in EXTRACTORS else decode(name, data)
+
+
 def read_document(path: str | Path) -> str:
     """What `detect` should be given for a file of any format, page images included."""
-    name, data = display_name(Path(path)), read_bytes(Path(path))
-    return extract(name, data, scans=True) if suffix_of(name) in EXTRACTORS else decode(name, data)
+    return text_in(display_name(Path(path)), read_bytes(Path(path)), scans=True)

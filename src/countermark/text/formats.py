@@ -9,6 +9,14 @@ from countermark.errors import CountermarkError
 WEB_PAGES = (".html", ".htm", ".xhtml")
 PICTURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp")
 
+# Formats that cannot be read, with what to do. RTF would pass for plain text, and hide its mark.
+REMEDIES = {
+    **dict.fromkeys((".doc", ".docm", ".dotx", ".odt", ".pages", ".rtf"), "save it as DOCX"),
+    **dict.fromkeys((".numbers", ".ods", ".xls", ".xlsb"), "save it as XLSX or CSV"),
+    **dict.fromkeys((".epub", ".odp", ".ppt", ".pptx"), "save it as PDF"),
+    **dict.fromkeys((".7z", ".rar", ".tar", ".tgz", ".zip"), "unpack it into a folder"),
+}
+
 
 class DamagedError(CountermarkError):
     """One file cannot be read, which says nothing of the next."""

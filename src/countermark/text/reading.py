@@ -1,7 +1,10 @@
 """Files and streams to text, or one line that says why not."""
 
 import json
+import re
 import sys
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +13,10 @@ from countermark.errors import CountermarkError
 MAX_BYTES = 32_000_000
 STDIN = Path("-")
 JSON_LINES = (".jsonl", ".ndjson")
+TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".parquet")
+NOT_TEXT = "binary or not UTF-8: save it as UTF-8 text"
+
+_LINE_END = re.compile(r"\r\n?")
 
 
 def display_name(path: Path) -> str:
@@ -35,11 +42,16 @@ def read_text(path: Path) -> str:
     return decode(display_name(path), read_bytes(path))
 
 
+def encoding_of(data: bytes) -> str:
+    """Excel and PowerShell write UTF-16, and say so with a byte-order mark."""
+    return {BOM_UTF16_LE: "utf-16-le", BOM_UTF16_BE: "utf-16-be"}.get(data[:2], "utf-8")
+
+
 def decode(name: str, data: bytes) -> str:
     """Line ends and a byte-order mark are kept, so offsets count the file's own characters."""
-    problem = f"{name} is binary or not UTF-8: save it as UTF-8 text"
+    problem = f"{name} is {NOT_TEXT}"
     try:
-        text = data.decode()
+        text = data.decode(encoding_of(data))
     except UnicodeDecodeError:
         raise CountermarkError(problem) from None
     if "\0" in text:
@@ -47,16 +59,27 @@ def decode(name: str, data: bytes) -> str:
     return text
 
 
+def _trimmed(text: str) -> str:
+    return text.removeprefix("\ufeff").strip()
+
+
 def read_lines(path: Path) -> list[tuple[int, str]]:
     """The lines that hold something, stripped, with their numbers."""
-    text = read_text(path).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    lines = enumerate(map(str.strip, text.split("\n")), start=1)
-    return [(number, line) for number, line in lines if line]
+    # Joining files leaves their byte-order marks at the starts of lines.
+    lines = map(_trimmed, _LINE_END.sub("\n", read_text(path)).split("\n"))
+    return [(number, line) for number, line in enumerate(lines, start=1) if line]
+
+
+def matching(names: Iterable[str], field: str) -> list[str]:
+    """The names that are `field`, or failing that, that are but for case and spaces."""
+    loose = [name for name in names if name.strip().casefold() == field.casefold()]
+    return [name for name in loose if name == field] or loose
 
 
 def _prompt(path: Path, number: int, line: str) -> str:
-    with suppress(ValueError, KeyError, TypeError, RecursionError):
-        if isinstance(prompt := json.loads(line)["prompt"], str):
+    with suppress(ValueError, IndexError, TypeError, RecursionError):
+        fields = {**json.loads(line)}
+        if isinstance(prompt := fields[matching(fields, "prompt")[0]], str):
             return prompt
     place = f"{display_name(path)}, line {number}"
     raise CountermarkError(f'{place}: expected {{"prompt": "..."}} on one line')
@@ -64,7 +87,7 @@ def _prompt(path: Path, number: int, line: str) -> str:
 
 def read_prompts(path: Path) -> list[str]:
     """One prompt a line: plain, or JSON Lines with the field "prompt"."""
-    if path.suffix.lower() in (".csv", ".tsv"):
+    if path.suffix.lower() in TABLES:
         raise CountermarkError(f"{path} is a table: give one prompt a line, as text or JSONL")
     if not (lines := read_lines(path)):
         raise CountermarkError(f"{display_name(path)} holds no prompts")
@@ -74,9 +97,12 @@ def read_prompts(path: Path) -> list[str]:
 
 
 def read_secret(path: Path) -> bytes:
-    """A binary file as it is, and a text file without what editors put around its content."""
+    """A binary file as it is, and a text file without what editors put in and around it."""
     data = read_bytes(path)
-    try:
-        return data.decode("utf-8-sig").strip().encode()
-    except UnicodeDecodeError:
-        return data
+    encoding = encoding_of(data)
+    with suppress(UnicodeDecodeError):
+        text = _LINE_END.sub("\n", _trimmed(data.decode(encoding)))
+        # Random bytes that happen to open like UTF-16 would often decode, but not to ASCII.
+        if encoding == "utf-8" or text.isascii():
+            return text.encode()
+    return data

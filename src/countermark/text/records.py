@@ -8,25 +8,39 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from countermark.errors import CountermarkError
-from countermark.text.documents import EXTRACTORS, ScanError, extract
-from countermark.text.reading import JSON_LINES, MAX_BYTES, decode, display_name, read_bytes
-from countermark.text.tables import Row, csv_rows, matching, parquet_rows
-from countermark.text.unpacking import flaw, head, lines, unpacked_path
+from countermark.text.documents import EXTRACTORS, ScanError, text_in
+from countermark.text.formats import suffix_of
+from countermark.text.headers import no_such_field
+from countermark.text.reading import (
+    JSON_LINES,
+    MAX_BYTES,
+    display_name,
+    encoding_of,
+    matching,
+    read_bytes,
+)
+from countermark.text.tables import Row, csv_rows, excel_rows, parquet_rows
+from countermark.text.unpacking import content, flaw, head, lines, unpacked_path
 
-_TABLES = {".csv": csv_rows, ".tsv": csv_rows, ".parquet": parquet_rows}
-_OBJECT_ON_A_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{[^\r\n]*\}[ \t]*[\r\n]")
+# How each kind of table is read, and what its positions count.
+_TABLES = {
+    **dict.fromkeys((".csv", ".tsv"), (csv_rows, "line")),
+    **dict.fromkeys((".xlsx", ".xlsm"), (excel_rows, "row")),
+    ".parquet": (parquet_rows, "row"),
+}
+_OBJECT_ON_A_LINE = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]")
 
 
 @dataclass(frozen=True)
 class Record:
-    """`position` counts lines of JSONL and CSV, and rows of Parquet and JSON arrays, from 1.
+    """`position` counts lines of JSONL and CSV, and rows of other tables, from 1.
 
-    Where `error` is set, it names the place and `text` is empty. `extracted` text was taken out of
-    a format that may have changed its spacing. `scan` holds pages without text, which are an error
-    to all but a reader of page marks.
+    `row` and `sheet` are where a spreadsheet shows it. Where `error` is set, it names the place and
+    `text` is empty. `extracted` text was taken out of a format that may have changed its spacing.
+    `scan` holds pages without text, which are an error to all but a reader of page marks.
     """
 
     file: str
@@ -36,6 +50,16 @@ class Record:
     error: str | None = None
     extracted: bool = False
     scan: str | None = None
+    row: int | None = None
+    sheet: str | None = None
+
+    @property
+    def place(self) -> str:
+        """As a person would look it up."""
+        if self.row:
+            sheet = f", sheet {self.sheet}" if self.sheet else ""
+            return f"{self.file}{sheet}, row {self.row}"
+        return f"{self.file}:{self.position}" if self.position else self.file
 
 
 class JsonLine(NamedTuple):
@@ -49,7 +73,7 @@ Unread = Record | JsonLine | Path
 
 
 def _record(file: str, row: Row, field: str, unit: str = "line") -> Record:
-    position, fields = row
+    position, fields = row.position, row.fields
     if not isinstance(fields, str):
         text, label = (
             fields[name] if name in fields else next(map(fields.get, matching(fields, name)), None)
@@ -60,11 +84,18 @@ def _record(file: str, row: Row, field: str, unit: str = "line") -> Record:
             text = text.decode(errors="surrogateescape")
             fields = flaw(text) or fields
         if not isinstance(text, str):
-            fields = f"no text in the field {field!r}"
+            absent = row.row is None and not matching(fields, field)
+            fields = (
+                no_such_field("field", field, [fields])
+                if absent
+                else f"no text in the field {field!r}"
+            )
         elif not isinstance(fields, str):
             label = label.decode(errors="backslashreplace") if isinstance(label, bytes) else label
-            return Record(file, position, None if label is None else str(label), text)
-    return Record(file, position, error=f"{file}, {unit} {position}: {fields}")
+            label = None if label is None else str(label)
+            return Record(file, position, label, text, row=row.row, sheet=row.sheet)
+    error = f"{file}, {unit} {position}: {fields}"
+    return Record(file, position, error=error, row=row.row, sheet=row.sheet)
 
 
 def _json_lines(path: Path) -> Iterator[JsonLine]:
@@ -74,44 +105,54 @@ def _json_lines(path: Path) -> Iterator[JsonLine]:
             yield JsonLine(file, number, line)
 
 
+def json_records(whole: Any, field: str) -> list[Any]:
+    """An array's items, or an object itself, or the items of its arrays, if any has the field."""
+
+    def has_field(items: Any) -> bool:
+        objects = (it for it in items if isinstance(it, dict)) if isinstance(items, list) else ()
+        return any(matching(it, field) for it in objects)
+
+    if has_field(items := whole if isinstance(whole, list) else [whole]):
+        return items
+    arrays = filter(has_field, whole.values()) if isinstance(whole, dict) else ()
+    return [item for array in arrays for item in array]
+
+
 def _json_file(path: Path, field: str) -> Iterable[Unread]:
     """Corpora ship JSON Lines under this name, and exports an array. Other JSON is plain text."""
     data = head(path)
     try:
-        whole = json.loads(data.decode("utf-8-sig"))
+        whole = json.loads(data)
     except (ValueError, RecursionError) as error:
-        if _OBJECT_ON_A_LINE.match(data):
+        text = data.decode(encoding_of(data), "replace").removeprefix("\ufeff")
+        if _OBJECT_ON_A_LINE.match(text):
             return _json_lines(path)
         if len(data) > MAX_BYTES:
             raise CountermarkError("it is too large for one JSON value: write JSON Lines") from None
-        if f'"{field}":'.lower().encode() in data.lower():
+        if f'"{field}":'.lower() in text.lower():
             raise CountermarkError(f"it is not valid JSON: {error}") from None
         return [path]
-    items = whole if isinstance(whole, list) else [whole]
-    if not any(isinstance(item, dict) and matching(item, field) for item in items):
+    if not (items := json_records(whole, field)):
         return [path]
-    rows = enumerate((item if isinstance(item, dict) else {} for item in items), start=1)
+    rows = (Row(at, it if isinstance(it, dict) else {}) for at, it in enumerate(items, start=1))
     return (_record(str(path), row, field, "row") for row in rows)
 
 
 def document_record(name: str, data: bytes) -> Record:
     """A file that is one document, in the format that its name gives."""
-    if Path(name).suffix.lower() in EXTRACTORS:
-        return Record(name, text=extract(name, data), extracted=True)
-    return Record(name, text=decode(name, data))
+    return Record(name, text=text_in(name, data), extracted=suffix_of(name) in EXTRACTORS)
 
 
 def _document(path: Path) -> Record:
-    if (inner := unpacked_path(path)) == path:
-        return replace(document_record(display_name(path), read_bytes(path)), file=str(path))
-    if len(data := head(path)) > MAX_BYTES:
-        raise CountermarkError(f"{path} unpacks to over {MAX_BYTES // 10**6} MB: split it")
-    return replace(document_record(str(inner), data), file=str(path))
+    inner = unpacked_path(path)
+    data = read_bytes(path) if inner == path else content(path)
+    return replace(document_record(display_name(inner), data), file=str(path))
 
 
 def _unreadable(path: Path, error: Exception) -> Record:
     reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-    return Record(str(path), error=f"cannot read {path}: {reason}")
+    named = reason.startswith(str(unpacked_path(path)) + " ")
+    return Record(str(path), error=reason if named else f"cannot read {path}: {reason}")
 
 
 def _contents(path: Path, field: str) -> Iterator[Unread]:
@@ -124,8 +165,8 @@ def _contents(path: Path, field: str) -> Iterator[Unread]:
         elif suffix == ".json":
             yield from _json_file(path, field)
         elif suffix in _TABLES:
-            unit = "row" if suffix == ".parquet" else "line"
-            yield from (_record(str(path), it, field, unit) for it in _TABLES[suffix](path, field))
+            rows, unit = _TABLES[suffix]
+            yield from (_record(str(path), it, field, unit) for it in rows(path, field))
         else:
             yield path
     except Exception as error:
@@ -147,7 +188,7 @@ def read(item: Unread, field: str) -> Record:
             fields = flaw(item.text) or {**json.loads(item.text.removeprefix("\ufeff"))}
         except (ValueError, TypeError, RecursionError):
             fields = "not a JSON object on one line"
-        return _record(item.file, (item.number, fields), field)
+        return _record(item.file, Row(item.number, fields), field)
     if isinstance(item, Record):
         return item
     try:
@@ -161,7 +202,8 @@ def read(item: Unread, field: str) -> Record:
 
 
 def _entries(folder: Path) -> list[Path]:
-    visible = sorted(folder.glob("[!.]*"), key=str)
+    # Office hides its lock files in its own way.
+    visible = sorted((it for it in folder.glob("[!.]*") if it.name[:2] != "~$"), key=str)
     # A pipe would be read for ever. A broken link stays, to be reported.
     return [it for it in visible if not (it.is_fifo() or (it.is_symlink() and it.is_dir()))]
 

@@ -1,27 +1,35 @@
-"""The rows of CSV and Parquet files. A bad one does not stop the rest."""
+"""The rows of CSV, Excel and Parquet files. A bad one does not stop the rest."""
 
 import csv
+import re
+import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from itertools import chain, count, islice, repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from countermark.errors import CountermarkError, needs_extra
-from countermark.text.reading import MAX_BYTES
-from countermark.text.unpacking import flaw, lines, unpacked_path
+from countermark.text.documents import office_file
+from countermark.text.formats import parsing
+from countermark.text.headers import HEADER_WITHIN_ROWS, is_header, no_such_field
+from countermark.text.reading import MAX_BYTES, NOT_TEXT, matching
+from countermark.text.unpacking import content, flaw, lines, unpacked_path
 
-# Titles and notes may stand above a table's header.
-HEADER_WITHIN_LINES = 20
 PARQUET_BATCH_ROWS, PARQUET_BATCH_BYTES = 256, 4_000_000
 
-# A position, and the fields of the record there or what is wrong with it.
-Row = tuple[int, Mapping[str, Any] | str]
+# Excel obeys this first line, and does not show it.
+_DECLARED_SEPARATOR = re.compile(r'(?i)"?sep=([^\s"]|\t)"?\s*')
+_NO_SEPARATOR = "\x1f"
 
 
-def matching(names: Iterable[str], field: str) -> list[str]:
-    """The names that are `field`, or failing that, that are but for case and spaces."""
-    loose = [name for name in names if name.strip().casefold() == field.casefold()]
-    return [name for name in loose if name == field] or loose
+class Row(NamedTuple):
+    position: int
+    # Or what is wrong with them.
+    fields: Mapping[str, Any] | str
+    # Where a spreadsheet shows it. A CSV row may take several lines.
+    row: int | None = None
+    sheet: str | None = None
 
 
 class _Feed:
@@ -54,25 +62,40 @@ class _Feed:
         return lost
 
 
-def _header(feed: _Feed, field: str, separators: str) -> tuple[list[str], str]:
-    """The columns' names, and the separator under which one of them is `field`."""
-    for _, line in zip(range(HEADER_WITHIN_LINES), feed, strict=False):
-        for separator in separators:
-            names = next(csv.reader([line], delimiter=separator), [])
-            if len(found := matching(names, field)) > 1:
-                raise CountermarkError(f"it has {len(found)} columns called {field!r}: rename one")
-            if found:
-                return names, separator
-    raise CountermarkError(f"it is not UTF-8, or has no column {field!r}: name one with --field")
+def _cells(line: str, separator: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=separator, strict=True), [])
+    except csv.Error:
+        return []
+
+
+def _header(feed: _Feed, field: str, separators: str) -> tuple[list[str], str, int]:
+    """The columns' names, the separator under which one of them is `field`, and their row."""
+    above: dict[str, list[list[str]]] = {separator: [] for separator in separators}
+    for line in islice(feed, HEADER_WITHIN_ROWS):
+        if len(feed.taken) == 1 and (declared := _DECLARED_SEPARATOR.fullmatch(line)):
+            above = {declared[1]: []}
+            continue
+        for separator, rows in above.items():
+            if is_header(cells := _cells(line, separator), rows, field):
+                return cells, separator, len(rows) + 1
+            rows.append(cells)
+    if "\0" in (opening := "".join(line for _, line in feed.taken)) or flaw(opening):
+        raise CountermarkError(f"it has no column {field!r}, and is {NOT_TEXT}")
+    rows = max(above.values(), key=lambda rows: sum(len(cells) > 1 for cells in rows))
+    raise CountermarkError(f"it has {no_such_field('column', field, rows)}")
 
 
 def csv_rows(path: Path, field: str) -> Iterator[Row]:
     csv.field_size_limit(MAX_BYTES)
     feed, tabbed = _Feed(path), unpacked_path(path).suffix.lower() == ".tsv"
-    names, separator = _header(feed, field, "\t,;|" if tabbed else ",;\t|")
+    names, separator, header_row = _header(feed, field, "\t,;|" if tabbed else ",;\t|")
+    if len(names) == 1 and separator != "\t":
+        # Nothing shows which separator was meant, and so which signs were left unquoted.
+        separator = _NO_SEPARATOR
     spaced = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
     reader = csv.reader(feed, delimiter=separator, skipinitialspace=spaced, strict=True)
-    while True:
+    for row in count(header_row + 1):
         feed.start_record()
         try:
             cells = next(reader)
@@ -82,15 +105,52 @@ def csv_rows(path: Path, field: str) -> Iterator[Row]:
             (number, line), lost = feed.taken[0], feed.give_back()
             if separator != "\t" or lost > number:
                 extent = f", up to line {lost}" if lost > number else ""
-                yield number, f"not valid CSV ({error}){extent}"
+                reason = str(error).replace(f"'{separator}'", "a separator")
+                yield Row(number, f"not valid CSV ({reason}){extent}", row)
                 continue
             # Many programs write tabs between cells and take no notice of quotes.
             cells = line.rstrip("\r\n").split("\t")
         number = feed.taken[0][0]
         if any(cell.strip() for cell in cells[len(names) :]):
-            yield number, "more cells than the header has: text with a separator needs quotes"
-        elif (content := "".join(cells)).strip():
-            yield number, flaw(content) or dict(zip(names, cells, strict=False))
+            problem = "more cells than the header has: text with a separator needs quotes"
+            yield Row(number, problem, row)
+        elif (joined := "".join(cells)).strip():
+            yield Row(number, flaw(joined) or dict(zip(names, cells, strict=False)), row)
+
+
+def _sheet_cells(sheet: Any) -> Iterator[list[str]]:
+    from openpyxl.utils.escape import unescape
+
+    # Some programs state a wrong size, at which reading would stop.
+    sheet.reset_dimensions()
+    for values in sheet.iter_rows(values_only=True):
+        yield ["" if value is None else unescape(str(value)) for value in values]
+
+
+def excel_rows(path: Path, field: str) -> Iterator[Row]:
+    """From every sheet that has the column. A formula gives its last result."""
+    import openpyxl
+
+    name, data = str(unpacked_path(path)), content(path)
+    # It warns of the styles and extensions that it would not save again.
+    with parsing(name), warnings.catch_warnings(action="ignore"):
+        book = openpyxl.load_workbook(office_file(name, data), read_only=True, data_only=True)
+    others: list[list[str]] = []
+    found = False
+    for sheet in book.worksheets:
+        rows, above = enumerate(_sheet_cells(sheet), start=1), list[list[str]]()
+        for _, names in islice(rows, HEADER_WITHIN_ROWS):
+            if is_header(names, above, field):
+                found = True
+                for number, cells in rows:
+                    if "".join(cells).strip():
+                        fields = dict(zip(names, chain(cells, repeat("")), strict=False))
+                        yield Row(number, fields, number, sheet.title)
+                break
+            above.append(names)
+        others += above
+    if not found:
+        raise CountermarkError(f"it has {no_such_field('column', field, others)}")
 
 
 def parquet_rows(path: Path, field: str) -> Iterator[Row]:
@@ -98,7 +158,8 @@ def parquet_rows(path: Path, field: str) -> Iterator[Row]:
         from pyarrow import ArrowException, parquet
     with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as table:
         if not (columns := matching(table.schema_arrow.names, field)):
-            raise CountermarkError(f"it has no column {field!r}: name one with --field")
+            problem = no_such_field("column", field, [table.schema_arrow.names])
+            raise CountermarkError(f"it has {problem}")
         columns = list(dict.fromkeys(columns + matching(table.schema_arrow.names, "id")))
         position = 0
         for number in range(table.num_row_groups):
@@ -108,8 +169,8 @@ def parquet_rows(path: Path, field: str) -> Iterator[Row]:
             size = min(PARQUET_BATCH_ROWS, fitting + 1)
             try:
                 for batch in table.iter_batches(size, [number], columns, use_threads=False):
-                    yield from enumerate(batch.to_pylist(), start=position + 1)
+                    yield from map(Row, count(position + 1), batch.to_pylist())
                     position += len(batch)
             except (ArrowException, OSError, UnicodeDecodeError):
-                yield position + 1, f"damaged or not UTF-8, up to row {end}"
+                yield Row(position + 1, f"damaged or not UTF-8, up to row {end}")
             position = end

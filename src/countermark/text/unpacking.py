@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from countermark.errors import needs_extra
-from countermark.text.reading import MAX_BYTES
+from countermark.errors import CountermarkError, needs_extra
+from countermark.text.reading import MAX_BYTES, encoding_of
 
 
 def _open_zstandard(path: Path) -> Any:
@@ -42,9 +42,18 @@ def head(path: Path) -> bytes:
         return bytes(file.read(MAX_BYTES + 1))
 
 
+def content(path: Path) -> bytes:
+    if len(data := head(path)) > MAX_BYTES:
+        raise CountermarkError(f"{path} holds over {MAX_BYTES // 10**6} MB: split it")
+    return data
+
+
 def lines(path: Path) -> Iterator[str]:
     """An overlong line is cut off after the limit, and bad bytes come as lone surrogates."""
-    with io.TextIOWrapper(_open(path), "utf-8-sig", "surrogateescape", newline="") as file:
+    raw = io.BufferedReader(_open(path))
+    # These two codecs drop the byte-order mark.
+    encoding = "utf-8-sig" if encoding_of(raw.peek(2)) == "utf-8" else "utf-16"
+    with io.TextIOWrapper(raw, encoding, "surrogateescape", newline="") as file:
         while line := file.readline(MAX_BYTES + 1):
             rest = line
             while len(rest) > MAX_BYTES and not rest.endswith(("\n", "\r")):
@@ -59,5 +68,5 @@ def flaw(raw: str) -> str | None:
     try:
         raw.isascii() or raw.encode()
     except UnicodeEncodeError:
-        return "not UTF-8"
+        return "not UTF-8: save the file as UTF-8"
     return None

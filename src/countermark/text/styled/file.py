@@ -10,7 +10,7 @@ from countermark.text.styled.fragments import Fragment, Hold, lines_of, source_o
 
 
 class StyledFile(ABC):
-    """`text` is what `documents.extract` gives for the file, unless the file is malformed."""
+    """`text` is what `documents.extract` gives, but for Word's notes, text boxes and moved text."""
 
     def __init__(self, fragments: list[Fragment]) -> None:
         self._fragments = fragments

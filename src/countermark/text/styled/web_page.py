@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 from typing import Any, Literal, NamedTuple
 
 from countermark.text.documents import HTML_BLOCKS, HTML_LINES
-from countermark.text.reading import decode
+from countermark.text.reading import decode, encoding_of
 from countermark.text.styled.file import StyledFile
 from countermark.text.styled.fragments import Element, Fragment, Hold, Style
 
@@ -127,6 +127,7 @@ def _read(source: str, preformatted: bool) -> Iterator[tuple[str, str]]:
 class WebPage(StyledFile):
     def __init__(self, name: str, data: bytes) -> None:
         source = decode(name, data)
+        self._saved_as = encoding_of(data)
         self._bom = "\ufeff" * source.startswith("\ufeff")
         # Browsers look no further, and without a declaration they may guess another encoding.
         self._encoding = "utf-8" if _DECLARES_UTF8.search(source, 0, 1024) else "ascii"
@@ -138,4 +139,4 @@ class WebPage(StyledFile):
         return source.encode(self._encoding, "xmlcharrefreplace").decode()
 
     def _packed(self, source: str) -> bytes:
-        return (self._bom + source).encode()
+        return (self._bom + source).encode(self._saved_as)

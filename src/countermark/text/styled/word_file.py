@@ -7,19 +7,17 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any
 
+import docx
 from lxml import etree
 
-from countermark.text.documents import word_document
+from countermark.text.documents import WORD, WORD_SIGNS, office_file
 from countermark.text.styled.file import StyledFile
 from countermark.text.styled.fragments import Element, Fragment, Hold, Style
 
-_W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _KEEP_SPACES = "{http://www.w3.org/XML/1998/namespace}space"
 _DECLARATION = '<?xml version="1.0" encoding="UTF-8" standalone="yes"?>\n'
 
 _INLINE = ("hyperlink", "ins", "r", "t")
-# The children of a run that read as characters.
-_SIGNS = ("br", "cr", "noBreakHyphen", "ptab", "tab")
 # Word writes these anew at every save.
 _FLEETING = ("lastRenderedPageBreak", "proofErr")
 
@@ -46,18 +44,18 @@ def _tags(root: Any) -> Iterator[tuple[bool, Any, str, str]]:
 
 
 def _property(owner: Any, path: str, attribute: str = "val") -> str:
-    found = None if owner is None else owner.find("/".join(_W + it for it in path.split("/")))
-    return "" if found is None else str(found.get(_W + attribute, ""))
+    found = None if owner is None else owner.find("/".join(WORD + it for it in path.split("/")))
+    return "" if found is None else str(found.get(WORD + attribute, ""))
 
 
 def _hold(run: Any, style_names: dict[str, str]) -> Hold:
-    paragraph = next(run.iterancestors(_W + "p"), None)
+    paragraph = next(run.iterancestors(WORD + "p"), None)
     styles = _property(run, "rPr/rStyle"), _property(paragraph, "pPr/pStyle")
     names = [*(style_names.get(it, it) for it in styles), _property(run, "rPr/rFonts", "ascii")]
     parent = run.getparent().tag
-    if parent == _W + "fldSimple" or any(map(_VERBATIM.search, names)):
+    if parent == WORD + "fldSimple" or any(map(_VERBATIM.search, names)):
         return Hold.CHARACTERS
-    quoted = parent == _W + "hyperlink" or any(map(_QUOTING.search, names))
+    quoted = parent == WORD + "hyperlink" or any(map(_QUOTING.search, names))
     return Hold.WORDS if quoted else Hold.NOTHING
 
 
@@ -66,8 +64,8 @@ def _fragments(root: Any, style_names: dict[str, str]) -> Iterator[Fragment]:
     # The properties of a run are part of its opening.
     properties, open_fields, bare = None, 0, False
     for opens, element, tag, after in _tags(root):
-        name, parent = element.tag.removeprefix(_W), element.getparent()
-        in_run = parent is not None and parent.tag == _W + "r"
+        name, parent = element.tag.removeprefix(WORD), element.getparent()
+        in_run = parent is not None and parent.tag == WORD + "r"
         if properties is not None or (in_run and name == "rPr" and element is parent[0]):
             style[-1].opening += tag + after
             properties = element if properties is None else properties
@@ -87,9 +85,9 @@ def _fragments(root: Any, style_names: dict[str, str]) -> Iterator[Fragment]:
             style[-1].closing, style, bare = tag + after, style[:-1], False
         else:
             if opens and name == "fldChar":
-                step = {"begin": 1, "end": -1}.get(element.get(_W + "fldCharType"), 0)
+                step = {"begin": 1, "end": -1}.get(element.get(WORD + "fldCharType"), 0)
                 open_fields = max(open_fields + step, 0)
-            text = "\n\n" if name == "p" else str(element) if in_run and name in _SIGNS else ""
+            text = "\n\n" if name == "p" else str(element) if in_run and name in WORD_SIGNS else ""
             hold = Hold.CHARACTERS if text else Hold.NOTHING
             yield Fragment(tag + after, text * opens, style, hold, name not in _FLEETING)
             bare = False
@@ -101,11 +99,11 @@ def _escaped(text: str) -> str:
 
 class WordFile(StyledFile):
     def __init__(self, name: str, data: bytes) -> None:
-        document = word_document(name, data)
+        document = docx.Document(office_file(name, data))
         self._data, self._part = data, document.part.partname.membername
         root = document.element
         etree.strip_tags(root, etree.Comment, etree.ProcessingInstruction)
-        for text in root.iter(_W + "t"):
+        for text in root.iter(WORD + "t"):
             text.set(_KEEP_SPACES, "preserve")
         names = {style.style_id: style.name or "" for style in document.styles}
         super().__init__(list(_fragments(root, names)))

@@ -1,0 +1,34 @@
+"""Which row of a table names its columns."""
+
+from collections.abc import Iterable, Sequence
+
+from countermark.errors import CountermarkError
+from countermark.text.reading import matching
+
+# Titles and notes may stand above a table's header.
+HEADER_WITHIN_ROWS = 20
+# A title or a note fills fewer cells than this.
+_FEWEST_COLUMNS = 3
+_NAMES_SHOWN, _LONGEST_NAME = 12, 30
+
+
+def _filled(cells: Iterable[str]) -> list[str]:
+    return [cell.strip() for cell in cells if cell.strip()]
+
+
+def is_header(cells: Sequence[str], above: Iterable[Sequence[str]], field: str) -> bool:
+    """Below a row that is as full, a cell that reads "text" is data, such as a post's type."""
+    found, full = matching(cells, field), max(_FEWEST_COLUMNS, len(cells) - 1)
+    if not found or any(len(it) == len(cells) and len(_filled(it)) >= full for it in above):
+        return False
+    if len(found) > 1:
+        raise CountermarkError(f"it has {len(found)} columns called {field!r}: rename one")
+    return True
+
+
+def no_such_field(kind: str, field: str, rows: Iterable[Iterable[str]]) -> str:
+    """The message, with the names in the row that looks most like a header."""
+    names = max(map(_filled, rows), key=lambda it: min(len(it), _FEWEST_COLUMNS), default=[])
+    shown = [repr(name[:_LONGEST_NAME]) for name in names[:_NAMES_SHOWN]]
+    listed = ", ".join(shown + ["..."] * (len(names) > _NAMES_SHOWN))
+    return f"no {kind} {field!r}" + (f" among {listed}: name one with --field" if names else "")
