@@ -8,7 +8,7 @@ import typer
 from countermark.cli.options import Json
 from countermark.cli.terminal import inert, print_json
 from countermark.errors import needs_extra
-from countermark.text.reading import read_bytes
+from countermark.text.reading import read_bytes, read_text
 
 _VERDICTS = {
     "marked": "marked",
@@ -28,9 +28,8 @@ def verify(
     """Check a receipt, offline. One that fails gives status 2."""
     with needs_extra("verify"):
         from countermark.service import receipts
-    receipt = receipts.verify(
-        read_bytes(file), read_bytes(public_key), read_bytes(content) if content else None
-    )
+    pem = read_text(public_key).encode()
+    receipt = receipts.verify(read_bytes(file), pem, read_bytes(content) if content else None)
     if as_json:
         print_json(receipt.model_dump() | {"content_checked": content is not None})
         return
