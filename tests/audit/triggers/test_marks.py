@@ -179,3 +179,15 @@ def test_codemark_outlasts_a_formatter_that_rewrites_every_quote():
         for it in check.questions
     ]
     assert len(record.cues) == 256 and check.judge(scores).log_p < math.log(DEFAULT_ALPHA)
+
+
+@pytest.mark.parametrize(("end", "last"), [("\r", ""), ("\n", "   \n   ")])
+def test_how_a_module_was_saved_does_not_change_its_pairs(code, end, last):
+    saved = [text.replace("\n", end) + last for text in code]
+    labels = ([cue.label for cue in planted("codemark", it)[0].cues] for it in (code, saved))
+    assert next(labels) == next(labels)
+
+
+def test_a_refusal_says_why_files_were_passed_over():
+    with pytest.raises(CountermarkError, match="over 1 of 2: it is not Python"):
+        Planter(KEY, "codemark", ["print 'old'", "x = 1"])

@@ -1,6 +1,7 @@
 """Plant a trigger mark in a collection, and keep what a later check needs."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -58,7 +59,13 @@ class Planter:
                 self.skipped[self.documents] = str(error)
             self.documents += 1
         salt = digest.hexdigest()
-        self.planted = Planted(trigger, salt, self._mark.plan(Draws(profile, salt)))
+        draws = Draws(profile, salt)
+        try:
+            self.planted = Planted(trigger, salt, self._mark.plan(draws))
+        except CountermarkError as error:
+            reasons = Counter(self.skipped.values()).items()
+            notes = (f". Passed over {count} of {self.documents}: {why}" for why, count in reasons)
+            raise CountermarkError(f"{error}{''.join(notes)}") from None
 
     def mark(self, text: str) -> str:
         marked = self._mark.mark(text)

@@ -162,8 +162,8 @@ def find_sites(source: str) -> list[Site]:
     finder, code = _Finder(source), source.removeprefix("\ufeff")
     try:
         module = cst.parse_module(code)
-        # Positions are those of libcst's own rendering.
-        if module.code != code:
+        # Positions are those of libcst's own rendering, which may lose white space at the end.
+        if module.code.rstrip() != code.rstrip():
             raise CountermarkError("libcst would not write it back as it is")
         MetadataWrapper(module, unsafe_skip_copy=True).visit(finder)
     except (cst.ParserSyntaxError, RecursionError):
