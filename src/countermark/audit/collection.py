@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 
 from countermark.audit.manifest import (
+    CHANCE_DIGITS,
     Manifest,
     drafts_journal,
     parse_draft,
@@ -108,6 +109,7 @@ class Collection:
             readable = all(_OPENS_WORD.match(self.spelling(token)) for token in candidates)
             readable &= window not in shown
             drawn = candidates.index(draft.tokens[position])
-            odds = np.array(list(chances.values()))
+            # Chances are stored rounded, and a bet on one that became 0 would pay without limit.
+            odds = np.array(list(chances.values())) + 10.0**-CHANCE_DIGITS
             steps.append(Step(position, window, candidates, odds, readable, drawn))
         return steps

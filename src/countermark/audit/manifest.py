@@ -15,6 +15,7 @@ from countermark.text.writing import write_atomically
 
 FORMAT_VERSION = 1
 RECORDS = ".countermark"
+CHANCE_DIGITS = 7
 
 
 def key_check(profile: Profile) -> str:
@@ -83,7 +84,9 @@ def drafts_journal(folder: Path, profile: Profile) -> Journal:
 
 
 def dump_draft(draft: Draft) -> dict[str, Any]:
-    chances = [[[token, round(it, 7)] for token, it in step.items()] for step in draft.chances]
+    chances = [
+        [[token, round(it, CHANCE_DIGITS)] for token, it in step.items()] for step in draft.chances
+    ]
     return vars(draft) | {"chances": chances}
 
 

@@ -1,17 +1,29 @@
 """countermark protect."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from countermark.cli.options import Field, Json, KeyringFolder, Name
-from countermark.cli.plantings import report_planting
 from countermark.cli.terminal import print_json, progress_bar, tell, write
 from countermark.errors import CountermarkError
 from countermark.generation import rewriting
 from countermark.keys.keyring import Keyring
 from countermark.text import embedding
+
+if TYPE_CHECKING:
+    from countermark.audit import Planting
+
+
+def _report_planting(planting: "Planting", folder: Path) -> None:
+    for reason in planting.skipped:
+        tell(f"not marked: {reason}")
+    changed = f"{planting.changed:,} of {planting.documents:,} documents changed"
+    write(f"Planted {planting.trigger} in {folder}: {changed}.\n")
+    if planting.added:
+        write(f"Added, and never to be called: {', '.join(planting.added)}\n")
+    write("An audit needs this folder's .countermark folder, and the key.\n")
 
 
 def protect(
@@ -56,7 +68,7 @@ def protect(
         if benchmark or model or (temperature, similarity, encoder) != usual:
             raise CountermarkError("--trigger takes none of the options for rewording")
         planting = plant(Keyring(keyring)[name], source, output, trigger, field=field, share=share)
-        return print_json(planting.to_dict()) if as_json else report_planting(planting, output)
+        return print_json(planting.to_dict()) if as_json else _report_planting(planting, output)
     if share is not None:
         raise CountermarkError("--share goes with --trigger")
     with progress_bar() as bar:

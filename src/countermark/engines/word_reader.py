@@ -20,7 +20,7 @@ class WordReader:
         self._tokens = lru_cache(1 << 16)(partial(tokens_after, self._encode))
         self._text = lru_cache(1 << 16)(lambda it: text_after(self._encode, model.decode, [it]))
         opening = model.tokenizer.bos_token_id
-        self._opening = model.model.generation_config.pad_token_id if opening is None else opening
+        self._opening = model.padding if opening is None else opening
 
     def __call__(
         self, texts: Sequence[Sequence[tuple[str, Sequence[str]]]]

@@ -24,7 +24,7 @@ _NUMBER = re.compile(
     r"|six|seven|eigh|nine)ty|hundred|thousand|[mb]illion|dozen|half|twice|third|quarter)\b"
 )
 _NEGATION = re.compile(
-    r"\b(?:not?|never|none|nothing|neither|cannot|unless|without)\b|n['\u2019]t\b"
+    r"\b(?:no(?:t|r|ne|body|thing|where)?|never|neither|cannot|unless|without)\b|n['\u2019]t\b"
 )
 _PLAIN_PUNCTUATION = set(" ,.;'-\u2019")
 
