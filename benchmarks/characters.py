@@ -1,6 +1,6 @@
 """The figures of docs/character-layer.md.
 
-python benchmarks/characters.py {recovery,transformations,errors,speed,render} [--seed N]
+python benchmarks/characters.py {recovery,transformations,errors,hidden,speed,render} [--seed N]
 """
 
 import argparse
@@ -175,18 +175,36 @@ def errors(count, seed):
     print(f"human passages with any finding: {found} of {len(human)}")
 
 
+def hidden(count, seed):
+    """A passage amid a million characters under another key, where the search is thinnest."""
+    scheme, rng = Homoglyph(), random.Random(seed)
+    _, _, other = mark(scheme, sources()["bible"][:1_000_000], rng)
+    for length, share in ((400, 0), (700, 0), (1500, 0.05), (1500, 0.1), (10_000, 0.1)):
+        named = 0
+        for text in prose(count, length + 600, seed):
+            key, payload, marked = mark(scheme, text, rng)
+            passage, at = edit_words(marked[:length], share, rng), rng.randrange(len(other))
+            findings = scheme.read(key, f"{other[:at]} {passage} {other[at:]}")
+            named += any(it.payload == payload and it.log_p < LOG_THRESHOLD for it in findings)
+        print(f"{length:,} characters, {share:.0%} of words edited: {named} of {count}", flush=True)
+
+
 def speed(count, seed):
     text = sources()["bible"]
 
-    def rate(function, *arguments):
+    def fastest(function, *arguments):
         seconds = []
         for _ in range(3):
             start = time.process_time()
             function(*arguments)
             seconds.append(time.process_time() - start)
-        return f"{len(text) / min(seconds) / 1e6:,.0f}"
+        return min(seconds)
 
-    print("| Million characters a second | Embed | Read | Edited | Wrong key | Unmarked |")
+    def rate(function, *arguments):
+        return f"{len(text) / fastest(function, *arguments) / 1e6:,.0f}"
+
+    print("| Million characters a second | Embed | Read | Edited | Wrong key | Unmarked |", end="")
+    print(" Wrong key on 1,500 characters, ms |")
     for name, scheme in (SCHEMES | {"whitesteg": WhiteSteg(), "unispach": UniSpach()}).items():
         rng = random.Random(seed)
         key, _, marked = mark(scheme, text, rng)
@@ -196,6 +214,7 @@ def speed(count, seed):
             rate(scheme.read, key, edit_words(marked, 0.01, rng)),
             rate(scheme.read, bytes(32), marked),
             rate(scheme.read, key, text + "\u2019"),
+            f"{1e3 * fastest(scheme.read, bytes(32), marked[:1500]):.1f}",
         ]
         print(f"| {name} |", " | ".join(cells), "|")
 
@@ -218,7 +237,9 @@ def render(count, seed):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (recovery, transformations, errors, speed, render)}
+    parts = {
+        part.__name__: part for part in (recovery, transformations, errors, hidden, speed, render)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--count", type=int, default=1000)

@@ -18,10 +18,6 @@ REMEDIES = {
 }
 
 
-class DamagedError(CountermarkError):
-    """One file cannot be read, which says nothing of the next."""
-
-
 def suffix_of(name: str) -> str:
     return PurePath(name).suffix.lower()
 
@@ -35,4 +31,4 @@ def parsing(name: str) -> Iterator[None]:
         raise
     except Exception:
         kind = suffix_of(name)[1:].upper()
-        raise DamagedError(f"{name} is damaged, locked or not a {kind} file") from None
+        raise CountermarkError(f"{name} is damaged, locked or not a {kind} file") from None

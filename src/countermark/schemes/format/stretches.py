@@ -7,7 +7,7 @@ it could have returned. docs/character-layer.md gives the argument.
 import math
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -76,6 +76,7 @@ class Decoder:
     spoilage: tuple[float, ...] = (1 / 256, 1 / 16, 1 / 4)
     # Also try every payload of up to 16 bits, which needs no unspoiled run. A few ms a block.
     exhaustive: bool = False
+    _last: dict[object, list[Words]] = field(default_factory=dict, init=False)
 
     def evidence(self, sites: Sites, message: Words) -> float:
         """Log2 of a likelihood ratio whose mean is at most 1 unless the sites hold this message."""
@@ -138,11 +139,16 @@ class Decoder:
                 return True
         return False
 
-    def _messages(self, block: Sites, attempts: int) -> Iterator[Words]:
-        if len(message := solve(self.key, block, attempts)):
-            yield message
-        if self.exhaustive and len(block):
-            yield from nearest_short_messages(self.key, block)
+    def _messages(self, block: Sites, attempts: int) -> list[Words]:
+        """A short text is one block, which `search` and `whole` both ask about."""
+        asked = block["seed"].tobytes(), block["value"].tobytes(), attempts
+        if asked not in self._last:
+            messages = [solve(self.key, block, attempts)]
+            if self.exhaustive and len(block):
+                messages += list(nearest_short_messages(self.key, block))
+            self._last.clear()
+            self._last[asked] = [message for message in messages if len(message)]
+        return self._last[asked]
 
     def _guesses(self, sites: Sites, attempts: int) -> Iterator[tuple[int, int, Words]]:
         """The likely messages of each block, with the run of sites that each explains."""

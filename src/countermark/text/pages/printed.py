@@ -10,8 +10,8 @@ from typing import Self
 
 import numpy as np
 
-from countermark.errors import needs_extra
-from countermark.text.formats import DamagedError, parsing
+from countermark.errors import CountermarkError, needs_extra
+from countermark.text.formats import parsing
 from countermark.text.pages import grid
 from countermark.text.pages.geometry import Gray, lines_in
 from countermark.text.pages.grid import Line
@@ -77,7 +77,7 @@ def picture_pages(data: bytes) -> Generator[Gray]:
     with Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "TIFF", "WEBP", "BMP")) as file:
         for frame in islice(ImageSequence.Iterator(file), MOST_PAGES):
             if frame.width * frame.height > MOST_PIXELS:
-                raise DamagedError(f"a page image may have {MOST_PIXELS:,} pixels at most")
+                raise CountermarkError(f"a page image may have {MOST_PIXELS:,} pixels at most")
             image = ImageOps.exif_transpose(frame)
             if image.has_transparency_data:
                 paper = Image.new("RGBA", image.size, "white")
