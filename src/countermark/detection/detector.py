@@ -156,7 +156,7 @@ class Detector:
                     [(log_p, scored), *((it.log_p, it.tokens_scored) for it in searches)],
                     key=lambda miss: (miss[0], -miss[1]),
                 )
-                enough_text |= any(search.had_enough_text for search in searches)
+                enough_text = enough_text or any(it.had_enough_text for it in searches)
                 # Showing the closest of several keys would point at someone without cause.
                 layers = searches[0].layers() if alone else layers
             verdict: Verdict = "not_found" if enough_text else "too_short"
