@@ -93,14 +93,7 @@ class Tokenizer:
 
     @cached_property
     def _engine(self) -> Any:
-        engine = _load(self.read())
-        holds_text(self)
-        return engine
-
-    def cache_clear(self) -> None:
-        """In 0.2x, BPE and Unigram models keep the words that they have split."""
-        if not COMPILED and hasattr(self._engine.model, "_clear_cache"):
-            self._engine.model._clear_cache()
+        return _load(self.read())
 
     @cached_property
     def vocabulary(self) -> dict[str, int]:

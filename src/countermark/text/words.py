@@ -137,9 +137,11 @@ class WordCache:
         return ids, id_bounds, np.append(0, ends - 1)
 
     def cache_clear(self) -> None:
+        """In place, since freed memory would still hold the words."""
         with self._lock:
-            if self._ids:
-                self._clear(0)
+            if size := len(self._id_bounds) - 1:
+                self._slots[:] = self._words[: self._word_bounds[size]] = 0
+                self._ids, self._id_bounds = array("i"), array("i", [0])
 
     def _clear(self, room: int) -> None:
         capacity = max(CAPACITY, room)
