@@ -9,10 +9,7 @@ def run() -> None:
     # What the libraries load lives to the end. Sweeping it took a sixth of a short command's time.
     gc.freeze()
     gc.set_threshold(50_000)
-    try:
-        main()
-    finally:
-        gc.freeze()
+    main()
 
 
 if __name__ == "__main__":
