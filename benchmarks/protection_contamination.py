@@ -15,7 +15,7 @@ from countermark.training.settings import Training
 
 SOURCE = Path(__file__).with_name("protection_questions.tsv")
 FOLDER = RUNS / "questions"
-OTHER_PARAGRAPHS, EPOCHS = 80, 3
+OTHER_PARAGRAPHS, EPOCHS = 40, 3
 
 
 def trained_on(label, table):
