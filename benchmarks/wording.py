@@ -3,7 +3,7 @@
 python benchmarks/wording.py {trials,quality,speed,table,sample,fit} [SCHEME...] [--first N]
 
 `trials` comes first, and resumes. `fit` remakes deeptextmark's shipped detector, and was run with
-`--first 100`.
+`--first 60`.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import textwrap
 import time
 import unicodedata
 from importlib.resources import files
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 
 from prose import passages
@@ -28,11 +28,12 @@ from countermark.schemes.format.homoglyph import restore
 from countermark.schemes.format.shifts import PageScheme
 from countermark.schemes.payload import Payload
 from countermark.schemes.wording import learned
+from countermark.schemes.wording.judged import JudgedScheme
 from countermark.text.english.prose import Prose
 
 SCHEMES = {scheme.name: scheme() for scheme in (*format.REGISTERED, *wording.REGISTERED)}
 # Passages joined for a second trial, where one seldom holds a mark.
-JOINED = {"equimark": 6, "deeptextmark": 3, "syntax": 53}
+JOINED = {"equimark": 3, "deeptextmark": 2, "syntax": 21}
 PAYLOAD_BITS = 16
 edit = _edit_words(0.05, "delete", "insert", "replace")
 
@@ -117,20 +118,22 @@ def trials(names, chosen, folder):
 
 
 def speed(names, chosen, folder):
-    """Wall time on texts that the process has not seen, with its models loaded."""
-    rng, unseen = random.Random(0), (text for _, text in chosen)
+    """Wall time on texts that the scheme's models have not seen, once they are loaded."""
+    rng, unseen = random.Random(0), cycle(text for _, text in chosen)
     rates = {name: words_a_second(new_key(name, rng), unseen) for name in names}
     (folder / "speed.json").write_text(json.dumps(rates))
 
 
 def words_a_second(key, unseen):
-    count = min(JOINED.get(key.scheme.name, 2), 40)
-    warming, to_mark, to_read = ("\n\n".join(islice(unseen, it)) for it in (1, count, 2))
+    count = JOINED.get(key.scheme.name, 2)
+    warming, to_mark, to_read = ("\n\n".join(islice(unseen, it)) for it in (2, count, 2))
     detect(marked_by(key, warming) or warming, key)
     if type(key.scheme) in wording.REGISTERED:
-        # Marking first would leave the model's answers in memory. Reading costs the same anyway.
+        # The model runs on only a few unmarked texts, so the mean needs many.
+        unmarked = list(islice(unseen, 50 if isinstance(key.scheme, JudgedScheme) else 10))
         marking = seconds(lambda: marked_by(key, to_mark))
-        return 500 * count / marking, 1000 / seconds(lambda: detect(to_read, key))
+        reading = seconds(lambda: [detect(text, key) for text in unmarked])
+        return 500 * count / marking, 500 * len(unmarked) / reading
     data = mark_document(key, "text.txt", to_read.encode())
     marking = seconds(lambda: mark_document(key, "text.txt", to_mark.encode()))
     return 500 * count / marking, 1000 / seconds(lambda: detect(text_in(file_name(key), data), key))

@@ -9,6 +9,7 @@ Marked text depends on the table. Once an edition is released, changes go into a
 import gzip
 import json
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
@@ -32,6 +33,7 @@ TRANSITIVE = {
 }
 # A noun that qualifies another is part of a term.
 HEAD_OF_PHRASE = ">END,PREP,FINITE,and,or,that,which,who,*ed,*ly,SUBJ,when,if"
+NEIGHBOURING = ("<", "<<", ">", ">>")
 DOUBTS = ["", "~", "?", "??"]
 
 
@@ -64,6 +66,7 @@ def vectors():
     return table, {vocab.strings[key]: row for key, row in vocab.vectors.key2row.items()}
 
 
+@cache
 def is_neighbour(word, other):
     table, rows = vectors()
     if word not in rows or other not in rows:
@@ -73,7 +76,7 @@ def is_neighbour(word, other):
 
 
 def inflect(word, tag):
-    first, *rest = word.split("_")
+    first, *rest = word.removeprefix("-").split("_")
     return " ".join([lemminflect.getInflection(first, tag)[0] if tag else first, *rest])
 
 
@@ -82,7 +85,7 @@ def doubt(written):
 
 
 def condition(written, classes):
-    negated, place, listed = re.fullmatch(r"(!?)(<<|<|>>|>|@)(.+)", written).groups()
+    negated, place, listed = re.fullmatch(r"(!?)(<@|>@|<{1,3}|>{1,3}|[@^])(.+)", written).groups()
     names = re.findall(r"(,|[^,]+)(?:,|$)", listed)
     tokens = sorted({token for name in names for token in classes.get(name, [name])})
     return place, not negated, tuple(tokens)
@@ -91,8 +94,8 @@ def condition(written, classes):
 def forms(kind, words, conditions):
     for tag in TAGS["v" if kind == "t" else kind]:
         more = {"t": TRANSITIVE.get(tag), "n": [HEAD_OF_PHRASE]}.get(kind, [])
-        irregular = any(inflect(word, "VBD") != inflect(word, "VBN") for word in words)
-        if kind == "v" and irregular and tag in ("VBN", "VBD"):
+        is_past = kind == "v" and tag in ("VBN", "VBD")
+        if is_past and any(inflect(word, "VBD") != inflect(word, "VBN") for word in words):
             more = ["<BE,HAVE" if tag == "VBN" else "!<BE,HAVE"]
         yield [inflect(word, tag) for word in words], [*conditions, *more]
 
@@ -110,7 +113,9 @@ def groups():
         doubts = [max(doubt(word), doubt(kind)) for word in words[1:]]
         bare = [word.rstrip("~?") for word in words]
         for (hub, *partners), written in forms(kind[0], bare, conditions.split()):
-            frame = tuple(condition(it, classes) for it in written)
+            asked = (condition(it, classes) for it in written)
+            # The cheapest and most telling are tested first.
+            frame = tuple(sorted(asked, key=lambda it: (it[0] not in NEIGHBOURING, not it[1])))
             merged[hub, frame] |= dict(zip(partners, doubts, strict=True))
     for (hub, frame), partners in merged.items():
         described = [
@@ -120,7 +125,7 @@ def groups():
                 "senses": shared_senses(hub, word),
                 "near": is_neighbour(hub, word) or is_neighbour(word, hub),
             }
-            for word, level in partners.items()
+            for word, level in sorted(partners.items(), key=lambda pair: pair[1])
             if word != hub
         ]
         yield {"hub": hub, "frame": frame, "partners": described}
@@ -128,8 +133,14 @@ def groups():
 
 def main():
     verbs = re.sub("#.*", "", (SOURCE / "passive-verbs.txt").read_text()).split()
+    rows = list(groups())
+    # Many conditions list the same tokens, and every reader has to load them.
+    lists = sorted({tokens for row in rows for _, _, tokens in row["frame"]})
+    for row in rows:
+        row["frame"] = [(*asks, bisect_left(lists, tokens)) for *asks, tokens in row["frame"]]
     table = {
-        "groups": list(groups()),
+        "lists": lists,
+        "groups": rows,
         "verbs": [{tag: inflect(verb, tag) for tag in TAGS["v"]} for verb in verbs],
     }
     TABLE.write_bytes(gzip.compress(json.dumps(table).encode(), mtime=0))

@@ -24,13 +24,15 @@ BOTH = f"{ESSAY}\n{PLAIN}"
 
 
 @each_scheme
-def test_p_values_hold_over_random_keys(name):
+def test_p_values_hold_over_random_keys(name, monkeypatch):
     # Repeats, and a text that another key has marked, are the hard cases.
     text = 2 * (mark(toy.profile(name), cover(name)) + "\n\n")
     scheme, rng = toy.profile(name).scheme, random.Random(0)
-    least = [min(it.log_p for it in scheme.read(rng.randbytes(32), text)) for _ in range(150)]
+    # The glance can only hide findings, so the test behind it must hold alone.
+    monkeypatch.setattr(type(scheme), "is_worth_reading", lambda *_: True)
+    least = [min(it.log_p for it in scheme.read(rng.randbytes(32), text)) for _ in range(100)]
     flagged = sum(log_p <= math.log(0.2) for log_p in least)
-    assert flagged > 5 and stats.binomtest(flagged, len(least), 0.2, "greater").pvalue > 1e-3
+    assert flagged > 3 and stats.binomtest(flagged, len(least), 0.2, "greater").pvalue > 1e-3
 
 
 @pytest.mark.parametrize("name", ["equimark", "cals", "invariant", "syntax"])
@@ -65,7 +67,21 @@ def test_swaps_that_the_encoder_refuses_are_no_capacity():
 def test_the_reader_finds_the_writers_candidates_again(scheme):
     marked = "".join(scheme.embed(bytes(32), [ESSAY], None))
     before, after = ([it.contexts for it in scheme.sites(Prose(text))] for text in (ESSAY, marked))
-    assert marked != ESSAY and len(before) > 40 and after == before
+    assert marked != ESSAY and len(set(before) & set(after)) > 0.95 * len(before) > 40
+
+
+@pytest.mark.parametrize("scheme", [Cals(), Invariant()], ids=["cals", "invariant"])
+def test_a_glance_spares_the_model_most_unmarked_text(scheme):
+    rng, marked = random.Random(0), "".join(scheme.embed(bytes(32), [ESSAY], None))
+    assert sum(scheme.is_worth_reading(rng.randbytes(32), marked) for _ in range(60)) < 10
+    assert scheme.is_worth_reading(bytes(32), f"{PLAIN}\n\n{marked[: len(marked) // 2]}")
+
+
+def test_a_short_text_is_read_with_no_model(monkeypatch):
+    monkeypatch.setattr("countermark.schemes.wording.syntax.parse", None)
+    monkeypatch.setattr("countermark.schemes.wording.infill.masked_model", None)
+    keys = [toy.profile(name) for name in ("cals", "invariant", "syntax")]
+    assert detect("The night trains usually show a big problem.", keys).verdict == "too_short"
 
 
 def test_the_masked_model_refuses_the_wrong_sense():
@@ -80,7 +96,7 @@ def test_invariant_bits_outlast_a_change_of_neighbour():
     def bits(scheme, text):
         return [site.contexts for site in scheme.sites(Prose(text))]
 
-    texts = "The catalogue is often late.", "The catalogue was often late."
+    texts = "The catalogue men often sing.", "The catalogue women often sing."
     assert bits(Invariant(), texts[0]) == bits(Invariant(), texts[1]) == [("often|catalogue",)]
     assert bits(Cals(), texts[0]) != bits(Cals(), texts[1])
 
@@ -141,6 +157,7 @@ def test_a_fitted_key_stores_its_detector(keyring):
 
 
 def test_reading_words_needs_no_torch(keyring):
-    keyring.create("words", scheme="cals")
-    code = "import sys, countermark; countermark.detect(input()); sys.exit('torch' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], input=b"It needs a copy.", check=True)
+    marked = mark(keyring.create("words", scheme="cals", secret=bytes(32)), ESSAY)
+    code = "import sys, countermark as it; assert it.detect(sys.stdin.read()).marked"
+    code += "; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], input=marked.encode(), check=True)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import toy
 
-from countermark import CountermarkError, detect
+from countermark import CountermarkError, detect, mark
 from countermark.text.english import masked_model, parser, resources
 
 
@@ -34,14 +34,14 @@ def test_a_missing_masked_model_gives_the_command(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("countermark.schemes.wording.infill.masked_model", masked_model.MaskedModel)
     with pytest.raises(CountermarkError, match="run countermark resources"):
-        detect("It needs a copy of this sentence nowhere else.", toy.profile("cals"))
+        mark(toy.profile("cals"), "That was a hard question to answer.")
 
 
 def test_another_version_of_the_parser_gives_the_command(monkeypatch):
     monkeypatch.setattr(resources, "PARSER_VERSION", "0.0.1")
     monkeypatch.setattr(parser, "_pipeline", parser._pipeline.__wrapped__)
     with pytest.raises(CountermarkError, match="run countermark resources"):
-        detect("The parser has never seen this sentence.", toy.profile("syntax"))
+        detect(20 * "The parser has never seen this sentence. ", toy.profile("syntax"))
 
 
 def test_the_command_installs_only_what_is_missing(cli, monkeypatch):

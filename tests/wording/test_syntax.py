@@ -12,6 +12,10 @@ PAIRS = [
     ("The workers will build the bridge.", "The bridge will be built by the workers."),
     ("These engineers write the manual.", "The manual is written by these engineers."),
     ("This fault caused a long delay.", "It was this fault that caused a long delay."),
+    ("The soup was salty and cold.", "The soup was cold and salty."),
+    ("The index is updated automatically.", "The index is automatically updated."),
+    ("We clean the tools used in class.", "We clean the tools that are used in class."),
+    ("We know the name of the ship.", "We know the ship's name."),
 ]
 
 
@@ -35,6 +39,12 @@ def test_each_form_leads_to_the_other(plain, marked):
         "The board approved no plan.",
         "The plan was approved by noon.",
         "The box weighs the same.",
+        "We sell old books and maps.",
+        "The film is black and white.",
+        "They cost pounds and shillings, respectively.",
+        "We fought the state and capitalism.",
+        "The lock is not easily opened.",
+        "They sang in the name of the king.",
     ],
 )
 def test_what_would_change_its_meaning_is_left(sentence):
@@ -46,7 +56,7 @@ def flipped(text):
     return prose.changed(site.options[1 - site.chosen] for site in Syntax().sites(prose))
 
 
-def test_only_the_opening_is_rewritten():
+def test_only_what_differs_is_rewritten():
     tail = " fails on `a  b` and “odd”\r\n  input."
     assert flipped(f"However, the author’s\r\nscript{tail}") == (
         f"The author’s script,\r\nhowever,{tail}"

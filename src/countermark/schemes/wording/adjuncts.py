@@ -15,39 +15,41 @@ from countermark.schemes.wording.clauses import (
     is_one_clause,
     phrase,
     rewrite,
+    word_set,
 )
 
 if TYPE_CHECKING:
     from spacy.tokens import Span, Token
 
-_SUBORDINATORS = (
-    "if",
-    "when",
-    "whenever",
-    "because",
-    "although",
-    "unless",
-    "once",
-    "after",
-    "before",
-)
+_SUBORDINATORS = word_set("if when whenever because although unless once after before")
 # Phrases that set the scene for a whole clause, and that no verb or noun asks for.
 _SETTING = re.compile(
     r"(?:during|despite|after|before) .+|in \d{4}|by default|in (?:practice|theory|principle)"
     r"|in (?:this|that|such|most|some|many|these|both|either) (?:case|situation)s?"
     r"|at (?:this|that) (?:point|stage|time)|for (?:this|that) reason|over time"
+    r"|in (?:this|that) (?:way|context|respect|section|chapter|example)|in the (?:past|future)"
+    r"|in the (?:early |late )?\d{4}s|in the (?:long|short) (?:run|term)|in recent years|at first"
+    r"|under (?:capitalism|these circumstances|normal circumstances)|at present|since \d{4}"
 )
 _FREQUENCY = re.compile(
     r"usually|normally|generally|typically|sometimes|occasionally|often|currently|originally"
-    r"|eventually|initially|traditionally|ultimately|previously|subsequently"
+    r"|eventually|initially|traditionally|ultimately|previously|subsequently|later|recently"
+    r"|finally|soon|gradually|historically|nowadays|suddenly|afterwards|increasingly|frequently"
 )
 # These relate a whole sentence to the one before, wherever they stand.
-_LINKING = re.compile(r"therefore|thus|consequently|also|then")
+_LINKING = re.compile(
+    r"therefore|thus|consequently|also|then|instead|nevertheless|nonetheless|accordingly|indeed"
+    r"|obviously|apparently|evidently|presumably|unfortunately|undoubtedly|likewise"
+)
 _ASIDE = re.compile(
     r"(?i)(?:^|, )(however|for example|for instance|of course|in fact|nevertheless|moreover"
     r"|in contrast|by contrast|in other words|in short|on the other hand|furthermore|in addition"
-    r"|unfortunately|fortunately|as a result|in turn|in any case|by default|in practice), "
+    r"|unfortunately|fortunately|as a result|in turn|in any case|by default|in practice"
+    r"|indeed|therefore|meanwhile|after all|in effect|needless to say), "
 )
+# These cover the whole sentence from either place.
+_WIDE = word_set("therefore thus consequently nevertheless nonetheless accordingly unfortunately")
+_DO = ("do", "does", "did")
 _SAME_SUBJECT = ("he", "she", "they")
 
 
@@ -123,14 +125,10 @@ def move_adverb(root: Token) -> Rewrite | None:
     ):
         return None
     # After a noun, "also" may mean "like the others", which it cannot say from the front.
-    if (adverb.lower_ == "also" and subject.pos_ != "PRON") or head[-1].lower_ in (
-        "do",
-        "does",
-        "did",
-    ):
+    if (adverb.lower_ == "also" and subject.pos_ != "PRON") or head[-1].lower_ in _DO:
         return None
     # In front, it would reach over a second clause, a negation or a quantifier.
-    if adverb.lower_ not in ("therefore", "thus", "consequently") and (
+    if adverb.lower_ not in _WIDE and (
         holds([*head, *tail], SCOPE) or child(root, "conj") or ";" in tail.text
     ):
         return None

@@ -27,6 +27,8 @@ PRESENCE_BITS = 20
 _SEARCH_SHARE = 1 / 8
 # Beside a payload: for that share, and because the bits that a text yields vary with the key.
 _SPARE_BITS = 6
+# A change may open a new site nearby, which is then set in its turn.
+_ROUNDS = 3
 
 
 class WordingScheme(TextScheme):
@@ -41,31 +43,36 @@ class WordingScheme(TextScheme):
 
     @abstractmethod
     def sites(self, prose: Prose) -> Iterable[Site]:
-        """In order. They depend on no key, and a choice at one must not disturb the others."""
+        """In order. They depend on no key, and a choice at one should not disturb the others."""
+
+    def is_worth_reading(self, key: bytes, text: str) -> bool:
+        """A cheap look, which may spare the reader a model."""
+        return True
 
     def permitted(self, prose: Prose, changes: Sequence[Change]) -> Iterable[Change]:
         """What the writer makes of the changes that the key asks for."""
         return changes
 
     def capacity(self, text: str) -> int:
-        return _mean_bits(self._writable(text))
+        return mean_bits(self._writable(text))
 
     def could_hold_mark(self, text: str) -> bool:
-        return _mean_bits(_survey(self, text)[1]) >= PRESENCE_BITS
+        return mean_bits(_survey(self, text)) >= PRESENCE_BITS
 
     def bits_needed(self, payload: Payload | None) -> int:
         return carriers.bits_needed(payload) + _SPARE_BITS if payload else PRESENCE_BITS
 
     def embed(self, key: bytes, chunks: Iterable[str], payload: Payload | None) -> Iterator[str]:
-        text, needed = "".join(chunks), self.bits_needed(payload)
-        prose, sites = _survey(self, text)[0], self._writable(text)
-        if (available := _mean_bits(sites)) < needed:
+        marked, needed = "".join(chunks), self.bits_needed(payload)
+        if (available := self.capacity(marked)) < needed:
             raise CapacityError(needed, available)
-        contexts = [Carrier(context) for site in sites for context in site.contexts]
-        bits = iter(carriers.wanted(key, contexts, payload))
-        wanted = [[*islice(bits, len(site.contexts)), 0].index(0) for site in sites]
-        changes = [it.options[n] for it, n in zip(sites, wanted, strict=True) if n != it.chosen]
-        marked = prose.changed(self.permitted(prose, changes))
+        tried: set[tuple[str, ...]] = set()
+        for _ in range(_ROUNDS):
+            sites = [site for site in self._writable(marked) if site.contexts not in tried]
+            tried.update(site.contexts for site in sites)
+            if not (changes := _changes(key, sites, payload)):
+                break
+            marked = prose_of(marked).changed(self.permitted(prose_of(marked), changes))
         # Some changes are refused and a few disturb another site, so only reading back proves it.
         if not any(
             found.log_p < math.log(DEFAULT_ALPHA) and found.payload == payload
@@ -76,7 +83,9 @@ class WordingScheme(TextScheme):
         yield marked
 
     def read(self, key: bytes, text: str) -> list[Finding]:
-        prose, sites = _survey(self, text)
+        if not self.is_worth_reading(key, text):
+            return []
+        prose, sites = prose_of(text), _survey(self, text)
         # Marking skips what stands behind ">", but a reply puts a whole marked text there.
         parts = [[it for it in sites if it.sentence.replied == side] for side in (False, True)]
         parts = [it for it in parts if len(it) >= min(PRESENCE_BITS, max(1, *map(len, parts)))]
@@ -87,7 +96,14 @@ class WordingScheme(TextScheme):
         return findings
 
     def _writable(self, text: str) -> list[Site]:
-        return [site for site in _survey(self, text)[1] if not site.sentence.replied]
+        return [site for site in _survey(self, text) if not site.sentence.replied]
+
+
+def _changes(key: bytes, sites: Sequence[Site], payload: Payload | None) -> list[Change]:
+    contexts = [Carrier(context) for site in sites for context in site.contexts]
+    bits = iter(carriers.wanted(key, contexts, payload))
+    wanted = [[*islice(bits, len(site.contexts)), 0].index(0) for site in sites]
+    return [it.options[n] for it, n in zip(sites, wanted, strict=True) if n != it.chosen]
 
 
 def _findings(key: bytes, sites: Sequence[Site]) -> list[Finding]:
@@ -111,7 +127,7 @@ def _presence(key: bytes, sites: Sequence[Site], payload: Payload | None = None)
     return log_lattice_tail(draws, total)
 
 
-def _mean_bits(sites: Iterable[Site]) -> int:
+def mean_bits(sites: Iterable[Site]) -> int:
     """Over keys. A site's later bits are reached only if its earlier ones are 1."""
     shares = {context: 0.5**n for site in sites for n, context in enumerate(site.contexts)}
     return int(sum(shares.values()))
@@ -122,8 +138,10 @@ def _paying(found: Finding, searches: float) -> Finding:
     return replace(found, log_p=corrected(found.log_p, math.log(searches)), payload_error=error)
 
 
-# Every key of a scheme reads the same sites, and marking asks for them several times.
+# Every key reads the same sites, and marking asks for them several times.
+prose_of = lru_cache(maxsize=2)(Prose)
+
+
 @lru_cache(maxsize=8)
-def _survey(scheme: WordingScheme, text: str) -> tuple[Prose, list[Site]]:
-    prose = Prose(text)
-    return prose, list(scheme.sites(prose))
+def _survey(scheme: WordingScheme, text: str) -> list[Site]:
+    return list(scheme.sites(prose_of(text)))

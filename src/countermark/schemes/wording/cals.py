@@ -1,16 +1,13 @@
 """Context-aware lexical substitution (Yang et al.): a masked language model picks the words."""
 
-from collections.abc import Iterator
 from typing import ClassVar
 
-from countermark.schemes.wording.base import WordingScheme
-from countermark.schemes.wording.infill import infills
-from countermark.schemes.wording.sites import Site, word_site
-from countermark.text.english.prose import Prose
+from countermark.schemes.wording.judged import JudgedScheme
+from countermark.schemes.wording.lexicon import whole_lexicon
 
 
-class Cals(WordingScheme):
+class Cals(JudgedScheme):
     name: ClassVar[str] = "cals"
 
-    def sites(self, prose: Prose) -> Iterator[Site]:
-        return (word_site(slot, words, slot.before) for slot, words in infills(prose))
+    def is_anchor(self, token: str) -> bool:
+        return whole_lexicon().is_settled(token)

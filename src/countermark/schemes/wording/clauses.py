@@ -9,23 +9,23 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from spacy.tokens import Doc, Span, Token
 
+
+def word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
 # Moving anything past one of these may change what it covers.
-SCOPE = frozenset(
-    re.findall(
-        r"\S+",
-        """not n't no never nor neither none nothing nobody hardly scarcely seldom rarely without
-        only even just also too all every each any some most many few both either everyone
-        everything anyone anything someone something always again else otherwise then so""",
-    )
+SCOPE = word_set(
+    """not n't no never nor neither none nothing nobody hardly scarcely seldom rarely without
+    only even just also too all every each any some most many few both either everyone
+    everything anyone anything someone something always again else otherwise then so"""
 )
 # These point back, and so must stay behind what they point to.
-ANAPHORS = frozenset(
-    re.findall(
-        r"\S+",
-        """it its they them their he him his she her this that these those such same one ones other
-        others another former latter there here itself themselves himself herself""",
-    )
+ANAPHORS = word_set(
+    """it its they them their he him his she her this that these those such same one ones other
+    others another former latter there here itself themselves himself herself"""
 )
+_BREAKS = word_set(". , ; : ) but because if when unless although while whereas so")
 _CLOSED_CLASSES = ("DET", "PRON", "ADP", "SCONJ", "ADV", "AUX")
 _FROM_A_NAME = re.compile("(?:ist|an|ite|ish|ese|x)s?$")
 _CLAUSES = ("advcl", "ccomp", "relcl", "acl", "csubj", "parataxis", "pcomp", "dep")
@@ -64,6 +64,11 @@ def is_one_clause(tokens: Iterable[Token], head: Token) -> bool:
     )
 
 
+def ends_phrase(after: Token) -> bool:
+    """Whether this token cannot be read as part of the noun's phrase before it."""
+    return after.lower_ in _BREAKS or after.tag_ in ("MD", "VBZ", "VBP", "VBD")
+
+
 def inner(part: Span) -> str | None:
     """The part as it is written inside a sentence. None if its capital may be a name's."""
     first, text = part[0], part.text
@@ -79,3 +84,8 @@ def rewrite(marked: bool, *parts: str | None) -> Rewrite | None:
         return None
     text = " ".join(filter(None, parts)).replace(" ,", ",")
     return Rewrite(marked, f"{text[0].upper()}{text[1:]}.")
+
+
+def spliced(marked: bool, part: Span, words: str) -> Rewrite:
+    text = part.doc.text
+    return Rewrite(marked, text[: part.start_char] + words + text[part.end_char :])

@@ -14,8 +14,9 @@ from countermark.schemes.payload import Payload
 from countermark.schemes.wording import learned
 from countermark.schemes.wording.base import WordingScheme
 from countermark.schemes.wording.infill import infills
-from countermark.schemes.wording.lexicon import Slot, whole_lexicon
+from countermark.schemes.wording.lexicon import whole_lexicon
 from countermark.schemes.wording.sites import Site, word_site
+from countermark.schemes.wording.slots import Slot
 from countermark.text.embedding import embed
 from countermark.text.english.prose import Change, Prose
 
@@ -64,7 +65,9 @@ class DeepTextMark(WordingScheme):
         for slot in _slots(prose):
             other = slot.partners[0].word if slot.word == slot.hub else slot.word
             weight = learned.weight(coefficients, learned.features(slot, slot.word))
-            yield word_site(slot, [slot.hub, other], slot.before)._replace(weight=weight)
+            yield word_site(slot, [slot.hub, other], whole_lexicon().is_settled)._replace(
+                weight=weight
+            )
 
     def permitted(self, prose: Prose, changes: Sequence[Change]) -> Iterable[Change]:
         ends = {change.end for change in changes}
@@ -75,7 +78,7 @@ class DeepTextMark(WordingScheme):
     def _swaps(self, prose: Prose, slots: Sequence[Slot]) -> dict[tuple[int, int], str]:
         """By span, the word of the other bit that keeps its sentence closest, if close enough."""
         # The encoder is blind to grammar, which the masked model checks in its place.
-        fitting = {slot.span: words for slot, words in infills(prose)}
+        fitting = {slot.span: words for slot, words in infills(list(whole_lexicon().slots(prose)))}
         proposals = [
             (slot, word)
             for slot in slots

@@ -23,4 +23,4 @@ class Equimark(WordingScheme):
             # An ambiguous word is hard to swap back without knowing which sense is meant.
             best = max(slot.partners, key=lambda partner: partner.senses).word
             other = best if slot.word == slot.hub else slot.word
-            yield word_site(slot, [slot.hub, other], slot.before)
+            yield word_site(slot, [slot.hub, other], _synonyms().is_settled)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from countermark.schemes.wording.lexicon import Slot
+from countermark.schemes.wording.slots import Slot
 
 Coefficients = tuple[tuple[str, float], ...]
 

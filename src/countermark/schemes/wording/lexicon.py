@@ -5,86 +5,25 @@ tools/build_lexicon.py makes the table. Marked text depends on it and on the rul
 
 import gzip
 import json
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterator
+from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from countermark.text.english.prose import Change, Prose, Sentence
-
-_ARTICLES = ("a", "an")
-_VOWEL_SOUND = re.compile(r"[aeio]|u(?!s[aeiu]|ni|ti)|hon|hour")
-# After these a word is mentioned, and not used.
-_MENTIONING = frozenset({"called", "named", "termed", "word", "term", "keyword", "verb", "noun"})
-# Beside these it is stressed, part of a compound that a line break cut, or half of a pair.
-_BINDING = frozenset("*_/-")
-# The longest phrase, and the two tokens after it that a condition may name.
-_LOOK_AHEAD = 6
-# How far a condition on the whole sentence looks, so that an endless one takes linear time.
-_REACH = 64
-
-# What each place that a condition may name holds.
-Surroundings = dict[str, frozenset[str]]
-
-
-class Partner(NamedTuple):
-    word: str
-    # 0: the neighbouring tokens make the swap safe. 1 to 3: only a masked model can tell.
-    doubt: int
-    # How many senses it has in WordNet, or 0 if it shares none with the hub. WordNet lacks
-    # prepositions, conjunctions and most phrases, which count 1.
-    senses: int
-    # Whether its word vector is among the nearest to the hub's, or the reverse.
-    near: bool
+from countermark.schemes.wording.frames import CLOSING, OPENING, REACH, Frame, fits
+from countermark.schemes.wording.slots import ARTICLES, Partner, Slot
+from countermark.text.english.prose import Prose, Sentence
 
 
 class Group(NamedTuple):
     hub: str
     partners: tuple[Partner, ...]
-    # A place, as tools/lexicon/swaps.txt names it, and what it must or must not hold.
-    frame: tuple[tuple[str, bool, frozenset[str]], ...]
-
-    def fits(self, around: Surroundings, after: Sequence[str]) -> bool:
-        seen = around | {">": _shapes(after[0]), ">>": _shapes(after[1])}
-        return all(listed.isdisjoint(seen[place]) != must for place, must, listed in self.frame)
+    frame: Frame
 
 
-@lru_cache(maxsize=4096)
-def _shapes(token: str) -> frozenset[str]:
-    return frozenset({token, "#" * token[0].isdigit(), *(f"*{token[-n:]}" for n in (1, 2, 3))})
-
-
-class Slot(NamedTuple):
-    """Tokens `at` to `until` of a sentence are `word`, which is the hub or one of its partners."""
-
-    sentence: Sentence
-    at: int
-    until: int
-    word: str
-    hub: str
-    partners: tuple[Partner, ...]
-
-    @property
-    def span(self) -> tuple[int, int]:
-        starts, last = self.sentence.starts, self.until - 1
-        return starts[self.at], starts[last] + len(self.sentence.tokens[last])
-
-    @property
-    def before(self) -> str:
-        """The token before it, in a form that no swap changes."""
-        token = self.sentence.tokens[self.at - 1].lower() if self.at else "^"
-        return "a" if token in _ARTICLES else token
-
-    def change(self, word: str) -> Change:
-        """Put `word` here, with this word's capital and with the right article."""
-        first = self.at - (self.before == "a")
-        if first < self.at:
-            word = f"{_ARTICLES[bool(_VOWEL_SOUND.match(word))]} {word}"
-        if self.sentence.tokens[first][0].isupper():
-            word = word.capitalize()
-        return Change(self.sentence.starts[first], self.span[1], word.replace(" ,", ","))
+# By the token at which a member starts: its group and its tokens, in the table's order.
+Index = dict[str, list[tuple[Group, list[str]]]]
 
 
 @cache
@@ -97,73 +36,81 @@ class Lexicon:
     """The part of the table that one scheme uses."""
 
     def __init__(self, uses: Callable[[Partner], bool]) -> None:
-        by_first_token = defaultdict(list)
-        self.words: set[str] = set()
+        self._joints: Index = defaultdict(list)
+        self._phrases: Index = defaultdict(list)
+        # Whatever a swap can add or take away.
+        self.words = set(ARTICLES)
+        lists = [frozenset(tokens) for tokens in table()["lists"]]
         for row in table()["groups"]:
             partners = tuple(filter(uses, (Partner(**it) for it in row["partners"])))
-            frame = tuple((place, must, frozenset(it)) for place, must, it in row["frame"])
+            frame = tuple((place, must, lists[it]) for place, must, it in row["frame"])
             group = Group(row["hub"], partners, frame)
             members = [group.hub, *(it.word for it in partners)] if partners else []
+            index = self._joints if "" in members or group.hub == "," else self._phrases
             for tokens in sorted(map(str.split, members), key=len, reverse=True):
-                by_first_token[tokens[0]].append((group, tokens))
+                # Where nothing stands, the token that has to follow shows the place.
+                starts = tokens[:1] or next(it for *asks, it in frame if asks == [">", True])
+                for start in starts:
+                    index[start].append((group, tokens))
                 self.words.update(tokens)
-        self._by_first_token = dict(by_first_token)
 
     def slots(self, prose: Prose) -> Iterator[Slot]:
         for sentence in prose.sentences():
-            tokens = [token.lower() for token in sentence.tokens]
-            padded, taken = [*tokens, "$", "$"], -1
-            for at, token in enumerate(tokens):
-                # Two swaps side by side would each change the other's evidence.
-                if token not in self._by_first_token or at <= taken:
-                    continue
-                slot = self._slot(sentence, at, padded)
-                if slot and _is_ordinary(slot) and prose.is_free(*slot.span):
-                    taken = slot.until
-                    yield slot
+            padded = [*OPENING, *map(str.lower, sentence.tokens), *CLOSING]
+            # Two of a kind side by side would each change the other's evidence.
+            covered, last_ends = 0, {True: -1, False: -1}
+            for at, token in enumerate(padded[2:-2]):
+                for is_joint, index in ((True, self._joints), (False, self._phrases)):
+                    if token not in index or at < covered or at == last_ends[is_joint]:
+                        continue
+                    slot = _slot(index, is_joint, sentence, at, padded)
+                    if slot and slot.is_ordinary and _is_free(prose, slot):
+                        covered = last_ends[is_joint] = slot.until
+                        yield slot
 
-    def _match(self, around: Surroundings, ahead: list[str]) -> tuple[Group, int] | None:
-        """The first group with a member at the start of `ahead`, and that member's length."""
-        for group, tokens in self._by_first_token[ahead[0]]:
-            if ahead[: len(tokens)] == tokens and group.fits(around, ahead[len(tokens) :]):
-                return group, len(tokens)
+    def is_settled(self, token: str) -> bool:
+        """Whether it is a word or number that no swap adds or takes away."""
+        return token[0].isalnum() and token not in self.words
+
+
+def _is_free(prose: Prose, slot: Slot) -> bool:
+    start, end = slot.span
+    # A joint may hold no word, so the one after it says whether this is prose.
+    return prose.is_free(start, end + slot.is_joint)
+
+
+def _match(index: Index, before: list[str], ahead: list[str]) -> tuple[Group, int] | None:
+    """The first group with a member at the start of `ahead`, and that member's length."""
+    rests = ahead, ahead[1:]
+    for group, tokens in index[ahead[0]]:
+        if (length := len(tokens)) < len(rests):
+            if fits(group.frame, before, rests[length]):
+                return group, length
+        elif ahead[:length] == tokens and fits(group.frame, before, ahead[length:]):
+            return group, length
+    return None
+
+
+def _slot(
+    index: Index, is_joint: bool, sentence: Sentence, at: int, padded: list[str]
+) -> Slot | None:
+    here = at + len(OPENING)
+    before, ahead = padded[max(here - REACH, 0) : here], padded[here : here + REACH]
+    if not (match := _match(index, before, ahead)):
         return None
+    group, length = match
+    word, after = " ".join(ahead[:length]), ahead[length:]
 
-    def _slot(self, sentence: Sentence, at: int, padded: list[str]) -> Slot | None:
-        second_before, before = ["^", "^", *padded[max(at - 2, 0) : at]][-2:]
-        others = frozenset(padded[max(at - _REACH, 0) : at] + padded[at + 1 : at + _REACH])
-        around = {"<<": _shapes(second_before), "<": _shapes(before), "@": others}
-        if not (match := self._match(around, padded[at : at + _LOOK_AHEAD])):
-            return None
-        group, until = match[0], at + match[1]
-        word, after = " ".join(padded[at:until]), padded[until : until + _LOOK_AHEAD]
+    def is_found_again(other: str) -> bool:
+        tokens = other.split()
+        return other == word or _match(index, before, tokens + after) == (group, len(tokens))
 
-        def is_found_again(other: str) -> bool:
-            tokens = other.split()
-            return self._match(around, tokens + after) == (group, len(tokens))
-
-        partners = tuple(it for it in group.partners if is_found_again(it.word))
-        if partners and is_found_again(group.hub):
-            return Slot(sentence, at, until, word, group.hub, partners)
-        return None
+    partners = tuple(it for it in group.partners if is_found_again(it.word))
+    if partners and is_found_again(group.hub):
+        return Slot(sentence, at, at + length, word, group.hub, partners, is_joint)
+    return None
 
 
 @cache
 def whole_lexicon() -> Lexicon:
     return Lexicon(lambda partner: True)
-
-
-def _is_ordinary(slot: Slot) -> bool:
-    """Whether the words are neither a name, nor part of one, nor spoken of as words."""
-    tokens = slot.sentence.tokens
-    words = " ".join(tokens[slot.at : slot.until])
-    second_before, before = ["", "", *tokens[max(slot.at - 2, 0) : slot.at]][-2:]
-    after = "".join(tokens[slot.until : slot.until + 1])
-    if before in _MENTIONING or before in _BINDING or after in _BINDING:
-        return False
-    # "Plan A" has no article, and one behind a bracket could not be mended.
-    if (before == "A" and slot.at > 1) or (second_before in _ARTICLES and not before.isalnum()):
-        return False
-    if words.islower():
-        return True
-    return slot.at == 0 and words == words.capitalize() and (after == "I" or after == after.lower())

@@ -1,10 +1,10 @@
 """A place with several wordings, and the bits that the choice among them carries."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from countermark.schemes.format.carriers import Carrier
-from countermark.schemes.wording.lexicon import Slot
+from countermark.schemes.wording.slots import Slot
 from countermark.text.english.prose import Change, Sentence
 
 
@@ -31,7 +31,8 @@ class Site(NamedTuple):
         ]
 
 
-def word_site(slot: Slot, words: Sequence[str], anchor: str) -> Site:
-    """`anchor` lets the same words carry new bits in each new place."""
+def word_site(slot: Slot, words: Sequence[str], is_anchor: Callable[[str], bool]) -> Site:
+    """The anchor lets the same words carry new bits in each new place."""
+    anchor = slot.nearest(is_anchor)
     contexts = tuple(f"{word}|{anchor}" for word in words[:-1])
     return Site(slot.sentence, contexts, tuple(map(slot.change, words)), words.index(slot.word))

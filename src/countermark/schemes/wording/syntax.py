@@ -1,25 +1,32 @@
 """Atallah et al. and Topkara et al.: a sentence with two safe forms carries one bit."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import ClassVar
 
 from countermark.schemes.wording.adjuncts import move_adverb, move_aside, move_phrase
-from countermark.schemes.wording.base import WordingScheme
+from countermark.schemes.wording.base import PRESENCE_BITS, WordingScheme, prose_of
 from countermark.schemes.wording.clauses import Rewrite, root_of
 from countermark.schemes.wording.lexicon import whole_lexicon
+from countermark.schemes.wording.nouns import change_genitive, reduce_relative
+from countermark.schemes.wording.orders import move_manner, swap_conjuncts
 from countermark.schemes.wording.sites import Site
 from countermark.schemes.wording.voice import change_voice, cleave
+from countermark.stats.tails import DEFAULT_ALPHA
 from countermark.text.english.memory import Memory
 from countermark.text.english.parser import parse
 from countermark.text.english.prose import Change, Prose, Sentence
 
-_STATEMENT = re.compile(r"[A-Z]\S*(?: \S+){2,59}(?<![,.])\.")
+_STATEMENT = re.compile(r"[A-Z]\S*(?: \S+){2,79}(?<![,.])\.")
 # What moves, or is moved across, has no punctuation that the parser might misplace.
 _PLAIN = re.compile(r"(?:(?:Mrs?\.|[A-Za-z0-9][A-Za-z0-9'-]*,?)(?: |\.?$))+")
+_OPTIONAL = re.compile(",| that| which")
 _WORD = re.compile(r"\S+")
-_TRANSFORMATIONS = (move_aside, move_adverb, move_phrase, change_voice, cleave)
+_TRANSFORMATIONS = (
+    *(move_aside, move_adverb, move_phrase, change_voice, cleave),
+    *(move_manner, reduce_relative, change_genitive, swap_conjuncts),
+)
 # Parses are large, so a long text is taken this many sentences at a time.
 _BATCH = 512
 
@@ -36,10 +43,10 @@ def other_forms(sentences: Sequence[str]) -> list[Rewrite | None]:
 
 
 def _undoes(back: Rewrite | None, there: Rewrite, sentence: str) -> bool:
-    """Authors differ on the comma after "thus", so it need not come back."""
+    """Authors differ on "which" and on the comma after "thus", so these need not come back."""
     if back is None or back.marked == there.marked:
         return False
-    return back.text.replace(",", "") == sentence.replace(",", "")
+    return _OPTIONAL.sub("", back.text) == _OPTIONAL.sub("", sentence)
 
 
 def _rewrites(sentences: Sequence[str]) -> list[Rewrite | None]:
@@ -54,15 +61,14 @@ def _rewrites(sentences: Sequence[str]) -> list[Rewrite | None]:
 class Syntax(WordingScheme):
     name: ClassVar[str] = "syntax"
 
+    def could_hold_mark(self, text: str) -> bool:
+        return len(_statements(prose_of(text))) >= PRESENCE_BITS and super().could_hold_mark(text)
+
+    def is_worth_reading(self, key: bytes, text: str) -> bool:
+        return len(_statements(prose_of(text))) >= -math.log2(DEFAULT_ALPHA)
+
     def sites(self, prose: Prose) -> Iterator[Site]:
-        statements = [
-            (sentence, text)
-            for sentence in prose.sentences()
-            if _STATEMENT.fullmatch(
-                text := " ".join(prose.text[sentence.start : sentence.end].split())
-            )
-            and prose.is_free(sentence.start, sentence.start + 1)
-        ]
+        statements = _statements(prose)
         for batch in (statements[at : at + _BATCH] for at in range(0, len(statements), _BATCH)):
             others = other_forms([text for _, text in batch])
             for (sentence, text), other in zip(batch, others, strict=True):
@@ -70,22 +76,32 @@ class Syntax(WordingScheme):
                     yield site
 
 
+def _statements(prose: Prose) -> list[tuple[Sentence, str]]:
+    texts = ((it, " ".join(prose.text[it.start : it.end].split())) for it in prose.sentences())
+    return [
+        (sentence, text)
+        for sentence, text in texts
+        if _STATEMENT.fullmatch(text) and prose.is_free(sentence.start, sentence.start + 1)
+    ]
+
+
 def _site(prose: Prose, sentence: Sentence, text: str, other: Rewrite) -> Site | None:
-    """Only the sentence's opening is rewritten, as far as the two forms differ."""
+    """Only the words in which the two forms differ are rewritten."""
     old, new = text.split(), other.text.split()
-    while min(len(old), len(new)) > 1 and old[-1] == new[-1]:
-        del old[-1], new[-1]
-    words = _WORD.finditer(prose.text, sentence.start)
-    end = next(islice(words, len(old) - 1, None)).end()
-    if not _PLAIN.fullmatch(" ".join(old)) or not prose.is_free(sentence.start, end):
+    places = list(_WORD.finditer(prose.text, sentence.start, sentence.end))
+    for side in (-1, 0):
+        while min(len(old), len(new)) > 1 and old[side] == new[side]:
+            del old[side], new[side], places[side]
+    start, end = places[0].start(), places[-1].end()
+    if not _PLAIN.fullmatch(" ".join(old).rstrip(";:")) or not prose.is_free(start, end):
         return None
     forms = (new, old) if other.marked else (old, new)
-    options = tuple(Change(sentence.start, end, " ".join(form)) for form in forms)
+    options = tuple(Change(start, end, " ".join(form)) for form in forms)
     return Site(sentence, (_context(text, other.text),), options, int(other.marked))
 
 
 def _context(*forms: str) -> str:
     """The two longest words that both forms have, and that no swap of synonyms would take away."""
     first, second = (set(re.findall(r"\w+", form.lower())) for form in forms)
-    kept = (first & second) - whole_lexicon().words
+    kept = filter(whole_lexicon().is_settled, first & second)
     return " ".join(sorted(kept, key=lambda word: (-len(word), word))[:2])

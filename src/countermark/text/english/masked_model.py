@@ -1,7 +1,7 @@
 """DistilBERT's guesses for hidden words. It runs in NumPy, so reading a mark needs no torch."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -54,15 +54,21 @@ def _attend(queries: States, keys: States, values: States) -> States:
 
 class MaskedModel:
     def __init__(self) -> None:
-        with needs_extra("wording"):
-            from safetensors.numpy import load_file
-        weights, tokenizer = masked_model_files()
-        self._weights = {k.removeprefix("distilbert."): v for k, v in load_file(weights).items()}
-        self._words = self._weights["embeddings.word_embeddings.weight"]
+        self._file, tokenizer = masked_model_files()
         self._tokenizer = Tokenizer.from_json(tokenizer.read_bytes())
         # Whole words are numbered from the commonest on.
         self.vocabulary = self._tokenizer.vocabulary
         self._memory = Memory(self._run)
+
+    @cached_property
+    def _weights(self) -> dict[str, States]:
+        with needs_extra("wording"):
+            from safetensors.numpy import load_file
+        return {name.removeprefix("distilbert."): it for name, it in load_file(self._file).items()}
+
+    @property
+    def _words(self) -> States:
+        return self._weights["embeddings.word_embeddings.weight"]
 
     def blanks(self, sentences: Sequence[Sequence[str]]) -> Iterator[Blank]:
         """One for each `MASK` among these tokens, in order. No sentence sees another."""

@@ -69,11 +69,14 @@ class Prose:
     def changed(self, changes: Iterable[Change]) -> str:
         """The source with these changes, which keep its line breaks and its kind of apostrophe."""
         parts, done = [], 0
+        apostrophe = max("'\u2019", key=self._source.count)
         for change in sorted(changes):
             start, end = self.source_span(change.start, change.end)
-            old = self._source[start:end]
-            words = change.words.replace("'", "\u2019") if "\u2019" in old else change.words
-            gaps = chain([""], _GAP.findall(old), repeat(" "))
-            parts += [self._source[done:start], *map(str.__add__, gaps, words.split())]
+            words = change.words.replace("'", apostrophe).split(" ")
+            gaps = _GAP.findall(self._source, start, end)
+            while len(gaps) >= len(words) and " " in gaps:
+                gaps.remove(" ")
+            spaced = map(str.__add__, chain([""], gaps, repeat(" ")), words)
+            parts += [self._source[done:start], *spaced]
             done = end
         return "".join([*parts, self._source[done:]])
