@@ -141,14 +141,16 @@ class WordCache:
         with self._lock:
             if size := len(self._id_bounds) - 1:
                 self._slots[:] = self._words[: self._word_bounds[size]] = 0
-                self._ids, self._id_bounds = array("i"), array("i", [0])
+                self._ids: array[int] = array("i")
+        self._id_bounds: array[int] = array("i", [0])
 
     def _clear(self, room: int) -> None:
         capacity = max(CAPACITY, room)
         self._slots = np.zeros(2 * capacity, np.int32)
         self._words = np.zeros(BYTES_A_WORD * capacity, np.uint8)
         self._word_bounds = np.zeros(capacity + 1, np.int32)
-        self._ids, self._id_bounds = array("i"), array("i", [0])
+        self._ids: array[int] = array("i")
+        self._id_bounds: array[int] = array("i", [0])
 
     def _look_up(self, texts: list[str]) -> tuple[Ints, Ints, Bytes, Entries]:
         data = np.frombuffer(bytes([_OPENING]).join([b"", *map(str.encode, texts)]), np.uint8)

@@ -27,7 +27,7 @@ BLOCK = 384
 _WIDEST_BLOCK = 4 * BLOCK
 # Attempts are shared out among the blocks, within these limits for each.
 _ATTEMPTS, _FEWEST_ATTEMPTS, _MOST_ATTEMPTS = 4096, 16, 1024
-# In a long text, one attempt starts after every so many sites: about 400 characters.
+# In a long text, one attempt starts after every so many sites: about 400 characters of twins.
 _STRIDE = 128
 # Beyond this many distinct sites, more evidence would change no verdict.
 _MOST_WITNESSES = 4096
@@ -128,7 +128,7 @@ class Decoder:
     def _worth_searching(self, sites: Sites) -> bool:
         """A long text may hold only another key's mark, which would use up every attempt.
 
-        So it must first show this key's: in any unspoiled run, or in a sample of its blocks.
+        So it must first show this key's: in an unspoiled run, or in a sample of its blocks.
         """
         sampled = _ATTEMPTS // _FEWEST_ATTEMPTS
         if len(sites) <= sampled * BLOCK // 2 or any_run_convinces(self.key, sites, _STRIDE):
