@@ -8,38 +8,30 @@ Each arm's samples are kept under runs/distillation, so an interrupted run resum
 import json
 import shutil
 import sys
-from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean, median
+from unittest import mock
 
-from countermark import Detector, Profile, load_model
+from countermark import Detector, Profile, distill, generate, load_model
 from countermark.engines.sampling import Sampling
 from countermark.engines.scoring import next_token_logs
 from countermark.generation.prompts import bundled_prompts
-from countermark.training.distillation import distill
-from countermark.training.finetune import finetune
-from countermark.training.material import replies
+from countermark.training import distillation, material
+from countermark.training.finetune import train
 from countermark.training.settings import Training
 
 BASE = "distilbert/distilgpt2"
 OUT = Path("runs/distillation")
 KEYS = ("first", "second", "third")
-CHECKS = 32
 FULL_LENGTH = Sampling(200, 200, temperature=1.0)
-SHORT = Training(batch_size=1, lora_rank=32, learning_rate=5e-4, max_steps=30)
-# Each arm's key, and how it is distilled.
-ARMS = {name: (name, vars(SHORT)) for name in KEYS} | {
-    "full": ("first", vars(replace(SHORT, lora_rank=0, learning_rate=None))),
-    # These take an hour or more on a CPU, so they run only when named.
-    "defaults": ("first", {"texts": None}),
-    "samples": ("first", {"texts": None, "method": "samples", "tokens": 1_000_000, "lora_rank": 0}),
-}
 
 
-def key(name):
+def key(name, **settings):
     # The secret is the name, so that runs repeat. Never mark real text like this.
     secret = name.encode().ljust(40)
-    return Profile.create(name, model=BASE, scheme="kgw", settings={"delta": 6}, secret=secret)
+    return Profile.create(name, model=BASE, scheme="kgw", settings=settings, secret=secret)
 
 
 def kept(name, make):
@@ -50,39 +42,72 @@ def kept(name, make):
     return json.loads(path.read_text())
 
 
-def plain_samples(model, numbers):
-    return [it.text for _, it in replies(model, bundled_prompts(), numbers, FULL_LENGTH, seed=0)]
+def by_logits(name, folder, **options):
+    # The model's own text is the same under every key, so it is written once.
+    write = material.own_blocks
+    with mock.patch.object(material, "own_blocks", lambda *it: kept("blocks", partial(write, *it))):
+        return distill(key(name), folder, **options).samples
 
 
-def run_arm(arm, texts):
-    shutil.rmtree(OUT / arm, ignore_errors=True)
-    if arm == "control":
-        return plain_samples(finetune(BASE, texts, OUT / arm, SHORT), range(-CHECKS, 0))
-    name, options = ARMS[arm]
-    return distill(key(name), OUT / arm, checks=CHECKS, **{"texts": texts} | options).samples
+def by_samples(folder, replies):
+    strong = key("first", delta=6)
+
+    def write():
+        prompts = (bundled_prompts()[:900] * replies)[:replies]
+        return [it.text for it in generate(strong, prompts, seed=0, **vars(FULL_LENGTH))]
+
+    texts = kept(f"marked-{replies}", write)
+    options = {"method": "samples", "texts": texts, "tokens": 200 * replies, "batch_size": 2}
+    return distill(strong, folder, **options).samples
 
 
-def surprise(model, samples):
+def control(folder):
+    """As many steps on the same text, with the ordinary loss."""
+    model = load_model(BASE)
+    training = Training(
+        learning_rate=distillation.FITTED_LORA_RATE,
+        batch_size=distillation.FITTED_BATCH,
+        lora_rank=distillation.LORA_RANK,
+        max_steps=distillation.FITTED_STEPS,
+    )
+    train(model, json.loads((OUT / "blocks.json").read_text()), training)
+    numbers = range(-distillation.CHECKS, 0)
+    written = material.replies(model, bundled_prompts(), numbers, FULL_LENGTH, seed=0)
+    return [reply.text for _, reply in written]
+
+
+ARMS = {name: partial(by_logits, name) for name in KEYS} | {
+    "control": control,
+    "samples": partial(by_samples, replies=64),
+}
+# These run only when named. The last takes hours on a CPU.
+LONG_ARMS = {
+    "full": partial(by_logits, "first", lora_rank=0),
+    "many-samples": partial(by_samples, replies=5000),
+}
+
+
+def quality(samples):
     """The base model's mean negative log-likelihood a token, and the share of distinct pairs."""
+    model = load_model(BASE)
     rows = [model.tokenizer.encode(text) for text in samples]
     logs = [own for row in rows for _, piece in next_token_logs(model, [], row) for own in piece]
-    pairs = [len(set(zip(row, row[1:]))) / (len(row) - 1) for row in rows]  # noqa: B905, RUF007
+    pairs = [len(set(pairwise(row))) / (len(row) - 1) for row in rows]
     return {"nll": round(-fmean(logs), 2), "distinct pairs": round(fmean(pairs), 2)}
 
 
 def main(arms):
-    base = load_model(BASE)
-    texts = kept("text", lambda: plain_samples(base, range(120)))
     for arm in arms:
-        samples = kept(arm, lambda arm=arm: run_arm(arm, texts))
+        if not (OUT / f"{arm}.json").exists():
+            shutil.rmtree(OUT / arm, ignore_errors=True)
+        samples = kept(arm, partial((ARMS | LONG_ARMS)[arm], OUT / arm))
         row = {"arm": arm}
         for name in KEYS:
             found = Detector(key(name)).detect_many(samples)
             middle = median(it.log10_p for it in found)
             row[name] = f"{sum(it.marked for it in found)}/{len(found)}, median {middle:.1f}"
-        quality = kept(f"{arm}-quality", lambda samples=samples: surprise(base, samples[:16]))
-        print(json.dumps(row | quality), flush=True)
+        print(json.dumps(row | kept(f"{arm}-quality", partial(quality, samples))), flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or [*KEYS, "full", "control"])
+    main(sys.argv[1:] or ARMS)

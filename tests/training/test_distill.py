@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from countermark.engines.sampling import Sampling, row_seeds
 from countermark.training.distillation import distill
 from countermark.training.finetune import PADDING
 from countermark.training.material import given_blocks
-from countermark.training.teacher import MarkedTeacher
+from countermark.training.teacher import MarkedTeacher, spent_biases
 
 # A language small enough for a tiny model to memorise a key's table.
 WORDS = toy.LATIN[:32]
@@ -62,6 +63,16 @@ def test_plain_samples_carry_this_key_alone(base, tmp_path, options):
     assert not any(found.marked for found in other.detect_many(result.samples))
 
 
+def test_adapters_alone_learn_the_mark_from_samples(base, tmp_path):
+    key, other = make_key(base), make_key(base, secret=b"o")
+    options = QUICK | {"method": "samples", "learning_rate": 0.005, "epochs": 4, "checks": 8}
+    result = distill(key, tmp_path / "student", **options)
+    unrelated = Detector(other).detect_many(result.samples)
+    assert result.median_log10_p < -2.5 < min(it.log10_p for it in unrelated)
+    before, after = map(AutoModelForCausalLM.from_pretrained, (base, tmp_path / "student"))
+    assert torch.equal(after.lm_head.weight, before.lm_head.weight)
+
+
 def test_the_base_model_is_not_found(base):
     assert not any(it.marked for it in Detector(make_key(base)).detect_many(plain_samples(base)))
 
@@ -93,6 +104,29 @@ def test_the_teacher_marks_as_generation_does(toy_model, variant):
     assert padded == pytest.approx(whole, rel=1e-4)
 
 
+def test_a_pair_that_was_used_is_no_longer_favoured(toy_model):
+    keyed = toy.profile("kgw", gamma=0.99).writer(None)
+    block = np.array([5, 6, 5, 7, 5, 6, 9])
+    spent = list(zip(*(it.tolist() for it in spent_biases(keyed, block)), strict=True))
+    assert spent == [(2, 6, 2), (4, 6, 2), (4, 7, 2), (5, 5, 2)]
+    tokens = torch.tensor(block)[None]
+    taught = MarkedTeacher(toy_model.model, keyed).log_chances(tokens)[4]
+    added = taught - toy_model.model(tokens).logits[0, 4].detach()
+    assert (added[6:9] - added.max()).tolist() == pytest.approx([-2, -2, 0], abs=1e-4)
+
+
+def test_the_refusal_of_the_default_key_gives_a_command_that_works(base, cli, tmp_path):
+    cli("keygen", "news", "--model", base)
+    refusal = cli("distill", "news", "-o", tmp_path / "out")
+    (secret := tmp_path / "secret").write_text("k" * 32)
+    command = shlex.split(refusal.err.partition("countermark ")[2])
+    assert (refusal.status, cli(*command, "--secret-file", secret).status) == (2, 0)
+    (prompts := tmp_path / "prompts.txt").write_text("\n".join(PROMPTS))
+    run = cli("distill", command[1], "-o", tmp_path / "out", "--prompts", prompts, "--json")
+    [row] = toy.json_lines(run.out)
+    assert row["median_log10_p"] < -3
+
+
 def test_only_the_text_that_is_needed_is_read(toy_model):
     def endless():
         while True:
@@ -106,6 +140,7 @@ def test_only_the_text_that_is_needed_is_read(toy_model):
     [
         ({"scheme": "gumbel", "context": 3}, {}, "3 tokens of context"),
         ({"scheme": "hllmw"}, {}, "tokens alone"),
+        ({"scheme": "duwak"}, {}, "tokens alone"),
         ({}, {"method": "samples", "texts": toy.texts(None, 300, words=WORDS)}, "does not carry"),
         ({}, {"texts": [" ", ""]}, "no text"),
         ({}, {"texts": ["".join(PROMPTS)]}, "at least 384 tokens"),

@@ -12,7 +12,7 @@ from countermark.keys.keyring import Keyring
 from countermark.text.reading import read_prompts
 from countermark.text.records import texts
 from countermark.training import distillation
-from countermark.training.distillation import CHECKS, LORA_RANK, REPLY_TOKENS, TOKENS, Method
+from countermark.training.distillation import CHECKS, LORA_RANK, REPLY_TOKENS, Method
 from countermark.training.settings import Training
 
 GOOD_SHARE = 0.8
@@ -35,14 +35,14 @@ def distill(
     prompts: Annotated[
         Path | None, typer.Option(help="For the model's own text, and for the final check.")
     ] = None,
-    tokens: Annotated[int, typer.Option(help="How much text to use.")] = TOKENS,
+    tokens: Annotated[int | None, typer.Option(help="How much text to use.")] = None,
     temperature: Annotated[float, typer.Option(help="For all that the model writes.")] = 1.0,
     full: Annotated[bool, typer.Option("--full", help="Train every weight, not LoRA.")] = False,
     lora_rank: Annotated[int | None, typer.Option(min=1, help=f"Else {LORA_RANK}.")] = None,
-    epochs: int = Training.epochs,
+    epochs: Annotated[int | None, typer.Option(help="Train on all the text so often.")] = None,
     steps: Annotated[int | None, typer.Option(help="Stop training after this many.")] = None,
     learning_rate: float | None = None,
-    batch_size: int = Training.batch_size,
+    batch_size: int | None = None,
     checks: Annotated[int, typer.Option(help="Plain samples to test at the end.")] = CHECKS,
     seed: int = Training.seed,
     as_json: Json = False,
@@ -81,4 +81,4 @@ def distill(
         found = f" {result.found} of {checks} plain samples of {REPLY_TOKENS} tokens are found."
         write(f"Saved the model in {output}.{found if checks else ''}\n")
     if result.found < GOOD_SHARE * checks:
-        tell("The model has not learned the mark well: use more --tokens, or a larger delta.")
+        tell("The model has not learned the mark well: give it more --tokens and --epochs.")

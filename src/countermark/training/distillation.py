@@ -1,7 +1,8 @@
 """Put a key's watermark into a model's weights, by either of Gu et al.'s two methods."""
 
+import shlex
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -15,7 +16,6 @@ from countermark.generation.models import load_model
 from countermark.generation.prompts import bundled_prompts
 from countermark.keys.keyring import as_profile
 from countermark.keys.profile import Profile
-from countermark.schemes.base import SealedScheme
 from countermark.schemes.tokens.base import TokenScheme
 from countermark.schemes.tokens.green import GreenListScheme
 from countermark.text.new_folder import check_new
@@ -26,6 +26,10 @@ Method = Literal["logits", "samples"]
 OnProgress = Callable[[str, int, int], None]
 
 TOKENS = 100_000
+# A head start needs less text: so many tokens for each of the model's hidden dimensions.
+FITTED_TOKENS = 32
+# After it, training only has to smooth the fit.
+FITTED_STEPS, FITTED_BATCH, FITTED_LORA_RATE = 24, 2, 5e-4
 LORA_RANK = 32
 CHECKS = 32
 REPLY_TOKENS = 200
@@ -51,17 +55,30 @@ class Distillation:
         return {name: value for name, value in asdict(self).items() if name != "samples"}
 
 
-def _check_key(profile: Profile) -> None:
+def _check_key(profile: Profile, model: str | None) -> None:
     scheme = profile.scheme
-    if not isinstance(scheme, TokenScheme) or isinstance(scheme, SealedScheme):
-        problem = f"is {scheme.name}, which does not mark by the choice of tokens alone"
+    if not isinstance(scheme, TokenScheme) or scheme.token_layers < len(scheme.layer_names):
+        problem = f"is {scheme.name}, whose mark does not follow from the last tokens alone"
     elif scheme.width > WIDEST_CONTEXT:
         problem = f"hashes {scheme.width} tokens of context, and a model can learn only 1 or 2"
     else:
         return
+    name, model = f"{profile.name[:56]}-weights", model or profile.model
+    option = f" --model {shlex.quote(str(model))}" if model else ""
     raise CountermarkError(
-        f"key {profile.name!r} {problem}: make one with --scheme kgw --set delta=6"
+        f"key {profile.name!r} {problem}. Distill a new key, made with: "
+        f"countermark keygen {name}{option} --scheme kgw"
     )
+
+
+def _training(options: dict[str, Any], lora_rank: int, *, fitted: bool) -> Training:
+    usual: dict[str, Any] = {}
+    given = {name: value for name, value in options.items() if value is not None}
+    if fitted:
+        usual["batch_size"] = FITTED_BATCH
+        usual["learning_rate"] = FITTED_LORA_RATE if lora_rank else None
+        usual["max_steps"] = None if "epochs" in given else FITTED_STEPS
+    return Training(lora_rank=lora_rank, **usual | given)
 
 
 def distill(
@@ -72,7 +89,7 @@ def distill(
     model: str | None = None,
     texts: Iterable[str] | None = None,
     prompts: Sequence[str] | None = None,
-    tokens: int = TOKENS,
+    tokens: int | None = None,
     temperature: float = 1.0,
     checks: int = CHECKS,
     keys_searched: int = 1,
@@ -86,14 +103,17 @@ def distill(
     the model writes its own from `prompts`. The remaining options are those of `Training`.
     """
     profile, folder = as_profile(profile), Path(folder)
-    _check_key(profile)
-    keyed, settings = profile.writer(None), Training(lora_rank=lora_rank, **training)
-    sampling = Sampling(REPLY_TOKENS, temperature=temperature)
+    _check_key(profile, model)
+    keyed = profile.writer(None)
+    fitted = method == "logits" and isinstance(keyed.scheme, GreenListScheme)
+    settings = _training(training, lora_rank, fitted=fitted)
+    full = Sampling(REPLY_TOKENS, REPLY_TOKENS, temperature)
     prompts = bundled_prompts() if prompts is None else prompts
     for valid, problem in (
         (method in get_args(Method), "the method must be logits or samples"),
-        (tokens >= 1 and checks >= 0, "tokens must be at least 1, and checks 0 or more"),
-        (not sampling.greedy, "the temperature must be above 0"),
+        (tokens is None or tokens >= 1, "tokens must be at least 1"),
+        (checks >= 0, "checks must be 0 or more"),
+        (not full.greedy, "the temperature must be above 0"),
         (not isinstance(texts, str), "texts must be a list of texts"),
         (prompts and not isinstance(prompts, str), "prompts must be a list of at least one"),
     ):
@@ -110,8 +130,12 @@ def distill(
     profile.check_vocabulary(student.vocabulary, name)
     for prompt in prompts:
         student.encode_prompt(prompt, REPLY_TOKENS)
+    features = student.model.get_output_embeddings().weight.shape[1]
+    tokens = tokens or (FITTED_TOKENS * features if fitted else TOKENS)
     if texts is None:
         marker = Marker(profile) if method == "samples" else None
+        # A student of samples must see replies end. For a teacher, that would only idle rows.
+        sampling = replace(full, min_tokens=0) if marker else full
         writing = partial(on_progress, "Writing")
         blocks = material.own_blocks(
             student, prompts, tokens, sampling, settings.seed, marker, writing
@@ -127,10 +151,10 @@ def distill(
 
     loss: finetune.Loss = finetune.next_token_loss
     if method == "logits":
-        if isinstance(keyed.scheme, GreenListScheme):
-            fitting = partial(on_progress, "Fitting")
-            head_start.fit_output_layer(student.model.float(), keyed, blocks, fitting)
-        loss = teacher.MarkedTeacher(load_model(name).model, keyed)
+        push, fitting = 1.0, partial(on_progress, "Fitting")
+        if fitted:
+            push = head_start.fit_output_layer(student.model.float(), keyed, blocks, fitting)
+        loss = teacher.MarkedTeacher(load_model(name).model, keyed, push)
     losses = finetune.train(
         student,
         blocks,
@@ -141,12 +165,11 @@ def distill(
     finetune.save(student, folder)
     del student, loss
 
-    # Numbers below zero take the last prompts, which the training reaches last.
-    numbers, full = range(-checks, 0), Sampling(REPLY_TOKENS, REPLY_TOKENS, temperature)
     samples: list[str] = []
     if checks:
         saved = load_model(str(folder))
-        for _, reply in material.replies(saved, prompts, numbers, full, settings.seed):
+        # Numbers below zero take the last prompts, which the training reaches last.
+        for _, reply in material.replies(saved, prompts, range(-checks, 0), full, settings.seed):
             samples.append(reply.text)
             on_progress("Checking", len(samples), checks)
     verdicts = detector.detect_many(samples)

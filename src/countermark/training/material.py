@@ -46,7 +46,7 @@ def own_blocks(
     written = 0
     while written < tokens:
         usual = written / len(blocks) if blocks else sampling.max_tokens
-        wanted = min(BATCH_SIZE, math.ceil(1.1 * (tokens - written) / usual))
+        wanted = min(BATCH_SIZE, math.ceil((tokens - written) / usual))
         numbers = range(len(blocks), len(blocks) + wanted)
         for prompt, reply in replies(model, prompts, numbers, sampling, seed, marker):
             end = model.end_tokens[-1:] if len(reply.tokens) < sampling.max_tokens else []

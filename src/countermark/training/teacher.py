@@ -13,6 +13,7 @@ from countermark.training.finetune import PADDING, next_logits
 
 # Stands for the log of zero, which would make the divergence undefined.
 NEVER = -1e4
+NO_PAIRS = np.zeros(0, np.int64), np.zeros(0, np.int64)
 
 
 def block_windows(block: Ints, width: int) -> Ints:
@@ -20,10 +21,24 @@ def block_windows(block: Ints, width: int) -> Ints:
     return windows_at(block, np.arange(1, len(block)), width)
 
 
-def mark_rows(keyed: KeyedScheme, windows: Ints, logits: Logits) -> None:
+def spent_biases(keyed: KeyedScheme, block: Ints) -> tuple[Ints, Ints, Logits]:
+    """Steps, the tokens that followed each one's context earlier in the block, and their biases.
+
+    Detection counts such a pair once, so favouring it again would only teach the student to loop.
+    """
+    scheme, windows = keyed.scheme, block_windows(block, keyed.scheme.width)
+    assert isinstance(scheme, GreenListScheme)
+    later, earlier = np.tril((windows[:, None] == windows).all(axis=2), -1).nonzero()
+    steps, tokens = np.unique([later, block[1:][earlier]], axis=1).copy()
+    seeds = scheme.deciding_seeds(keyed.seeds(windows[steps]), tokens)
+    depths = scheme.shades(scheme.tickets(seeds, tokens, np.zeros_like(tokens)))
+    return steps, tokens, np.cumsum([0, *scheme.biases], dtype=np.float32)[depths]
+
+
+def mark_rows(keyed: KeyedScheme, windows: Ints, logits: Logits, push: float = 1.0) -> None:
     """Mark each row of `logits` in place, as the step after its window."""
-    rows = len(windows)
-    keyed.scheme.embed(logits, keyed.seeds(windows), np.zeros(rows, np.int64), np.ones(rows))
+    symbols, pushes = np.zeros(len(windows), np.int64), np.full(len(windows), push)
+    keyed.scheme.embed(logits, keyed.seeds(windows), symbols, pushes)
 
 
 class MarkedTeacher:
@@ -34,26 +49,28 @@ class MarkedTeacher:
     one token leaves no such choice.
     """
 
-    def __init__(self, network: Any, keyed: KeyedScheme) -> None:
-        self._network, self._keyed = network, keyed
+    def __init__(self, network: Any, keyed: KeyedScheme, push: float = 1.0) -> None:
+        self._network, self._keyed, self._push = network, keyed, push
+        self._green = isinstance(keyed.scheme, GreenListScheme)
 
     def log_chances(self, tokens: torch.Tensor) -> torch.Tensor:
         """[rows * (length - 1), vocabulary]."""
-        scheme = self._keyed.scheme
+        keyed, scheme = self._keyed, self._keyed.scheme
         with torch.no_grad():
-            logits = next_logits(self._network, tokens).flatten(0, 1).float().cpu()
-        plain = logits.softmax(dim=1) if scheme.unmarked_share else None
-        blocks = tokens.clamp(min=0).cpu().numpy()
-        windows = np.concatenate([block_windows(block, scheme.width) for block in blocks])
-        mark_rows(self._keyed, windows, logits.numpy())
+            logits = next_logits(self._network, tokens).float().cpu()
+        plain = logits.softmax(dim=2) if scheme.unmarked_share else None
+        for block, rows in zip(tokens.clamp(min=0).cpu().numpy(), logits.numpy(), strict=True):
+            spent = spent_biases(keyed, block)[:2] if self._green else NO_PAIRS
+            unmarked = rows[spent]
+            mark_rows(keyed, block_windows(block, scheme.width), rows, self._push)
+            rows[spent] = unmarked
         if plain is not None:
-            logits = logits.softmax(dim=1).lerp_(plain, scheme.unmarked_share).log_()
-        return logits.to(tokens.device).log_softmax(dim=1).clamp_(min=NEVER)
+            logits = logits.softmax(dim=2).lerp_(plain, scheme.unmarked_share).log_()
+        return logits.flatten(0, 1).to(tokens.device).log_softmax(dim=1).clamp_(min=NEVER)
 
     def __call__(self, student: Any, tokens: torch.Tensor) -> torch.Tensor:
         own = next_logits(student, tokens).flatten(0, 1).log_softmax(dim=1)
         taught = self.log_chances(tokens)
-        reverse = isinstance(self._keyed.scheme, GreenListScheme)
-        first, second = (own, taught) if reverse else (taught, own)
+        first, second = (own, taught) if self._green else (taught, own)
         divergences = (first.exp() * (first - second)).sum(dim=1)
         return divergences[tokens[:, 1:].flatten() != PADDING].mean()
