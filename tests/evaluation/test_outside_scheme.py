@@ -1,0 +1,75 @@
+"""examples/tournament.py, as a researcher would install, use and edit it."""
+
+import shutil
+import sys
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import toy
+from scipy import special, stats
+
+from countermark import detect
+from countermark.schemes import make_scheme
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def installed(tmp_path, monkeypatch):
+    """A copy of the example, with the metadata that pip writes from its pyproject.toml."""
+    (record := tmp_path / "site/example-1.dist-info").mkdir(parents=True)
+    project = tomllib.loads((EXAMPLES / "pyproject.toml").read_text())["project"]
+    [(group, entries)] = project["entry-points"].items()
+    entries |= {"kgw": "tournament:Tournament", "misnamed": "tournament:Tournament"}
+    lines = [f"[{group}]", *(f"{name} = {target}" for name, target in entries.items())]
+    (record / "entry_points.txt").write_text("\n".join(lines))
+    monkeypatch.syspath_prepend(record.parent)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield Path(shutil.copy(EXAMPLES / "tournament.py", record.parent))
+    sys.modules.pop("tournament", None)
+
+
+@pytest.fixture
+def keygen(cli, installed, toy_folder, tmp_path):
+    def run(name, scheme, *options):
+        (secret := tmp_path / "secret").write_text(name * 32)
+        common = "--model", toy_folder, "--secret-file", secret
+        return cli("keygen", name, "--scheme", scheme, *common, *options)
+
+    return run
+
+
+def test_it_is_written_and_found_and_missed_when_gone(cli, keygen, installed):
+    assert keygen("mine", "tournament", "--set", "rounds=20").status == 0
+    text = cli("generate", "mine", "yes", "--seed", 0, "--max-tokens", 80).out.encode()
+    [found] = toy.json_lines(cli("detect", "--json", stdin=text).out)
+    assert (found["verdict"], found["scheme"]) == ("marked", "tournament")
+    shutil.rmtree(installed.parent)
+    gone = cli("detect", stdin=text)
+    assert gone.status == 2 and "key 'mine': unknown scheme 'tournament': install" in gone.err
+
+
+def test_a_name_only_picks_among_installed_schemes(keygen):
+    assert make_scheme("kgw", {}).name == "kgw"
+    for name in ("tournament:Tournament", "tournament.Tournament"):
+        assert "unknown scheme" in keygen("k", name).err
+    assert "tournament" not in sys.modules
+    assert "with name = 'misnamed'" in keygen("k", "misnamed").err
+
+
+def test_the_example_keeps_the_distribution_and_its_p_values_hold(installed):
+    keys, row = 4000, np.array([2, 1, 0, -1, -np.inf], np.float32)
+    logits = np.tile(row, (keys, 1))
+    seeds = np.random.default_rng(0).integers(0, 2**64, (keys, 1), np.uint64)
+    make_scheme("tournament", {}).embed(logits, seeds, np.zeros(keys, np.int64), np.ones(keys))
+    mean = special.softmax(logits, axis=1).mean(axis=0)
+    np.testing.assert_allclose(mean, special.softmax(row), atol=0.025)
+
+    text, key = toy.text(None, 60), toy.profile("tournament")
+    found = [
+        detect(text, replace(key, keys=key.scheme.keys_from(n.to_bytes(32)))) for n in range(300)
+    ]
+    assert 5 < sum(10**one.log10_p < 0.2 for one in found) <= stats.binom.ppf(0.999, 300, 0.2)
