@@ -141,8 +141,7 @@ class WordCache:
         with self._lock:
             if size := len(self._id_bounds) - 1:
                 self._slots[:] = self._words[: self._word_bounds[size]] = 0
-                self._ids: array[int] = array("i")
-        self._id_bounds: array[int] = array("i", [0])
+                del self._ids[:], self._id_bounds[1:]
 
     def _clear(self, room: int) -> None:
         capacity = max(CAPACITY, room)

@@ -19,6 +19,7 @@ from countermark.schemes.payload import Payload
 from countermark.schemes.wording.sites import Site
 from countermark.stats.tails import DEFAULT_ALPHA, corrected, log_lattice_tail
 from countermark.text.english.prose import Change, Prose
+from countermark.text.recent import holds_text
 
 # The default threshold takes 15 bits. The rest allows for a ring of 29 keys, or one spoiled bit.
 PRESENCE_BITS = 20
@@ -139,9 +140,10 @@ def _paying(found: Finding, searches: float) -> Finding:
 
 
 # Every key reads the same sites, and marking asks for them several times.
-prose_of = lru_cache(maxsize=2)(Prose)
+prose_of = holds_text(lru_cache(maxsize=2)(Prose))
 
 
+@holds_text
 @lru_cache(maxsize=8)
 def _survey(scheme: WordingScheme, text: str) -> list[Site]:
     return list(scheme.sites(prose_of(text)))

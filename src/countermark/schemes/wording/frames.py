@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import pairwise
 
+from countermark.text.recent import holds_text
+
 # How far a condition on the whole sentence looks, so that an endless one takes linear time.
 REACH = 64
 # What stands before a sentence's first token, and after its last.
@@ -30,6 +32,7 @@ _RANGES: dict[str, Callable[[list[str], list[str]], Iterable[str]]] = {
 }
 
 
+@holds_text
 @lru_cache(maxsize=1 << 14)
 def _shapes(token: str) -> frozenset[str]:
     """The names by which a condition can list this token."""

@@ -19,6 +19,7 @@ from countermark.schemes.wording.lexicon import whole_lexicon
 from countermark.schemes.wording.sites import Site, word_site
 from countermark.schemes.wording.slots import Slot
 from countermark.text.english.prose import Prose
+from countermark.text.recent import holds_text
 
 # The chance that a bit of marked and edited text is wrong at a glance, if the model has a say in
 # its swap and if it has none.
@@ -63,11 +64,13 @@ class JudgedScheme(WordingScheme):
         return any(it.log_p < -_PROMISING_BITS * math.log(2) for it in found)
 
 
+@holds_text
 @lru_cache(maxsize=2)
 def _slots(prose: Prose) -> list[Slot]:
     return list(whole_lexicon().slots(prose))
 
 
+@holds_text
 @lru_cache(maxsize=4)
 def _glanced(scheme: JudgedScheme, text: str) -> list[Site]:
     """The bits that need no model, and with weight 0 the first bit of each other slot."""
