@@ -14,7 +14,7 @@ from countermark.errors import CapacityError
 from countermark.kernels import parity
 from countermark.kernels.sites import SITE
 from countermark.kernels.solving import solve
-from countermark.schemes.format import carriers, fountain, stretches
+from countermark.schemes.format import carriers, fountain
 from countermark.schemes.format.homoglyph import restore
 from countermark.schemes.payload import PAYLOAD_BITS, Payload
 
@@ -187,12 +187,9 @@ def test_pieces_put_together_in_any_order_name_the_payload_or_none(key, payload,
 
 
 @pytest.mark.parametrize("edited", [False, True])
-def test_a_passage_is_found_within_a_long_text_of_another_key(edited, monkeypatch):
-    """One is seen only by the sweep, and the other, with no unspoiled run, only by the sample."""
+def test_a_passage_is_found_within_a_long_text_of_another_key(edited):
     other = mark(FOUNTAIN, long_prose(250_000), BOB, bytes(32))
     ours = mark(FOUNTAIN, long_prose(9000 if edited else 800, 1))
     if edited:
         ours = " civil ".join(ours[at : at + 150] for at in range(0, len(ours), 150))
-    else:
-        monkeypatch.setattr(stretches, "convinces", lambda *_: False)
     assert set(payloads(FOUNTAIN, other[:99_000] + ours + other[99_000:])) == {ALICE}

@@ -14,7 +14,7 @@ from countermark.kernels.parity import (
     head_of,
     payload_bits,
 )
-from countermark.kernels.sites import Sites, first_of_each
+from countermark.kernels.sites import Sites
 from countermark.kernels.tickets import scramble
 
 _UNKNOWNS = HEAD_BITS + 64
@@ -32,8 +32,6 @@ _GROUP = 16
 _CONVINCING = 40
 _CHOSEN_BITS = 112
 _MEAN_RUN = 16
-# Enough sites of one bit to solve from, even if half of them are repeats.
-_LONGEST_RUN = 160
 
 
 @inlined
@@ -128,35 +126,14 @@ def _choose(sites: Sites, attempt: int) -> Ints:
 
 
 @kernel
-def _margin(sites: Sites, message: Words) -> float:
-    return best_run(sites, message)[2] - payload_bits(message[0])
-
-
-@kernel
 def solve(key: Words, sites: Sites, attempts: int) -> Words:
     """The message that best explains a run of the sites, or an empty array. Only a guess."""
     best, best_margin = np.empty(0, np.uint64), 0.0
     for attempt in range(attempts if len(sites) else 0):
         for message in _solutions(key, sites, _choose(sites, attempt)):
-            margin = _margin(sites, message)
+            margin = best_run(sites, message)[2] - payload_bits(message[0])
             if margin > best_margin:
                 best, best_margin = message, margin
             if margin > _CONVINCING:
                 return best
     return best
-
-
-@kernel
-def convinces(sites: Sites, message: Words) -> bool:
-    return _margin(sites[first_of_each(sites, len(sites))], message) > _CONVINCING
-
-
-@kernel
-def any_run_convinces(key: Words, sites: Sites, stride: int) -> bool:
-    """One attempt on the sites in a row from each multiple of `stride`."""
-    in_a_row = np.arange(_LONGEST_RUN)
-    for start in range(0, len(sites), stride):
-        for message in _solutions(key, sites[start:], in_a_row[: len(sites) - start]):
-            if convinces(sites[max(start - stride, 0) : start + 2 * _LONGEST_RUN], message):
-                return True
-    return False

@@ -17,7 +17,7 @@ from countermark.kernels import parity
 from countermark.kernels.arrays import Ints, Words
 from countermark.kernels.nearest import nearest_short_messages
 from countermark.kernels.sites import Sites, first_of_each
-from countermark.kernels.solving import any_run_convinces, convinces, solve
+from countermark.kernels.solving import solve
 from countermark.schemes.base import Finding
 from countermark.schemes.payload import MAX_PAYLOAD_ERROR, Payload
 
@@ -27,8 +27,6 @@ BLOCK = 384
 _WIDEST_BLOCK = 4 * BLOCK
 # Attempts are shared out among the blocks, within these limits for each.
 _ATTEMPTS, _FEWEST_ATTEMPTS, _MOST_ATTEMPTS = 4096, 16, 1024
-# In a long text, one attempt starts after every so many sites: about 400 characters of twins.
-_STRIDE = 128
 # Beyond this many distinct sites, more evidence would change no verdict.
 _MOST_WITNESSES = 4096
 # No stretch reaches across this many sites that were left out.
@@ -104,8 +102,6 @@ class Decoder:
 
     def search(self, sites: Sites, breaks: Sequence[int] = ()) -> list[Match]:
         """Every stretch with a message of its own, in order. None reaches across a break."""
-        if not self._worth_searching(sites):
-            return []
         unexplained = list(pairwise([0, *breaks, len(sites)]))
         blocks = len(unexplained) + 2 * len(sites) // BLOCK
         attempts = min(max(_ATTEMPTS // blocks, _FEWEST_ATTEMPTS), _MOST_ATTEMPTS)
@@ -124,20 +120,6 @@ class Decoder:
                     unexplained += [(max(low, start - 2 * BLOCK), start), (end, high)]
                     break
         return sorted(matches, key=lambda match: match.start)
-
-    def _worth_searching(self, sites: Sites) -> bool:
-        """A long text may hold only another key's mark, which would use up every attempt.
-
-        So it must first show this key's: in an unspoiled run, or in a sample of its blocks.
-        """
-        sampled = _ATTEMPTS // _FEWEST_ATTEMPTS
-        if len(sites) <= sampled * BLOCK // 2 or any_run_convinces(self.key, sites, _STRIDE):
-            return True
-        for start in range(0, len(sites), len(sites) // sampled):
-            block = sites.take(start + first_of_each(sites[start : start + _WIDEST_BLOCK], BLOCK))
-            if any(convinces(block, it) for it in self._messages(block, _FEWEST_ATTEMPTS)):
-                return True
-        return False
 
     def _messages(self, block: Sites, attempts: int) -> list[Words]:
         """A short text is one block, which `search` and `whole` both ask about."""
