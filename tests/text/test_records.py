@@ -216,6 +216,7 @@ def test_a_bad_record_is_placed_and_the_rest_are_read(tmp_path, monkeypatch, nam
         ("a.XLS", b"\xd0\xcf\x11\xe0", "save it as XLSX"),
         ("a.csv", table(header=("text", "text")), "2 columns called"),
         ("a.json", b'[\n{"text": "one"},\n]', "not valid JSON: Expecting value: line 3"),
+        ("a.json", b'[{"id": 1, "body": "one"}]', "no field 'text' among 'id', 'body'"),
         ("a.txt.gz", b"plain", "Not a gzipped file"),
         ("a.csv", table().decode().encode("utf-16-le"), "not UTF-8"),
     ],

@@ -133,6 +133,9 @@ def _json_file(path: Path, field: str) -> Iterable[Unread]:
             raise CountermarkError(f"it is not valid JSON: {error}") from None
         return [path]
     if not (items := json_records(whole, field)):
+        # Read as one text, an export's escapes would hide the marks in its rows.
+        if isinstance(whole, list) and whole and all(isinstance(it, dict) for it in whole):
+            raise CountermarkError(f"it has {no_such_field('field', field, whole[:1])}")
         return [path]
     rows = (Row(at, it if isinstance(it, dict) else {}) for at, it in enumerate(items, start=1))
     return (_record(str(path), row, field, "row") for row in rows)
