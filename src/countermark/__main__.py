@@ -1,14 +1,32 @@
 """The command as a process of its own."""
 
 import gc
+import sys
+
+from numba.core import event
 
 from countermark.cli import main
+from countermark.cli.terminal import tell
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    told = False
+
+    def on_start(self, _: object) -> None:
+        if not self.told:
+            self.told = True
+            tell("Compiling for this machine. Only a first run takes so long.")
+
+    def on_end(self, _: object) -> None:
+        pass
 
 
 def run() -> None:
-    # What the libraries load lives to the end. Sweeping it took a sixth of a short command's time.
+    # What the libraries load lives to the end, and sweeping it would slow a short command.
     gc.freeze()
     gc.set_threshold(50_000)
+    if sys.stderr.isatty():
+        event.register("numba:compile", _CompileNotice())
     main()
 
 

@@ -1,5 +1,6 @@
 """The errors a caller can mend. The command line prints them on one line, with status 2."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -25,7 +26,6 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise CountermarkError(
-            f"{error.name} is not installed: in Countermark's source folder, "
-            f'run pip install ".[{extra}]"'
-        ) from None
+        # This very Python's pip sees Countermark installed, and so fetches only what it lacks.
+        command = f'{sys.executable} -m pip install "countermark[{extra}]"'
+        raise CountermarkError(f"{error.name} is not installed: run {command}") from None

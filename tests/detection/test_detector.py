@@ -93,4 +93,4 @@ main()
 
     assert "Marked with key gumbel-0" in run("detect").stdout
     refused = run("generate", key.name, "yes")
-    assert refused.returncode == 2 and 'pip install ".[generate]"' in refused.stderr
+    assert refused.returncode == 2 and 'pip install "countermark[generate]"' in refused.stderr

@@ -34,7 +34,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(demo.demo)
-app.command()(keys.keygen)
+app.command(epilog=keys.SCHEMES_HELP)(keys.keygen)
 app.add_typer(keys.app, name="keys")
 app.command()(generate.generate)
 app.command()(mark.mark)

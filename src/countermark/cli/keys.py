@@ -17,7 +17,10 @@ from countermark.text.reading import read_secret
 
 app = typer.Typer(rich_markup_mode=None)
 
-_FIELDS = "; ".join(f"{name}: {', '.join(it.model_fields)}" for name, it in SCHEMES.items())
+# The backspace keeps these lines from being wrapped as one paragraph.
+SCHEMES_HELP = "\b\nSchemes, and their settings:\n" + "\n".join(
+    f"  {name:22}{', '.join(it.model_fields)}".rstrip() for name, it in SCHEMES.items()
+)
 
 
 def _settings(assignments: list[str]) -> dict[str, str]:
@@ -44,17 +47,17 @@ def _summary(profile: Profile) -> dict[str, Any]:
 def keygen(
     name: Name,
     model: Annotated[str, typer.Option(help="A Hugging Face model, or a folder.")] = DEFAULT_MODEL,
-    scheme: Annotated[str, typer.Option(help=f"One of {', '.join(SCHEMES)}.")] = DEFAULT_SCHEME,
+    scheme: Annotated[str, typer.Option(help="One of those below.")] = DEFAULT_SCHEME,
     settings: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="FIELD=VALUE", help=f"May be repeated. {_FIELDS}."),
+        typer.Option("--set", metavar="FIELD=VALUE", help="A setting. May be repeated."),
     ] = None,
     secret_file: Annotated[
         Path | None, typer.Option(help="A secret of 32 bytes or more, or another tool's key.")
     ] = None,
     fit: Annotated[
         list[Path] | None,
-        typer.Option(help="Texts like yours, for a scheme that learns from them. May be repeated."),
+        typer.Option(metavar="FILE", help="Texts for a scheme to learn from. May be repeated."),
     ] = None,
     payload_bits: Annotated[
         int | None,

@@ -16,7 +16,7 @@ from countermark.keys.model_files import (
     model_tokenizer,
 )
 from countermark.schemes import DEFAULT_SCHEME, make_scheme
-from countermark.schemes.base import Scheme, SealedScheme
+from countermark.schemes.base import Scheme, SealedScheme, TextScheme
 from countermark.schemes.payload import PAYLOAD_BITS, Payload
 from countermark.schemes.tokens.base import PayloadScheme, TokenScheme
 from countermark.schemes.tokens.keyed import KeyedScheme
@@ -95,6 +95,8 @@ class Profile:
 
     def with_payload_bits(self, bits: int) -> Self:
         """A copy that also writes and reads payloads of this length."""
+        if isinstance(self.scheme, TextScheme):
+            raise CountermarkError(f"{self.scheme.name} needs no payload length: leave it out")
         if not isinstance(self.scheme, PayloadScheme):
             raise CountermarkError(
                 f"key {self.name!r} is {self.scheme.name}, whose tokens carry no payload"
@@ -133,6 +135,7 @@ class Profile:
             )
         bits = payload.bits if payload else 0
         if bits not in self.readings:
+            # Raises if the scheme has no room for such a payload at all.
             self.with_payload_bits(bits)
             raise CountermarkError(
                 f"detectors would not look for a {bits}-bit payload under key {self.name!r}: "
