@@ -40,6 +40,12 @@ def test_markup_is_no_prose(form):
     assert pieces_of(f"{form.format(SENTENCE)}\n\n{ORIGINAL}") == [ORIGINAL]
 
 
+@pytest.mark.parametrize(("opens", "closes"), ['""', "\u201c\u201d", "\u2018\u2019"])
+def test_a_quotation_of_several_sentences_is_left_alone(opens, closes):
+    quoted = f"She wrote: {opens}{SENTENCE} {SENTENCE}\n{SENTENCE}{closes}"
+    assert pieces_of(f"{quoted}\n\nA lone {opens}\n\n{ORIGINAL}") == [ORIGINAL]
+
+
 def test_a_sentence_with_a_cut_emoji_is_left_alone():
     assert pieces_of(f"Wow \ud83d {SENTENCE} {ORIGINAL}") == [ORIGINAL]
 

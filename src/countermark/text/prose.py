@@ -16,7 +16,13 @@ _STOP = re.compile(r"([.!?:\u3002\uff01\uff1f])[\"')\u2019\u201d]*\Z")
 _OPENING = re.compile(r"[\"(\u201c]?\w")
 # Quoted mail, columns, and the half of an emoji that no tokenizer takes.
 _NOT_RUNNING_TEXT = re.compile(r"\n[ \t]*[>\r\n]|[\t\ud800-\udfff]")
-_QUOTED = re.compile(r'"[^"]+"|\u201c[^\u201d]+\u201d')
+# Within one paragraph.
+_QUOTED = re.compile(
+    "|".join(
+        rf"{opens}(?:(?!\n\s*\n)[^{opens}{closes}])+{closes}"
+        for opens, closes in ('""', "\u201c\u201d", "\u2018\u2019")
+    )
+)
 _WORD = re.compile(r"\w+(?:[./@+#]+\w+)*[+#]*")
 _NUMBER = re.compile(
     r"(?:(?<!\w)[-\u2212])?[$\xa3\u20ac]?\d+(?:[.,:/]\d+)*%?|\b(?:zero|two|three|four|five|six|seven"
@@ -29,9 +35,13 @@ _NEGATION = re.compile(
 _PLAIN_PUNCTUATION = set(" ,.;'-\u2019")
 
 
+def _literal_spans(text: str) -> list[Span]:
+    return [*MarkupScanner().spans(text), *(it.span() for it in _QUOTED.finditer(text))]
+
+
 def _prose_sentences(text: str) -> Iterator[Span]:
-    """Code or a link inside a sentence is allowed. A sentence inside markup is not."""
-    markup = sorted(MarkupScanner().spans(text))
+    """Code, a link or a quotation may lie inside a sentence, but may not reach past it."""
+    markup = sorted(_literal_spans(text))
     covered, passed = 0, 0
     for start, end in sentence_spans(text):
         start += text.startswith("\ufeff", start)
@@ -72,8 +82,7 @@ def _names(text: str, is_common: Callable[[str], bool]) -> set[str]:
 
 
 def _literals(text: str) -> list[str]:
-    marked_up = (text[start:end] for start, end in MarkupScanner().spans(text))
-    return sorted([*marked_up, *_QUOTED.findall(text)])
+    return sorted(text[start:end] for start, end in _literal_spans(text))
 
 
 def _symbols(text: str) -> set[str]:
