@@ -8,6 +8,7 @@ import random
 import sys
 import time
 from difflib import SequenceMatcher
+from itertools import chain
 
 from prose import passages
 from protection_setup import REWRITER, RUNS
@@ -19,7 +20,9 @@ from countermark.text.embedding import embed
 edit = _edit_words(0.05, "delete", "insert", "replace")
 model = load_model(REWRITER)
 (folder := RUNS / "reworded").mkdir(parents=True, exist_ok=True)
-for number, (kind, text) in enumerate(passages(2)[: int([*sys.argv, 12][1])]):
+# The search was redesigned after reading what it made of the first three.
+turns = zip(passages(2)[3:], passages(1, words=1000), strict=False)
+for number, (kind, text) in enumerate([*chain(*turns)][: int([*sys.argv, 12][1])]):
     key = Profile.create("key", model=REWRITER, secret=number.to_bytes(32))
     if not (path := folder / f"{number}.json").exists():
         start = time.process_time()
@@ -29,7 +32,12 @@ for number, (kind, text) in enumerate(passages(2)[: int([*sys.argv, 12][1])]):
             marked = None
         path.write_text(json.dumps([marked, time.process_time() - start]))
     marked, seconds = json.loads(path.read_text())
-    row = {"kind": kind, "CPU seconds": round(seconds), "refused": marked is None}
+    row = {
+        "kind": kind,
+        "words": len(text.split()),
+        "CPU seconds": round(seconds),
+        "refused": marked is None,
+    }
     if marked:
         pairs = [embed(pair) for pair in zip(text.split("\n\n"), marked.split("\n\n"), strict=True)]
         same = SequenceMatcher(None, text.split(), marked.split(), autojunk=False).ratio()

@@ -3,11 +3,9 @@
 import numpy as np
 import pytest
 import torch
-import toy
 
 from countermark import Profile, detect, mark
-from countermark.engines import beams
-from countermark.engines.beams import Beam
+from countermark.engines.beams import Beam, search
 from countermark.engines.drafting import Request
 from countermark.generation import rewriting
 from countermark.generation.rewriting import pieces_of
@@ -39,26 +37,29 @@ def request(source):
     return Request("", source, [5] * 30 + [source[0]] * 2, 12)
 
 
-def test_a_beam_knows_how_far_it_has_come_and_at_what_cost():
+def test_a_beam_knows_how_far_it_has_come_and_with_how_many_edits():
     beam = Beam(request((11, 12, 13, 14, 15, 16)), np.arange(7))
     for token, whole, edits in (
         (11, [11, 12, 13, 14, 15, 16], 0),
         (20, [11, 20, 13, 14, 15, 16], 1),
         (12, [11, 20, 12, 13, 14, 15, 16], 1),
+        (14, [11, 20, 12, 14, 15, 16], 2),
     ):
-        beam = beam.then(token, 0.0, ends=False)
-        assert (beam.whole, beam.score) == (whole, -edits * beams.EDIT)
-    ended = beam.then(toy.END, 0.0, ends=True)
-    assert (ended.whole, ended.score) == ([11, 20, 12], -5 * beams.EDIT)
+        beam = beam.then(token, 0.0)
+        assert (beam.whole, beam.edits) == (whole, edits)
 
 
-def test_beams_keep_their_own_history_as_they_are_reordered(writer, monkeypatch):
-    monkeypatch.setattr(beams, "FOLLOWING", np.inf)
+def test_beams_keep_their_own_history_as_they_are_reordered(toy_model):
+    def logs(request, tokens):
+        logits = toy_model.model(torch.tensor([[*request.prompt, *tokens[:-1]]])).logits
+        return logits[0, -len(tokens) :].log_softmax(dim=1)[range(len(tokens)), tokens].detach()
+
     requests = [request((11, 12, 13, 14, 15, 16)), request((21, 22, 23))]
-    found = beams.search(writer, requests, lambda options: np.zeros(len(options)), 3)
-    assert {beam.request for beam in found} == set(requests)
-    for beam in found:
-        states = writer.model.model(torch.tensor([[*beam.request.prompt, *beam.tokens[:-1]]]))
-        logits = writer.model.lm_head(states.last_hidden_state)[0, -len(beam.tokens) :]
-        expected = logits.log_softmax(dim=1)[range(len(logits)), beam.tokens].sum().item()
+    found = search(toy_model, requests, lambda options: np.zeros(len(options)), 3)
+    swapped = [it for it in found if len(it.tokens) == len(it.request.source)]
+    assert {beam.request for beam in swapped} == set(requests)
+    for beam in swapped:
+        own, usual = (logs(beam.request, it) for it in (beam.tokens, beam.request.source))
+        follows = torch.tensor(beam.tokens) == torch.tensor(beam.request.source)
+        expected = torch.where(follows, (own - usual).clamp(max=0), own).sum().item()
         assert beam.log_chance == pytest.approx(expected, abs=1e-3)

@@ -1,8 +1,9 @@
-"""Beam search for replies that are likely, near a source line, and worth much to the caller."""
+"""Beam search for small, likely edits of a line that are worth much to the caller."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -14,11 +15,6 @@ from countermark.kernels.arrays import Floats, Ints
 
 # In nats: the cost of a token added, dropped or replaced.
 EDIT = 1.0
-# Small models drop whole clauses with great confidence. So once a reply has followed its source
-# for `IN_STEP` tokens, following on never costs more than this.
-FOLLOWING, IN_STEP = 1.0, 3
-# A reply so many nats behind a finished one seldom catches up.
-BEHIND = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,25 +25,22 @@ class Beam:
     distances: Ints
     tokens: tuple[int, ...] = ()
     log_chance: float = 0.0
-    ended: bool = False
 
-    @property
+    @cached_property
     def reached(self) -> int:
         """How many of the source's tokens it has dealt with."""
-        return len(self.distances) - 1 - (0 if self.ended else int(self.distances[::-1].argmin()))
+        return len(self.distances) - 1 - int(self.distances[::-1].argmin())
+
+    @property
+    def edits(self) -> int:
+        return int(self.distances[self.reached])
 
     @property
     def whole(self) -> list[int]:
         """The reply if it followed its source from here on."""
         return [*self.tokens, *self.request.source[self.reached :]]
 
-    @property
-    def score(self) -> float:
-        return self.log_chance - EDIT * int(self.distances[self.reached])
-
-    def then(self, token: int, log_chance: float, ends: bool) -> "Beam":
-        if ends:
-            return replace(self, log_chance=self.log_chance + log_chance, ended=True)
+    def then(self, token: int, log_chance: float) -> "Beam":
         old, places = self.distances, np.arange(len(self.distances))
         new = old + 1
         new[1:] = np.minimum(new[1:], old[:-1] + np.not_equal(self.request.source, token))
@@ -55,49 +48,56 @@ class Beam:
         return Beam(self.request, new, (*self.tokens, token), self.log_chance + log_chance)
 
 
-# In nats, to add to each beam's score. -inf rules one out.
+# In nats, to add to each beam's log-probability. -inf rules one out.
 Worth = Callable[[Sequence[Beam]], Floats]
 
 
 def _extensions(
-    model: LanguageModel, beams: list[Beam], logits: torch.Tensor
+    model: LanguageModel, beams: list[Beam], logits: torch.Tensor, usual: dict[Request, list[float]]
 ) -> Iterator[tuple[int, Beam]]:
-    """Each with the row that it comes from."""
+    """Each with the row that it comes from.
+
+    Small models drop whole clauses with great confidence. So the source's next token is always an
+    option, and costs only as much as the edits so far have made it less likely than is `usual`.
+    """
     logs = logits.log_softmax(dim=1).cpu()
+    following = [beam.request.source[beam.reached] for beam in beams]
+    own = logs[range(len(beams)), following].tolist()
+    for beam, log in zip(beams, own, strict=True):
+        if not beam.edits:
+            usual[beam.request].append(log)
     for row, (beam, values, ids) in enumerate(zip(beams, *likely(logs), strict=True)):
-        options = dict(zip(ids.tolist(), values.tolist(), strict=True))
-        source, reached = beam.request.source, beam.reached
-        for token in source[reached : reached + 1]:
-            in_step = beam.tokens[-IN_STEP:] == source[:reached][-IN_STEP:]
-            options[token] = max(logs[row, token].item(), -FOLLOWING if in_step else -np.inf)
-        for token, log in options.items():
-            if log > -np.inf:
-                yield row, beam.then(token, log, ends_line(model, token))
+        allowance = sum(usual[beam.request][beam.reached : beam.reached + 1])
+        yield row, beam.then(following[row], min(own[row] - allowance, 0.0))
+        for token, log in zip(ids.tolist(), values.tolist(), strict=True):
+            if log > -np.inf and token != following[row] and not ends_line(model, token):
+                yield row, beam.then(token, log)
 
 
 @torch.inference_mode()
 def search(
     model: LanguageModel, requests: Sequence[Request], worth: Worth, width: int
 ) -> list[Beam]:
-    """The replies that ended within their limits, the best first."""
+    """The edited replies that came to the end of their sources, the best first."""
     beams = [Beam(it, np.arange(len(it.source) + 1)) for it in requests]
     rows = Rows(model, [it.prompt for it in requests])
     finished: dict[Beam, float] = {}
-    best = dict.fromkeys(requests, -np.inf)
+    usual: dict[Request, list[float]] = defaultdict(list)
     while True:
-        options = list(_extensions(model, beams, rows.logits))
-        totals = worth([it for _, it in options]) + [it.score for _, it in options]
-        going = defaultdict(list)
+        options = list(_extensions(model, beams, rows.logits, usual))
+        totals = worth([it for _, it in options])
+        totals += [it.log_chance - EDIT * it.edits for _, it in options]
+        kept, room = [], dict.fromkeys(requests, width)
         for place in np.argsort(-totals, kind="stable"):
-            row, beam = options[place]
-            if totals[place] <= best[beam.request] - BEHIND:
-                continue
-            if beam.ended:
-                finished[beam] = totals[place]
-                best[beam.request] = max(best[beam.request], totals[place])
-            elif len(beam.tokens) < beam.request.limit:
-                going[beam.request].append((row, beam))
-        if not (kept := [option for its in going.values() for option in its[:width]]):
+            beam = options[place][1]
+            request, allowed = beam.request, totals[place] > -np.inf
+            if beam.reached == len(request.source):
+                if allowed and beam.edits:
+                    finished[beam] = totals[place]
+            elif not beam.edits or (allowed and room[request] and len(beam.tokens) < request.limit):
+                room[request] -= bool(beam.edits)
+                kept.append(options[place])
+        if not kept:
             return sorted(finished, key=finished.__getitem__, reverse=True)
         beams = [beam for _, beam in kept]
         rows.keep([row for row, _ in kept])

@@ -96,7 +96,7 @@ class Rewriter:
             # Each piece is written apart, which would break a chain of places or of sentences.
             raise CountermarkError(f"{profile.scheme.name} cannot reword text: use generate")
         self.marker = Marker(profile, payload=payload)
-        self._temperature, self.similarity = temperature, similarity
+        self._temperature, self._similarity = temperature, similarity
         self._encoder, self._batch_size = encoder, batch_size
         # Audits count on nobody being able to foresee a draw, marked or not.
         self._seed = int.from_bytes(subkey(profile.keys[-1], "rewriting"))
@@ -152,7 +152,7 @@ class Rewriter:
             pieces, texts, self.cosines(pieces, texts), traces, strict=True
         ):
             flaw = self.lost(piece, text) if trace.ended else "length"
-            flaw = flaw or ("meaning" if cosine < self.similarity else None)
+            flaw = flaw or ("meaning" if cosine < self._similarity else None)
             drafts.append(Draft(piece, text, flaw, cosine, trace.tokens, trace.chances))
         return drafts
 

@@ -4,8 +4,8 @@
 how high the text's tickets are, so here the key may choose among many rewordings.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 ROWS_AT_ONCE = 128
 # As log10 p: well past the threshold, for a text that will be edited or a keyring of many keys.
-ENOUGH = -9
+ENOUGH = -7
+# Past these, a small model's edits begin to garble a sentence.
+FEW_EDITS, EDITS_A_TOKEN, SIMILARITY = 3, 0.2, 0.95
 
 
 class Effort(NamedTuple):
@@ -30,7 +32,7 @@ class Effort(NamedTuple):
     nats: float
 
 
-EFFORTS = (Effort(3, 1.5), Effort(6, 3.0))
+EFFORTS = (Effort(3, 1.0), Effort(6, 1.5))
 
 
 def _evidence(rewriter: Rewriter, texts: Sequence[str]) -> Floats:
@@ -47,11 +49,14 @@ def _evidence(rewriter: Rewriter, texts: Sequence[str]) -> Floats:
     return sums(excess, scored.positions.searchsorted(bounds))
 
 
-def _worth(rewriter: Rewriter, nats: float, beams: Sequence["Beam"]) -> Floats:
-    """A changed token gives the next few new tickets too, so each beam is judged as a whole."""
+def _worth(
+    rewriter: Rewriter, nats: float, lost: Callable[[str, str], object], beams: Sequence["Beam"]
+) -> Floats:
+    """Each beam is judged as a whole line, since an edit gives the next few tokens new tickets."""
     texts = [rewriter.wording(it.whole) for it in beams]
     failed = [
-        beam.ended and bool(rewriter.lost(beam.request.piece, text))
+        beam.edits > max(FEW_EDITS, EDITS_A_TOKEN * len(beam.request.source))
+        or bool(lost(beam.request.piece, text))
         for beam, text in zip(beams, texts, strict=True)
     ]
     return np.where(failed, -np.inf, nats * _evidence(rewriter, texts))
@@ -59,18 +64,18 @@ def _worth(rewriter: Rewriter, nats: float, beams: Sequence["Beam"]) -> Floats:
 
 def _faithful(rewriter: Rewriter, pieces: list[str], effort: Effort) -> Iterator[tuple[str, str]]:
     """Pieces, each with a rewording that passes the checks, the best first."""
-    size = ROWS_AT_ONCE // effort.width
+    size = ROWS_AT_ONCE // (effort.width + 1)
     for first in range(0, len(pieces), size):
         requests = list(map(rewriter.request, pieces[first : first + size]))
         from countermark.engines.beams import search
 
-        worth = partial(_worth, rewriter, effort.nats)
+        worth = partial(_worth, rewriter, effort.nats, cache(rewriter.lost))
         beams = search(rewriter.model, requests, worth, effort.width)
         originals = [beam.request.piece for beam in beams]
         texts = [rewriter.wording(beam.tokens) for beam in beams]
         cosines = rewriter.cosines(originals, texts)
         for piece, text, cosine in zip(originals, texts, cosines, strict=True):
-            if cosine >= rewriter.similarity:
+            if cosine >= SIMILARITY:
                 yield piece, text
 
 
