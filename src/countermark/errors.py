@@ -29,3 +29,18 @@ def needs_extra(extra: str) -> Iterator[None]:
         # This very Python's pip sees Countermark installed, and so fetches only what it lacks.
         command = f'{sys.executable} -m pip install "countermark[{extra}]"'
         raise CountermarkError(f"{error.name} is not installed: run {command}") from None
+
+
+@contextmanager
+def loading(model: str, wanted: str = "that you can reach") -> Iterator[None]:
+    """Turn the many ways in which a model fails to load into one line."""
+    try:
+        yield
+    except CountermarkError:
+        raise
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise CountermarkError(
+            f"cannot load model {model!r}: give a folder or a Hugging Face model {wanted} "
+            f"({reason})"
+        ) from None

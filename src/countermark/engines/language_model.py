@@ -23,9 +23,9 @@ from countermark.engines.drawing import warpers
 from countermark.engines.marker import Marker
 from countermark.engines.sampling import Sampling, row_seeds
 from countermark.engines.transformers_hook import end_tokens
-from countermark.errors import CountermarkError
+from countermark.errors import CountermarkError, loading
 from countermark.kernels.arrays import Ints, Words
-from countermark.keys.model_files import loading, model_fingerprint
+from countermark.keys.model_files import model_fingerprint
 
 # Called after each step with the tokens generated so far, [rows, steps].
 OnStep = Callable[[Ints], None]

@@ -2,31 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from countermark.errors import CountermarkError, needs_extra
+from countermark.errors import loading, needs_extra
 from countermark.text.tokenizer import Tokenizer
 
 # Open, ungated, tuned for chat, and small enough for a laptop's CPU.
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-
-
-@contextmanager
-def loading(model: str) -> Iterator[None]:
-    """Turn the many ways in which a model fails to load into one line."""
-    try:
-        yield
-    except CountermarkError:
-        raise
-    except Exception as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise CountermarkError(
-            f"cannot load model {model!r}: give a folder or a Hugging Face model that you can "
-            f"reach ({reason})"
-        ) from None
 
 
 def _folder(model: str, pattern: str) -> Path:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from countermark.errors import CountermarkError, needs_extra
+from countermark.errors import loading, needs_extra
 from countermark.text.tokenizer import Tokenizer
 
 # sentence-transformers/all-MiniLM-L6-v2, exported to ONNX. Marked text depends on these weights.
@@ -51,7 +51,7 @@ class _Encoder:
         # It would otherwise take every core, even in a worker that was given one.
         options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS") or 0)
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        try:
+        with loading(model, f"that holds {' and '.join(_FILES)}"):
             folder, self.pinned = _locate(model)
             self._tokenizer = Tokenizer.from_json((folder / _FILES[1]).read_bytes())
             # It is otherwise parsed on first use, where a fault would go unexplained.
@@ -59,12 +59,6 @@ class _Encoder:
             self._session = onnxruntime.InferenceSession(
                 folder / _FILES[0], options, providers=["CPUExecutionProvider"]
             )
-        except Exception as error:
-            reason = str(error).strip().partition("\n")[0]
-            raise CountermarkError(
-                f"cannot load sentence encoder {model!r}: give a folder or a Hugging Face model "
-                f"that holds {' and '.join(_FILES)} ({reason})"
-            ) from None
         self._inputs = [given.name for given in self._session.get_inputs()]
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
