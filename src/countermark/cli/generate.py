@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from countermark.cli.options import Json, KeyringFolder, Name, PayloadHex
-from countermark.cli.payloads import allow_payloads
+from countermark.cli.payloads import able_to_carry, record_lengths
 from countermark.cli.terminal import print_json, progress_bar, tell, write
 from countermark.engines.sampling import Sampling
 from countermark.errors import CountermarkError
@@ -15,7 +15,6 @@ from countermark.generation.generator import BATCH_SIZE, Generation, Generator
 from countermark.kernels.arrays import Ints
 from countermark.keys.keyring import Keyring
 from countermark.schemes.base import SealedScheme
-from countermark.schemes.payload import Payload
 from countermark.text.reading import read_prompts
 
 
@@ -98,9 +97,9 @@ def generate(
     asked = read_prompts(prompts) if prompts else [prompt or ""]
     ring = Keyring(keyring)
     stored = ring[name]
-    bits = 0 if payload is None else Payload.parse(payload).bits
+    key = able_to_carry(ring, stored, payload)
     generator = Generator(
-        stored.with_payload_bits(bits) if bits else stored,
+        key,
         Sampling(max_tokens, min_tokens, temperature, top_k, top_p),
         model=model,
         within=within,
@@ -108,9 +107,9 @@ def generate(
         attempts=attempts,
         keys_searched=len(ring),
     )
-    if bits and bits not in stored.payload_bits:
+    if key is not stored:
         generator.check(asked)
-        allow_payloads(ring, stored, bits)
+        record_lengths(ring, key)
 
     # A seal depends on the whole text, so sealed text cannot be shown as it is written.
     sealed = isinstance(stored.scheme, SealedScheme)

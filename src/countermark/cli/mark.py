@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from countermark.cli.options import KeyringFolder, Name, PayloadHex
-from countermark.cli.payloads import allow_payloads
+from countermark.cli.payloads import able_to_carry, record_lengths
 from countermark.cli.terminal import tell, write
 from countermark.detection.detector import detect
 from countermark.errors import CountermarkError
@@ -17,7 +17,6 @@ from countermark.generation.marking_files import PDF_NAME, document_capacity, ma
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
 from countermark.schemes.base import TextScheme
-from countermark.schemes.payload import Payload
 from countermark.text.documents import text_in
 from countermark.text.formats import suffix_of
 from countermark.text.reading import STDIN, decode, display_name, read_bytes
@@ -96,12 +95,13 @@ def mark(
     result = PDF_NAME if Stage.PAGES in stages.values() else source[0]
     output = None if output == STDIN else output
     _check_output(output, suffix_of(result))
-    bits = 0 if payload is None else Payload.parse(payload).bits
-    sampled = [key for key in profiles if bits and stages[key] == Stage.REWRITING]
-    keys = [key.with_payload_bits(bits) if key in sampled else key for key in profiles]
+    keys = [
+        able_to_carry(ring, key, payload) if stages[key] == Stage.REWRITING else key
+        for key in profiles
+    ]
     marked = mark_document(keys, *source, payload=payload, model=model, rewrite=rewrite)
-    for key in sampled:
-        allow_payloads(ring, key, bits)
+    for key in keys:
+        record_lengths(ring, key)
     _tell_of_earlier_marks(ring, profiles, source, (result, marked))
     if output:
         try:
