@@ -1,5 +1,6 @@
 """examples/tournament.py, as a researcher would install, use and edit it."""
 
+import json
 import shutil
 import sys
 import tomllib
@@ -12,6 +13,7 @@ import toy
 from scipy import special, stats
 
 from countermark import detect
+from countermark.engines.language_model import LanguageModel
 from countermark.schemes import make_scheme
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -58,6 +60,36 @@ def test_a_name_only_picks_among_installed_schemes(keygen):
         assert "unknown scheme" in keygen("k", name).err
     assert "tournament" not in sys.modules
     assert "with name = 'misnamed'" in keygen("k", "misnamed").err
+
+
+def test_eval_compares_it_and_writes_only_its_replies_again_after_an_edit(
+    cli, keygen, installed, keyring, tmp_path, monkeypatch
+):
+    keygen("mine", "tournament")
+    keygen("usual", "gumbel")
+    keyring.create("detects-only", model=keyring["mine"].model, scheme="vllm-gumbel", secret=b"7")
+    (prompts := tmp_path / "prompts.txt").write_text("yes\nno")
+    call = "eval", "-o", tmp_path / "out", "--prompts", prompts, "--length", 60, "--full-length"
+
+    def found():
+        arms = json.loads((tmp_path / "out/report.json").read_text())["arms"]
+        return {arm["label"]: arm["lengths"][0]["esr"]["value"] for arm in arms[1:]}
+
+    assert "UNMARKED" not in cli(*call).out
+    assert found() == {"mine": 1, "usual": 1}
+
+    def edited(old, new):
+        installed.write_text(installed.read_text().replace(old, new))
+        del sys.modules["tournament"]
+        return cli(*call).out
+
+    complete, batches = LanguageModel.complete, []
+    monkeypatch.setattr(
+        LanguageModel, "complete", lambda *a, **k: batches.append(None) or complete(*a, **k)
+    )
+    edited("np.flatnonzero(push)", "[]")
+    assert (found(), len(batches)) == ({"mine": 0, "usual": 1}, 1)
+    assert "UNMARKED replies wrongly flagged: 100.0%" in edited("[:, 0] & (", "[:, 0] * 0 | (")
 
 
 def test_the_example_keeps_the_distribution_and_its_p_values_hold(installed):

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, partial
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from countermark.engines.sampling import row_seeds
 from countermark.engines.scoring import EntropyWeigher, reply_log_probabilities
 from countermark.evaluation.cache import Cache
 from countermark.evaluation.plan import Arm, Plan
+from countermark.evaluation.stamps import code_stamp, model_stamp
 from countermark.generation.generator import Generator
 from countermark.keys.profile_file import profile_digest
 from countermark.schemes.sentences.base import SentenceScheme
@@ -50,15 +50,26 @@ class ModelWork:
     def __init__(self, plan: Plan, results: Cache) -> None:
         self._plan, self._results = plan, results
         self._load = cache(LanguageModel)
+        # Taken now, because the files may be edited while the code that was loaded still runs.
+        modules = {__name__, *(type(arm.profile.scheme).__module__ for arm in plan.arms)}
+        self._code = {module: code_stamp(module) for module in modules}
+
+    def _stamp(self, model: str, arm: Arm | None = None) -> list[Any]:
+        """All that a result depends on, apart from the plan."""
+        stamp = [self._code[__name__], *model_stamp(model)]
+        if arm:
+            key = arm.profile
+            # Steering aims higher for each payload length that detection searches.
+            stamp += [self._code[type(key.scheme).__module__], key.payload_bits]
+            stamp += [profile_digest(key), arm.within, arm.payload]
+        return stamp
 
     def replies(self, model: str, arm: Arm | None) -> list[Reply]:
         """One attempt for each prompt, unmarked if there is no arm."""
         plan = self._plan
-        settings: list[Any] = [version("countermark"), model, asdict(plan.sampling), plan.seed]
-        if arm:
-            settings += [profile_digest(arm.profile), arm.within, arm.payload]
-            if isinstance(arm.profile.scheme, SentenceScheme):
-                settings.append(plan.sentences)
+        settings = ["write", self._stamp(model, arm), asdict(plan.sampling), plan.seed]
+        if arm and isinstance(arm.profile.scheme, SentenceScheme):
+            settings.append(plan.sentences)
 
         def write(batch: list[tuple[int, str]]) -> list[dict[str, Any]]:
             numbers, prompts = zip(*batch, strict=True)
@@ -69,7 +80,7 @@ class ModelWork:
         if name := plan.second_model:
             scores = self._results.each(
                 f"Second model: {label}",
-                ["score", name],
+                ["score", self._stamp(name)],
                 [(prompt, row["text"]) for prompt, row in zip(plan.prompts, rows, strict=True)],
                 lambda batch: [reply_log_probabilities(self._load(name), *pair) for pair in batch],
             )
@@ -85,7 +96,9 @@ class ModelWork:
             asked = Endpoint(url, model) if url else self._load(model)
             return asked.ask(batch, max_tokens=max_tokens, temperature=temperature)
 
-        return self._results.each(stage, ["ask", url, model, max_tokens, temperature], prompts, ask)
+        # What a server answered was paid for, and owes nothing to this code.
+        settings = ["ask", url, model if url else self._stamp(model), max_tokens, temperature]
+        return self._results.each(stage, settings, prompts, ask)
 
     def weighers(self, label: str, replies: Sequence[Reply]) -> list[Weigher]:
         """One for each reply, which also serves its openings: the model reads left to right."""
@@ -98,7 +111,7 @@ class ModelWork:
 
         readouts = self._results.each(
             f"Weighing: {label}",
-            ["weigh", model, plan.temperature],
+            ["weigh", self._stamp(model), plan.temperature],
             [(reply.prompt if plan.with_prompt else None, reply.text) for reply in replies],
             lambda batch: [read(*pair) for pair in batch],
         )
