@@ -94,6 +94,14 @@ def test_an_export_holds_the_outer_key_and_what_it_has_learned_and_no_more(keyri
         generate(export, "yes")
 
 
+def test_exporting_again_keeps_what_the_copy_learned_by_itself(keyring, tmp_path):
+    name, other = keyring.add(toy.profile()).name, Keyring(tmp_path / "out")
+    keyring.set_boilerplate(name, np.array([[11, 0]], np.uint64))
+    keyring.export(name, other.folder)
+    other.set_boilerplate(name, np.array([[11, 0], [17, 0]], np.uint64))
+    assert keyring.export(name, other.folder).boilerplate.tolist() == [[11, 0], [17, 0]]
+
+
 def test_a_stored_profile_can_be_sent_to_another_process(keyring):
     key = keyring.add(toy.profile())
     text = toy.text(key)

@@ -73,6 +73,13 @@ class Keyring:
             files = (it for it in entries if not it.name.startswith("."))
             return frozenset((it.name, it.stat().st_size, it.stat().st_mtime_ns) for it in files)
 
+    def holds(self, profile: Profile) -> bool:
+        """Whether this very key is still stored, whatever state the other files are in."""
+        with suppress(OSError, CountermarkError):
+            data = self._path(profile.name, "json").read_bytes()
+            return parse_profile(profile.name, data, self._tokenizer).keys == profile.keys
+        return False
+
     def __len__(self) -> int:
         return len(self.names())
 
@@ -201,7 +208,10 @@ class Keyring:
         for bits in profile.payload_bits:
             self.allow_payloads(profile.name, bits=bits)
         if profile.boilerplate is not None:
-            self.set_boilerplate(profile.name, profile.boilerplate)
+            # This copy may have been calibrated on documents of its own.
+            own = self[profile.name].boilerplate
+            both = profile.boilerplate if own is None else np.vstack([own, profile.boilerplate])
+            self.set_boilerplate(profile.name, np.unique(both, axis=0))
         return self.retire(profile.name) if profile.retired else self[profile.name]
 
     def _load(self, name: str) -> Profile:
