@@ -114,6 +114,7 @@ def test_submitted_text_and_tokens_reach_no_reply_log_metric_or_file(service):
         ("/v1/detect", "[" * 100_000 + SENTINEL),
         ("/v1/detect/batch", json.dumps({"texts": [SENTINEL] * 257})),
         ("/v1/detect/document?format=pdf", SENTINEL),
+        ("/v1/detect/document?format=jsonl", SENTINEL),
         ("/v1/detect/document?format=txt", SENTINEL.encode("utf-16-le")),
         (f"/v1/detect/document?format={SENTINEL}", SENTINEL),
         ("/v1/mark", json.dumps({"key": "homoglyph-2", "text": SENTINEL, "payload": SENTINEL})),

@@ -42,7 +42,7 @@ def test_damage_is_refused_or_changes_nothing_that_was_signed(place, inserted, r
         read = verify(RECEIPT[:place] + inserted + RECEIPT[place + removed :], PUBLIC_KEY)
     except CountermarkError:
         return
-    assert read.model_dump() | {"signature": FIELDS["signature"]} == FIELDS
+    assert read.model_dump(exclude_defaults=True) | {"signature": FIELDS["signature"]} == FIELDS
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -71,6 +71,16 @@ def test_the_command_says_what_was_checked_and_why_it_failed(cli, tmp_path):
         (run(b'{"verdict": "marked", "receipt": ' + RECEIPT + b"}"), "not a receipt"),
     ):
         assert (failed.status, failed.out) == (2, "") and cause in failed.err
+
+
+def test_a_receipt_for_a_forgery_says_so(cli, tmp_path):
+    signer = Signer.stored_in(tmp_path)
+    (tmp_path / "public.pem").write_bytes(signer.public_pem)
+    stated = {it: FIELDS[it] for it in Statement.model_fields}
+    receipt = signer.sign(Statement(**stated | {"mark": FIELDS["mark"] | {"inner_missing": True}}))
+    options = "--public-key", tmp_path / "public.pem"
+    shown = cli("verify", "-", *options, stdin=json.dumps(receipt).encode()).out
+    assert "The inner layer is missing" in shown
 
 
 def test_the_signing_key_is_private_kept_and_never_replaced(tmp_path):

@@ -9,6 +9,7 @@ import pytest
 import toy
 
 from countermark import CountermarkError, Detector
+from countermark.keys.profile_file import dump_profile
 from countermark.service import examiner, memory, pool
 from countermark.service.jobs import Examine, ExamineFile, Failure
 from countermark.service.settings import Settings
@@ -126,7 +127,7 @@ def test_a_key_that_is_taken_away_stops_vouching_whatever_else_is_wrong(settings
     worker, forged = examiner.Examiner(settings), [Examine(toy.text(leaked))]
     assert worker.work(forged)[0]["key"] == leaked.name
     (keyring.folder / "half.json").write_text("{")
-    (keyring.folder / f"{leaked.name}.json").unlink()
+    (keyring.folder / f"{leaked.name}.json").write_bytes(dump_profile(toy.profile(secret=99)))
     assert worker.work(forged)[0]["verdict"] == "not_found" and worker.keys.problem
     for path in keyring.folder.glob("*.json"):
         path.unlink()

@@ -9,6 +9,12 @@ from countermark.detection.result import Detection, Span
 # As in the nested paper's figure: grey for no mark, then deeper green for each layer.
 SHADES = ("black on grey78", "black on pale_green1", "white on green4", "white on dark_green")
 MAX_SPANS_SHOWN = 20
+# For the flags of a detection, which a receipt has too.
+CAVEATS = {
+    "guessable_key": "This key is published or easy to guess, so anyone could write its mark.",
+    "outer_only": "This copy of the key checks only the outer layer, which any copy could write.",
+    "inner_missing": "The inner layer is missing. A holder of the outer key could write this.",
+}
 
 
 def _chance(log10_p: float) -> str:
@@ -38,8 +44,6 @@ def _layers(found: Detection) -> Iterator[str]:
         yield f"Layer {layer.name}, on its own: {state}{z}."
     if found.fisher:
         yield f"The layers' z-scores joined by Fisher's method: {found.fisher.chi_square:.1f}."
-    if found.inner_missing:
-        yield "The inner layer is missing. A holder of the outer key alone could write this."
 
 
 def _details(found: Detection) -> Iterator[str]:
@@ -54,10 +58,7 @@ def _details(found: Detection) -> Iterator[str]:
         yield f"Other passages carry {counted(len(others), 'further payload')}."
     if found.intact is not None:
         yield "It is whole and unaltered." if found.intact else "It was edited or cut afterwards."
-    if found.guessable_key:
-        yield "This key is published or easy to guess, so anyone could have written its mark."
-    if found.outer_only:
-        yield "This copy of the key checks only the outer layer, which any such copy could write."
+    yield from (caveat for flag, caveat in CAVEATS.items() if getattr(found, flag))
     if len(found.layers) > 1:
         yield from _layers(found)
 

@@ -7,6 +7,7 @@ import typer
 
 from countermark.cli.options import Json
 from countermark.cli.terminal import inert, print_json
+from countermark.cli.verdicts import CAVEATS
 from countermark.errors import needs_extra
 from countermark.text.reading import read_bytes, read_text
 
@@ -45,6 +46,5 @@ def verify(
         facts = {"Key": mark.key, "scheme": mark.scheme, "model": mark.model}
         facts["payload"] = mark.payload
         lines.append(", ".join(f"{name} {fact}" for name, fact in facts.items() if fact) + ".")
-        if mark.outer_only:
-            lines.append("Only the outer layer was checked.")
+        lines += (caveat for flag, caveat in CAVEATS.items() if getattr(mark, flag))
     print(inert("\n  ".join(lines)))

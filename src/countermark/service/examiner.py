@@ -1,7 +1,6 @@
 """Does a worker's jobs, under the keyring as it is at that moment."""
 
 import logging
-import os
 import time
 import traceback
 from contextlib import suppress
@@ -18,6 +17,8 @@ from countermark.keys.profile import Profile
 from countermark.service.jobs import Examine, ExamineFile, Failure, Job, KeysInUse, MarkText, Result
 from countermark.service.settings import Settings
 from countermark.text.documents import ScanError
+from countermark.text.formats import suffix_of
+from countermark.text.reading import JSON_LINES, TABLES
 from countermark.text.recent import forget_text
 from countermark.text.records import Record, document_record
 
@@ -90,9 +91,8 @@ class Examiner:
             self.keys, self._tried = replace(self.keys, problem=str(error)), time.monotonic()
 
     def _drop_removed_keys(self) -> None:
-        """A key may have been taken away because it leaked, and must vouch for nothing more."""
-        folder = self._keyring.folder
-        kept = [it for it in self._profiles if os.access(folder / f"{it.name}.json", os.F_OK)]
+        """A key that was removed or replaced may have leaked, and must vouch for nothing more."""
+        kept = list(filter(self._keyring.holds, self._profiles))
         if len(kept) < len(self._profiles):
             self._profiles, self.keys = [], KeysInUse()
             with suppress(CountermarkError):
@@ -121,6 +121,9 @@ class Examiner:
                 return self._examine_file(job)
 
     def _examine_file(self, job: ExamineFile) -> Result:
+        if suffix_of(job.name) in (*TABLES, *JSON_LINES, ".json"):
+            # As one text, its escapes and its other rows would hide a mark.
+            return Failure(422, f"{job.name} is a table: send its texts, or use countermark detect")
         try:
             record = document_record(job.name, job.data)
         except ScanError as error:

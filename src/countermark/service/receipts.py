@@ -29,6 +29,9 @@ class Mark(BaseModel, frozen=True, extra="forbid"):
     model: str | None
     payload: str | None
     outer_only: bool
+    # Written only if true.
+    inner_missing: bool = False
+    guessable_key: bool = False
 
 
 class Statement(BaseModel, frozen=True, extra="forbid"):
@@ -92,7 +95,8 @@ class Signer:
         return subkey(self._key.private_bytes_raw(), f"detector/{identity}").hex()
 
     def sign(self, statement: Statement) -> dict[str, Any]:
-        fields = {"format": FORMAT_VERSION, **statement.model_dump(), "signer": self._fingerprint}
+        stated = statement.model_dump(exclude_defaults=True)
+        fields = {"format": FORMAT_VERSION, **stated, "signer": self._fingerprint}
         return fields | {"signature": self._key.sign(_signed_bytes(fields)).hex()}
 
 
