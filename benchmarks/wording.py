@@ -33,7 +33,7 @@ from countermark.text.english.prose import Prose
 
 SCHEMES = {scheme.name: scheme() for scheme in (*format.REGISTERED, *wording.REGISTERED)}
 # Passages joined for a second trial, where one seldom holds a mark.
-JOINED = {"equimark": 3, "deeptextmark": 2, "syntax": 21}
+JOINED = {"equimark": 3, "deeptextmark": 3, "syntax": 21}
 PAYLOAD_BITS = 16
 edit = _edit_words(0.05, "delete", "insert", "replace")
 

@@ -89,7 +89,9 @@ def _are_peers(left: Span, right: Span) -> bool:
     if first.tag_ not in ("NN", "NNS") or before.tag_ in ("VBN", "VBG") or not ends_phrase(after):
         return False
     # In "the state and capital", the article may belong to the first alone.
-    if first.tag_ == "NN" and before.pos_ == "DET" and before.lower_ not in ("both", "either"):
+    # So may a noun that the parser took for a verb, as in "to wage labour and".
+    is_opened = before.pos_ in ("DET", "VERB") and before.lower_ not in ("both", "either")
+    if first.tag_ == "NN" and is_opened:
         return False
     # In "freedom of speech and equality", the second may pair with the noun before the first.
     outer = first.head.head
