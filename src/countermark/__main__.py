@@ -9,7 +9,7 @@ from countermark.cli import main
 from countermark.cli.terminal import tell
 
 
-class _CompileNotice(event.Listener):  # type: ignore[misc]
+class _CompileNotice(event.Listener):
     told = False
 
     def on_start(self, _: object) -> None:
