@@ -211,6 +211,11 @@ def test_a_bad_record_is_placed_and_the_rest_are_read(tmp_path, monkeypatch, nam
         ("a.csv", b"Posts\nid;type;body\n1;text;a, b, c, d", "among 'id', 'type', 'body'"),
         ("a.csv", b'type,body\ntext,"one\ntwo"', "among 'type', 'body'"),
         ("a.xlsx", workbook(Posts=[["id", "body"]]), "among 'id', 'body'"),
+        (
+            "a.csv",
+            b"Posts, May\nid;body\n1;" + b"a long clause of more than thirty letters, " * 4,
+            "'id', 'body'",
+        ),
         ("a.xlsx", table(), "is damaged"),
         ("a.rtf", rb"{\rtf1 one\u8197?two}", "save it as DOCX"),
         ("a.XLS", b"\xd0\xcf\x11\xe0", "save it as XLSX"),

@@ -44,5 +44,7 @@ def issued_payloads(path: Path | None) -> list[str]:
         try:
             Payload.parse(line)
         except CountermarkError as error:
-            raise CountermarkError(f"{path}, line {number}: {error}") from None
+            raise CountermarkError(
+                f"{path}, line {number}: give one payload a line; {error}"
+            ) from None
     return [line for _, line in lines]

@@ -14,7 +14,7 @@ def able_to_carry(ring: Keyring, stored: Profile, payload: str | None) -> Profil
     key = stored.with_payload_bits(bits)
     if ring.is_shared(key.name):
         raise CountermarkError(
-            f"key {key.name!r} has copies that would not find a {bits}-bit payload: run "
+            f"key {key.name!r} has copies that would not find {bits}-bit payloads: run "
             f"countermark keys allow-payloads {key.name} {bits}, and export it to them again"
         )
     return key

@@ -138,7 +138,7 @@ class Profile:
             # Raises if the scheme has no room for such a payload at all.
             self.with_payload_bits(bits)
             raise CountermarkError(
-                f"detectors would not look for a {bits}-bit payload under key {self.name!r}: "
+                f"detectors would not look for {bits}-bit payloads under key {self.name!r}: "
                 f"first call Keyring.allow_payloads({self.name!r}, bits={bits})"
             )
         return self.readings[bits]

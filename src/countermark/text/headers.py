@@ -26,9 +26,15 @@ def is_header(cells: Sequence[str], above: Iterable[Sequence[str]], field: str) 
     return True
 
 
+def _likeness_to_a_header(names: list[str]) -> tuple[bool, int]:
+    """A post's commas can cut it into more cells than the header has, but into longer ones."""
+    short = bool(names) and all(len(name) <= _LONGEST_NAME for name in names)
+    return short, min(len(names), _FEWEST_COLUMNS)
+
+
 def no_such_field(kind: str, field: str, rows: Iterable[Iterable[str]]) -> str:
     """The message, with the names in the row that looks most like a header."""
-    names = max(map(_filled, rows), key=lambda it: min(len(it), _FEWEST_COLUMNS), default=[])
+    names = max(map(_filled, rows), key=_likeness_to_a_header, default=[])
     shown = [repr(name[:_LONGEST_NAME]) for name in names[:_NAMES_SHOWN]]
     listed = ", ".join(shown + ["..."] * (len(names) > _NAMES_SHOWN))
     return f"no {kind} {field!r}" + (f" among {listed}: name one with --field" if names else "")

@@ -82,8 +82,9 @@ def _header(feed: _Feed, field: str, separators: str) -> tuple[list[str], str, i
             rows.append(cells)
     if "\0" in (opening := "".join(line for _, line in feed.taken)) or flaw(opening):
         raise CountermarkError(f"it has no column {field!r}, and is {NOT_TEXT}")
-    rows = max(above.values(), key=lambda rows: sum(len(cells) > 1 for cells in rows))
-    raise CountermarkError(f"it has {no_such_field('column', field, rows)}")
+    # Commas come last, since titles and texts have them too.
+    tried = chain.from_iterable(above[it] for it in sorted(above, key=",".__eq__))
+    raise CountermarkError(f"it has {no_such_field('column', field, tried)}")
 
 
 def csv_rows(path: Path, field: str) -> Iterator[Row]:
