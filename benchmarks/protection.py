@@ -16,7 +16,7 @@ from countermark.audit.weights import read_drafts
 
 TARGET = -5
 # The collections in a model's training, each one's share, and the epochs.
-MODELS = [(names, 5, n) for names in (KEYS, []) for n in (1, 2)]
+MODELS = [(names, 5, n) for names, n in ((KEYS, 1), (KEYS, 2), ([], 2))]
 MODELS += [([name], 33, n) for n in (1, 3) for name in KEYS]
 
 

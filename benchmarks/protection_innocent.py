@@ -22,7 +22,7 @@ from countermark.generation.rewriting import TEMPERATURE, Draft, Rewriter, piece
 from countermark.schemes.subkeys import layer_keys
 
 REWRITER = "HuggingFaceTB/SmolLM2-135M-Instruct"
-KEYS, PIECES = 200, 10
+KEYS, PIECES = 200, 4
 LEVELS = (0.5, 0.1, 0.01, 0.001)
 
 

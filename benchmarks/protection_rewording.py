@@ -8,7 +8,6 @@ import random
 import sys
 import time
 from difflib import SequenceMatcher
-from itertools import chain
 
 from prose import passages
 from protection_setup import REWRITER, RUNS
@@ -21,8 +20,8 @@ edit = _edit_words(0.05, "delete", "insert", "replace")
 model = load_model(REWRITER)
 (folder := RUNS / "reworded").mkdir(parents=True, exist_ok=True)
 # The search was redesigned after reading what it made of the first three.
-turns = zip(passages(2)[3:], passages(1, words=1000), strict=False)
-for number, (kind, text) in enumerate([*chain(*turns)][: int([*sys.argv, 12][1])]):
+cases = passages(2)[3:] + passages(1, words=1000)
+for number, (kind, text) in enumerate(cases[: int([*sys.argv, len(cases)][1])]):
     key = Profile.create("key", model=REWRITER, secret=number.to_bytes(32))
     if not (path := folder / f"{number}.json").exists():
         start = time.process_time()

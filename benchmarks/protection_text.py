@@ -4,6 +4,7 @@ Each is `audit` with its defaults, but for stopping early. The references' passe
 the smaller budgets take the first of the replies that the default budget drew.
 """
 
+import json
 import sys
 from collections import Counter
 from functools import cached_property
@@ -12,7 +13,7 @@ from unittest.mock import patch
 
 from matplotlib.figure import Figure
 from protection_readings import Kept, Readings
-from protection_setup import BASE, KEYS, REWRITER, collection, keyring, tuned
+from protection_setup import BASE, KEYS, REWRITER, RUNS, collection, keyring, tuned
 
 from countermark.audit import audit, auditing
 from countermark.engines.continuer import Continuer
@@ -23,7 +24,6 @@ ARMS = {
     "33%, 3 epochs": lambda name: tuned([name], 33, 3),
     "5%, 2 epochs": lambda name: tuned(KEYS, 5, 2),
     "0% (originals), 3 epochs": lambda name: tuned([KEYS[KEYS.index(name) - 1]], 33, 3),
-    "0% (originals), 2 epochs": lambda name: tuned([], 5, 2),
 }
 PLOT = Path("docs/protect-text-only.png")
 
@@ -60,13 +60,19 @@ def audited(model, name, reference, budget):
     return report.queries, round(report.log10_p, 1)
 
 
+def curve(model, name, reference):
+    path = RUNS / "kept" / f"{Path(model).name}.{name}.{Path(reference).name}.curve.json"
+    if not path.exists():
+        path.write_text(json.dumps([audited(model, name, reference, it) for it in BUDGETS]))
+    return json.loads(path.read_text())
+
+
 def main(arms):
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     for axes, title in zip(figure.subplots(1, 2, sharey=True), REFERENCES, strict=True):
         for colour, label in enumerate(arms):
             for name in KEYS:
-                model = ARMS[label](name)
-                points = [audited(model, name, REFERENCES[title], it) for it in BUDGETS]
+                points = curve(ARMS[label](name), name, REFERENCES[title])
                 print(title, label, name, points, sep="; ", flush=True)
                 legend = label if name == KEYS[0] else None
                 axes.semilogx(*zip(*points, strict=True), ".-", color=f"C{colour}", label=legend)
