@@ -19,8 +19,8 @@ from countermark.text.embedding import embed
 edit = _edit_words(0.05, "delete", "insert", "replace")
 model = load_model(REWRITER)
 (folder := RUNS / "reworded").mkdir(parents=True, exist_ok=True)
-# The search was redesigned after reading what it made of the first three.
-cases = passages(2)[3:] + passages(1, words=1000)
+# The search was redesigned after reading what it made of the first four.
+cases = passages(2)[4:] + passages(1, words=1000)
 for number, (kind, text) in enumerate(cases[: int([*sys.argv, len(cases)][1])]):
     key = Profile.create("key", model=REWRITER, secret=number.to_bytes(32))
     if not (path := folder / f"{number}.json").exists():
