@@ -7,7 +7,7 @@ import torch
 from countermark import Profile, detect, mark
 from countermark.engines.beams import Beam, search
 from countermark.engines.drafting import Request
-from countermark.generation import rewriting
+from countermark.generation import rewriting, wording_search
 from countermark.generation.rewriting import pieces_of
 from countermark.text import embedding
 
@@ -21,7 +21,7 @@ def test_the_search_marks_a_text_with_wordings_that_pass(writer, prose, scheme, 
     assert (found.verdict, found.payload) == ("marked", payload) and not detect(text, key).marked
 
 
-def test_a_piece_stays_if_every_wording_fails_a_check(writer, prose, monkeypatch):
+def test_a_piece_stays_if_its_wordings_fail_or_are_not_needed(writer, prose, monkeypatch):
     key = Profile.create("k", model=writer.name, secret=bytes(32))
     text = "\n\n".join(prose(8, 4))
     first, second, *others = pieces_of(text)
@@ -29,8 +29,11 @@ def test_a_piece_stays_if_every_wording_fails_a_check(writer, prose, monkeypatch
     monkeypatch.setattr(
         embedding, "embed", lambda texts, _: np.c_[[it != second for it in texts]] * 1.0
     )
+    thrifty = mark(key, text, model=writer)
+    monkeypatch.setattr(wording_search, "ENOUGH", -np.inf)
     marked = mark(key, text, model=writer)
     assert first in marked and second in marked and not any(it in marked for it in others)
+    assert any(it in thrifty for it in others)
 
 
 def request(source):

@@ -48,7 +48,7 @@ def rewording(monkeypatch):
     def faithful(rewriter, pieces, effort):
         payload = "c0" if rewriter.profile.payload_bits else None
         texts = toy.texts(rewriter.profile, 60, rows=len(pieces), payload=payload, spread=1)
-        return zip(pieces, map(str.strip, texts), strict=True)
+        return [(old, new.strip(), 0.0) for old, new in zip(pieces, texts, strict=True)]
 
     monkeypatch.setattr(wording_search, "_faithful", faithful)
 

@@ -36,6 +36,10 @@ class Beam:
         return int(self.distances[self.reached])
 
     @property
+    def cost(self) -> float:
+        return EDIT * self.edits - self.log_chance
+
+    @property
     def whole(self) -> list[int]:
         """The reply if it followed its source from here on."""
         return [*self.tokens, *self.request.source[self.reached :]]
@@ -48,7 +52,7 @@ class Beam:
         return Beam(self.request, new, (*self.tokens, token), self.log_chance + log_chance)
 
 
-# In nats, to add to each beam's log-probability. -inf rules one out.
+# In nats, to set against each beam's cost. -inf rules one out.
 Worth = Callable[[Sequence[Beam]], Floats]
 
 
@@ -85,8 +89,7 @@ def search(
     usual: dict[Request, list[float]] = defaultdict(list)
     while True:
         options = list(_extensions(model, beams, rows.logits, usual))
-        totals = worth([it for _, it in options])
-        totals += [it.log_chance - EDIT * it.edits for _, it in options]
+        totals = worth([it for _, it in options]) - [it.cost for _, it in options]
         kept, room = [], dict.fromkeys(requests, width)
         for place in np.argsort(-totals, kind="stable"):
             beam = options[place][1]

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 ROWS_AT_ONCE = 128
 # As log10 p: well past the threshold, for a text that will be edited or a keyring of many keys.
 ENOUGH = -7
+# So many prices of evidence are tried, from the lowest up.
+PRICES = 15
 # Past these, a small model's edits begin to garble a sentence.
 FEW_EDITS, EDITS_A_TOKEN, SIMILARITY = 3, 0.2, 0.95
 
@@ -62,8 +64,10 @@ def _worth(
     return np.where(failed, -np.inf, nats * _evidence(rewriter, texts))
 
 
-def _faithful(rewriter: Rewriter, pieces: list[str], effort: Effort) -> Iterator[tuple[str, str]]:
-    """Pieces, each with a rewording that passes the checks, the best first."""
+def _faithful(
+    rewriter: Rewriter, pieces: list[str], effort: Effort
+) -> Iterator[tuple[str, str, float]]:
+    """Pieces, each with a rewording that passes the checks, and what its edits cost in nats."""
     size = ROWS_AT_ONCE // (effort.width + 1)
     for first in range(0, len(pieces), size):
         requests = list(map(rewriter.request, pieces[first : first + size]))
@@ -74,23 +78,27 @@ def _faithful(rewriter: Rewriter, pieces: list[str], effort: Effort) -> Iterator
         originals = [beam.request.piece for beam in beams]
         texts = [rewriter.wording(beam.tokens) for beam in beams]
         cosines = rewriter.cosines(originals, texts)
-        for piece, text, cosine in zip(originals, texts, cosines, strict=True):
+        for beam, text, cosine in zip(beams, texts, cosines, strict=True):
             if cosine >= SIMILARITY:
-                yield piece, text
+                yield beam.request.piece, text, beam.cost
 
 
 def rewrite(rewriter: Rewriter, text: str) -> str:
-    """A piece changes only if that adds evidence. A wider search follows if one is not enough."""
+    """Takes the edits that give most evidence for their cost, until the mark is strong enough.
+
+    A wider search follows if the first does not get there.
+    """
     pieces = sorted(dict.fromkeys(pieces_of(text)), key=len)
-    wordings, marked = {piece: piece for piece in pieces}, text
-    for effort in EFFORTS:
-        pending = set(pieces)
-        for piece, wording in _faithful(rewriter, pieces, effort):
-            before, after = _evidence(rewriter, [wordings[piece], wording])
-            if piece in pending and after > before + 1:
-                wordings[piece] = wording
-                pending.remove(piece)
-        found = detect(marked := reworded(text, wordings), rewriter.profile)
-        if found.log10_p < ENOUGH and found.payload == (rewriter.payload and rewriter.payload.hex):
-            break
+    options, marked = [(piece, piece, 0.0) for piece in pieces], text
+    payload = rewriter.payload.hex if rewriter.payload else None
+    for effort in EFFORTS if pieces else ():
+        options += _faithful(rewriter, pieces, effort)
+        evidence = _evidence(rewriter, [wording for _, wording, _ in options])
+        for nats in np.linspace(0, effort.nats, PRICES + 1)[1:]:
+            order = np.argsort(nats * evidence - [cost for *_, cost in options])
+            # Each piece's best wording comes last, and so stands.
+            marked = reworded(text, dict(options[place][:2] for place in order))
+            found = detect(marked, rewriter.profile)
+            if found.log10_p < ENOUGH and found.payload == payload:
+                return marked
     return marked
