@@ -34,7 +34,7 @@ _SETTING = re.compile(
 _FREQUENCY = re.compile(
     r"usually|normally|generally|typically|sometimes|occasionally|often|currently|originally"
     r"|eventually|initially|traditionally|ultimately|previously|subsequently|later|recently"
-    r"|finally|soon|gradually|historically|nowadays|suddenly|afterwards|increasingly|frequently"
+    r"|soon|gradually|historically|nowadays|suddenly|afterwards|increasingly|frequently"
 )
 # These relate a whole sentence to the one before, wherever they stand.
 _LINKING = re.compile(
