@@ -1,0 +1,70 @@
+"""A reader's desk: the files that the examples name, a toy model, and a server that answers."""
+
+import csv
+import json
+import random
+import secrets
+from functools import partial
+from pathlib import Path
+
+import docx
+import httpx
+import pytest
+import toy
+from samples.sentences import STOCK
+from samples.wording import ESSAY
+
+from countermark.cli.demo import DEMO_MODEL
+from countermark.keys.model_files import DEFAULT_MODEL
+
+MODELS = (DEFAULT_MODEL, DEMO_MODEL, "distilbert/distilgpt2", "my-model", "suspect", "its-base")
+
+
+def _json_lines(path, field, values):
+    path.write_text("".join(json.dumps({field: value}) + "\n" for value in values), "utf-8")
+
+
+def _write_files(folder):
+    paragraphs = ESSAY.strip().split("\n\n")
+    (folder / "articles").mkdir()
+    for name in ("essay.md", "report.md", "articles/essay.txt"):
+        (folder / name).write_text(ESSAY, "utf-8")
+    (folder / "essay.html").write_text("".join(f"<p>{it}</p>" for it in paragraphs), "utf-8")
+    document = docx.Document()
+    for paragraph in paragraphs:
+        document.add_paragraph(paragraph)
+    document.save(folder / "report.docx")
+    with (folder / "export.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("id", "body"), *enumerate(paragraphs)])
+    _json_lines(folder / "prompts.jsonl", "prompt", ["yes", "no"])
+    _json_lines(folder / "invoices.jsonl", "text", toy.texts(None, 60, rows=24))
+    _json_lines(folder / "replies.jsonl", "text", paragraphs)
+    mail = [" ".join(STOCK).replace("today", day) for day in ("today", "last week")]
+    _json_lines(folder / "sent-mail.jsonl", "text", mail)
+    (folder / "customers.txt").write_text("".join(f"{number:08x}\n" for number in range(100)))
+    (folder / "vllm.key").write_text("5718294406127733\n")
+    (folder / "keys.txt").write_text("[91827364, 55501234, 7400917]\n")
+
+
+def _answer(request):
+    text = toy.text(None, 20)
+    return httpx.Response(200, json={"choices": [{"message": {"content": text}, "text": text}]})
+
+
+@pytest.fixture
+def desk(tmp_path, monkeypatch, toy_folder):
+    folder = tmp_path / "desk"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    _write_files(folder)
+    # A folder goes before the Hub's model of the same name.
+    for model in map(Path, MODELS):
+        model.parent.mkdir(exist_ok=True)
+        model.symlink_to(toy_folder)
+    # The examples name no secret or seed, and a test must not fail by chance.
+    chance = random.Random(0)
+    monkeypatch.setattr(secrets, "token_bytes", chance.randbytes)
+    monkeypatch.setattr(secrets, "randbits", chance.getrandbits)
+    client = partial(httpx.Client, transport=httpx.MockTransport(_answer))
+    monkeypatch.setattr(httpx, "Client", client)
+    return folder
