@@ -1,15 +1,19 @@
 """Each page's examples, in order, as a reader would try them."""
 
+import os
 import re
 import shlex
+import shutil
+import subprocess
 import tomllib
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from running import example_installed, serving
 
 ROOT = Path(__file__).parents[2]
-# The service's need a server, so tests/service runs them.
-PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs/service.md"})]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 # The targets under "Tests" in docs/architecture.md run the likes of these.
 NEEDS_AN_ENGINE = re.compile("vllm serve|--ray|MarkedLlama")
@@ -19,35 +23,54 @@ def examples(page):
     return re.findall(r"(?s)```(sh|python)\n(.*?)```", page.read_text("utf-8"))
 
 
-def run_line(line, cli):
-    """Returns what it prints."""
-    match shlex.split(line, comments=True):
-        case ["pip", "install", target]:
-            assert set(re.findall(r"\w+", target)) <= EXTRAS.keys()
-        case ["make", target]:
-            assert f"\n{target}:" in (ROOT / "Makefile").read_text()
-        case ["countermark", *arguments]:
-            saved = arguments[-1] if ">" in arguments else None
-            result = cli(*(arguments[:-2] if saved else arguments))
-            assert result.status == 0, f"{line}\n{result.err}"
-            if saved:
-                Path(saved).write_text(result.out, "utf-8")
-            return result.out
-        case _:
-            pytest.fail(f"cannot run {line}")
-    return ""
+@pytest.fixture
+def shell(desk, cli, keyring):
+    """Runs one line, and returns what it prints. Commands run in this process, to save time."""
+    variables = {"PATH": os.environ["PATH"]}
+
+    def run(line):
+        if assignment := re.fullmatch(r"(\w+)=\$\((.*)\)", line):
+            variables[assignment[1]] = run(assignment[2]).strip()
+            return ""
+        match shlex.split(line, comments=True):
+            case ["pip", "install", "./examples"]:
+                stack.enter_context(example_installed(desk / "site"))
+            case ["pip", "install", target]:
+                assert set(re.findall(r"\w+", target)) <= EXTRAS.keys()
+            case ["make", target]:
+                assert f"\n{target}:" in (ROOT / "Makefile").read_text()
+            case ["countermark", "serve"]:
+                if not (shutil.which("curl") and shutil.which("jq")):
+                    pytest.skip("this page's examples need curl and jq")
+                variables["URL"], *_ = stack.enter_context(serving(keyring.folder, "--workers=1"))
+            case ["countermark", *arguments, ">", file]:
+                Path(file).write_text(run(shlex.join(["countermark", *arguments])), "utf-8")
+            case ["countermark", *arguments]:
+                result = cli(*arguments)
+                assert result.status == 0, f"{line}\n{result.err}"
+                return result.out
+            case ["curl", *_]:
+                line = line.replace("127.0.0.1:8000", variables["URL"])
+                command = ["bash", "-eo", "pipefail", "-c", line]
+                return subprocess.check_output(command, env=variables, text=True)
+            case _:
+                pytest.fail(f"cannot run {line}")
+        return ""
+
+    with ExitStack() as stack:
+        yield run
 
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_the_examples_run(page, desk, cli):
-    variables, printed = {}, ""
+def test_the_examples_run(page, shell):
+    names, printed = {}, ""
     for language, example in examples(page):
         if language == "python":
             if not NEEDS_AN_ENGINE.search(example):
-                exec(compile(example, page.name, "exec"), variables)
+                exec(compile(example, page.name, "exec"), names)
             continue
         for line in filter(None, example.replace("\\\n", "").splitlines()):
             if line.startswith("#> "):
                 assert line.removeprefix("#> ") in printed
             elif not NEEDS_AN_ENGINE.search(line):
-                printed = run_line(line, cli)
+                printed = shell(line)

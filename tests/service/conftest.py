@@ -1,36 +1,17 @@
 """One real service, started from the command line and shared by the tests."""
 
 import secrets
-import subprocess
-import sys
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import httpx
 import pytest
 import toy
+from running import serving
 
 from countermark import Keyring
 from countermark.service.tokens import Tokens
 
 LIMITS = ("--max-bytes", "300000", "--max-characters", "100000")
-
-
-@contextmanager
-def serving(folder, *options):
-    command = [sys.executable, "-m", "countermark", "serve", "--port", "0", "--keyring", folder]
-    log = folder.parent / "log"
-    with (
-        log.open("w") as errors,
-        subprocess.Popen([*command, *options], stdout=subprocess.PIPE, stderr=errors) as process,
-    ):
-        try:
-            greeting = process.stdout.readline().decode()
-            assert greeting.startswith("Serving at http://127.0.0.1:"), log.read_text()
-            yield greeting.split()[-1], process, log
-        finally:
-            process.terminate()
-            assert process.wait() == 0
 
 
 @pytest.fixture(scope="session")
