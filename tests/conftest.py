@@ -1,5 +1,7 @@
 import io
 import os
+import random
+import secrets
 import shutil
 import sys
 from types import SimpleNamespace
@@ -24,6 +26,14 @@ def keyring(tmp_path, monkeypatch):
     """The default keyring, so that no test can touch the real one."""
     monkeypatch.setenv("COUNTERMARK_KEYRING", str(tmp_path / "keyring"))
     return Keyring()
+
+
+@pytest.fixture(autouse=True)
+def _seeded_secrets(request, monkeypatch):
+    """A test that names no secret or seed gets the same ones each time, so none fails by chance."""
+    chance = random.Random(request.node.nodeid)
+    monkeypatch.setattr(secrets, "token_bytes", lambda count=32: chance.randbytes(count))
+    monkeypatch.setattr(secrets, "randbits", chance.getrandbits)
 
 
 @pytest.fixture(scope="session")

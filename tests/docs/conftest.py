@@ -2,8 +2,6 @@
 
 import csv
 import json
-import random
-import secrets
 from functools import partial
 from pathlib import Path
 
@@ -61,10 +59,6 @@ def desk(tmp_path, monkeypatch, toy_folder):
     for model in map(Path, MODELS):
         model.parent.mkdir(exist_ok=True)
         model.symlink_to(toy_folder)
-    # The examples name no secret or seed, and a test must not fail by chance.
-    chance = random.Random(0)
-    monkeypatch.setattr(secrets, "token_bytes", chance.randbytes)
-    monkeypatch.setattr(secrets, "randbits", chance.getrandbits)
     client = partial(httpx.Client, transport=httpx.MockTransport(_answer))
     monkeypatch.setattr(httpx, "Client", client)
     return folder

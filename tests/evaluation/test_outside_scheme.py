@@ -3,35 +3,24 @@
 import json
 import shutil
 import sys
-import tomllib
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 import toy
+from running import example_installed
 from scipy import special, stats
 
 from countermark import detect
 from countermark.engines.language_model import LanguageModel
 from countermark.schemes import make_scheme
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
-
 
 @pytest.fixture
-def installed(tmp_path, monkeypatch):
-    """A copy of the example, with the metadata that pip writes from its pyproject.toml."""
-    (record := tmp_path / "site/example-1.dist-info").mkdir(parents=True)
-    project = tomllib.loads((EXAMPLES / "pyproject.toml").read_text())["project"]
-    [(group, entries)] = project["entry-points"].items()
-    entries |= {"kgw": "tournament:Tournament", "misnamed": "tournament:Tournament"}
-    lines = [f"[{group}]", *(f"{name} = {target}" for name, target in entries.items())]
-    (record / "entry_points.txt").write_text("\n".join(lines))
-    monkeypatch.syspath_prepend(record.parent)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    yield Path(shutil.copy(EXAMPLES / "tournament.py", record.parent))
-    sys.modules.pop("tournament", None)
+def installed(tmp_path):
+    others = dict.fromkeys(("kgw", "misnamed"), "tournament:Tournament")
+    with example_installed(tmp_path / "site", **others) as source:
+        yield source
 
 
 @pytest.fixture
