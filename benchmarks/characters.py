@@ -1,4 +1,4 @@
-"""The figures of docs/character-layer.md.
+"""The character marks in docs/figures.md.
 
 python benchmarks/characters.py {recovery,transformations,errors,hidden,speed,render} [--seed N]
 """

@@ -1,4 +1,4 @@
-# Checks and figures on real engines, for docs/engines.md and docs/other-marks.md. Each engine is
+# Checks and figures on real engines, for docs/figures.md. Each engine is
 # installed in a throwaway folder under runs/, and vLLM runs with loopback as its only network.
 
 .PHONY: test-vllm test-llama-cpp test-peers figures-engines figures-other-marks

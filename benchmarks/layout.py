@@ -1,4 +1,4 @@
-"""The figures of docs/existing-text.md. `pages` needs pdftoppm, from Debian's poppler-utils.
+"""Spacing and pages in docs/figures.md. `pages` needs pdftoppm, from Debian's poppler-utils.
 
 python benchmarks/layout.py {spacing,pages,documents} [--each N] [--tuning]
 """

@@ -1,4 +1,4 @@
-"""The figures of docs/other-marks.md. Give one of: agreement, false-positives, speed."""
+"""Other tools' marks in docs/figures.md. Give one of: agreement, false-positives, speed."""
 
 import random
 import sys

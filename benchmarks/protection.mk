@@ -1,4 +1,4 @@
-# The runs of docs/protect.md, each of which also has its own figures-NAME target.
+# The audits in docs/figures.md, each of which also has its own figures-NAME target.
 figures-protection-all: figures-protection figures-protection_text figures-protection_rag \
 	figures-protection_innocent figures-protection_contamination
 

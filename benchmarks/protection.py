@@ -1,4 +1,4 @@
-"""The open-weight audits in docs/protect.md, on stored forward passes, and two run whole."""
+"""The open-weight audits in docs/figures.md, on stored forward passes, and two run whole."""
 
 import math
 import sys

@@ -1,4 +1,4 @@
-"""The collections and tuned models behind docs/protect.md. Each is made once, under runs/audit."""
+"""The collections and tuned models behind docs/figures.md. Each is made once, under runs/audit."""
 
 import json
 import random

@@ -1,4 +1,4 @@
-"""Text-only audits that really sample each model, and their plot for docs/protect.md.
+"""Text-only audits that really sample each model, and their plot for docs/figures.md.
 
 Each is `audit` with its defaults, but for stopping early. The references' passes are stored, and
 the smaller budgets take the first of the replies that the default budget drew.

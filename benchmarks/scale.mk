@@ -1,4 +1,4 @@
-# The second tokenizers engine and Ray: their tests, and the figures in docs/scan.md.
+# The second tokenizers engine and Ray: their tests, and the figures in docs/figures.md.
 
 # transformers needs tokenizers 0.2x, so version 1 lies beside the environment and goes before it.
 TOKENIZERS_1 := .venv/tokenizers-1

@@ -1,4 +1,4 @@
-# The runs behind docs/schemes.md. Raise a count, as in `make figures-sweet SWEET_REPLIES=300`, and
+# The other schemes' runs. Raise a count, as in `make figures-sweet SWEET_REPLIES=300`, and
 # only the further replies are written.
 
 SWEET_REPLIES ?= 32

@@ -1,4 +1,4 @@
-# The runs behind docs/service.md. Their marked texts come from figures-robustness and
+# The service's runs in docs/figures.md. Their marked texts come from figures-robustness and
 # figures-payload-steered, and are generated if those have not run.
 
 figures-service: | runs/keys

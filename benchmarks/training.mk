@@ -1,4 +1,4 @@
-# The longer runs of docs/distill.md. figures-distillation and figures-triggers make the others.
+# The longer runs of distillation. figures-distillation and figures-triggers make the others.
 
 figures-distillation-long: | .venv/installed
 	$(BIN)/python benchmarks/distillation.py full many-samples

@@ -1,4 +1,4 @@
-# The runs behind docs/wording.md: about 25 minutes on one core. The trials resume.
+# The wording runs in docs/figures.md: about 25 minutes on one core. The trials resume.
 
 figures-wording: .venv/resources
 	$(BIN)/python benchmarks/wording.py trials

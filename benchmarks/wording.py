@@ -1,4 +1,4 @@
-"""The figures of docs/wording.md: every scheme for existing text, on the same human passages.
+"""For docs/figures.md: every scheme for existing text, on the same human passages.
 
 python benchmarks/wording.py {trials,quality,speed,table,sample,fit} [SCHEME...] [--first N]
 

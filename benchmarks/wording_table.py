@@ -1,4 +1,4 @@
-"""Prints what `wording.py` measured, as the tables of docs/wording.md."""
+"""Prints what `wording.py` measured, as the tables of docs/figures.md."""
 
 import json
 from statistics import fmean, median

@@ -1,4 +1,4 @@
-"""The fountain code's format, and its writer. docs/character-layer.md is the specification."""
+"""The fountain code's format, and its writer. docs/formats.md is the specification."""
 
 import hmac
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,7 @@
 """Finds fountain-coded messages in a row of sites, and bounds the chance that each is an accident.
 
 The search may be any heuristic, because the bound pays for every message and every stretch that
-it could have returned. docs/character-layer.md gives the argument.
+it could have returned. docs/statistics.md gives the argument.
 """
 
 import math
