@@ -137,6 +137,7 @@ ROWS = {
     "`detect`, PDF": (detecting("gumbel", ".pdf"), 4, 400),
     "`detect`, `kth`": (detecting("kth"), 4, 100),
     "`detect`, `semstamp`": (detecting("semstamp"), 4, 100),
+    "`detect`, `cals`": (detecting("cals"), 4, 100),
     "`detect`, `homoglyph`": (detecting("homoglyph"), 4, 4000),
     "`detect`, `unispach`": (detecting("unispach"), 4, 4000),
     "`detect`, `word-shift`": (detecting("word-shift", ".pdf"), 4, 100),
@@ -155,7 +156,7 @@ if __name__ == "__main__":
         os.environ["COUNTERMARK_KEYRING"] = "keys"
         keyring, model = countermark.Keyring(), countermark.load_model(SMALL)
         os.environ["HF_HUB_OFFLINE"] = "1"
-        for scheme in ("gumbel", "kth", "semstamp", "homoglyph", "unispach", "word-shift"):
+        for scheme in ("gumbel", "kth", "semstamp", "homoglyph", "unispach", "word-shift", "cals"):
             keyring.create(scheme, model=SMALL, scheme=scheme)
         keyring.create("payload", model=SMALL, payload_bits=32)
         hundred, first = countermark.Keyring("hundred"), keyring["gumbel"]
