@@ -116,7 +116,7 @@ def test_a_benchmark_keeps_its_answers(key, writer, prose, tmp_path):
         ("a.csv", 'Note\r\na;Text;c\r\nold;old;01\r\n\r\n2;"x\n""y""";old', None),
         ("a.tsv", "text\tn\nold\t1.0\n", 'text\tn\nnew, "so"\t1.0\n'),
         ("a.jsonl", '{"text": "old", "n": 1}\n\n{"text":"é"}', None),
-        ("a.json", '[{"text": "old"}]', '[\n  {\n    "text": "new, \\"so\\""\n  }\n]\n'),
+        ("a.json", '[{"text": "old"}]', None),
     ],
 )
 def test_only_the_text_of_a_table_changes(tmp_path, name, before, after):
@@ -164,3 +164,19 @@ def test_a_folder_of_the_first_format_stays_readable(writer):
     key = Profile.create("golden", model=writer.name, secret=bytes(32))
     report = audit(GOLDEN, outputs=GOLDEN / "text.txt", keys=[key])
     assert (report.tokens_scored, report.log10_p) == (146, pytest.approx(-75.715, abs=1e-3))
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("a.csv", 'note,text\n"He said, old, and left",{}\n'),
+        ("a.csv", "note,text\nold|x\ty,{}\n"),
+        ("a.csv", "sep=^\n^^text\nold^old^{}\n"),
+        ("a.jsonl", '{{"n":12345678901234567.891, "note":"old", "Text" :{}}}\n'),
+        ("a.json", '{{"data": [{{"n": 1.50, "note": "text", "text": {}}}]}}'),
+    ],
+)
+def test_only_the_texts_own_characters_change(tmp_path, name, form):
+    (tmp_path / name).write_text(form.format("old" if name == "a.csv" else '"old"'))
+    copy = b"".join(changed_copy(tmp_path / name, "text", lambda _: "new, too"))
+    assert copy.decode() == form.format('"new, too"')

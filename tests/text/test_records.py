@@ -81,6 +81,7 @@ FORMS = {
     "big-endian.jsonl.gz": gzip.compress(utf16(JSONL, "be")),
     "declared.csv": b"sep=^\r"
     + table(delimiter="^", lineterminator="\r").replace(b"\r0", b"\r\r0"),
+    "deep.json": json.dumps({"data": {"rows": toy.json_lines(JSONL.decode())}}).encode(),
     "api.json": json.dumps({"next": [1], "data": toy.json_lines(JSONL.decode())}).encode(),
     "a.XLSX": workbook(Notes=[["none"]], Posts=[["Export"], [], ["ID", "Text"], *enumerate(TEXTS)]),
 }
@@ -221,7 +222,12 @@ def test_a_bad_record_is_placed_and_the_rest_are_read(tmp_path, monkeypatch, nam
         ("a.XLS", b"\xd0\xcf\x11\xe0", "save it as XLSX"),
         ("a.csv", table(header=("text", "text")), "2 columns called"),
         ("a.json", b'[\n{"text": "one"},\n]', "not valid JSON: Expecting value: line 3"),
-        ("a.json", b'[{"id": 1, "body": "one"}]', "no field 'text' among 'id', 'body'"),
+        ("a.json", b'[{"id": 1, "body": "a b c d e f"}]', "no field 'text' among 'id', 'body'"),
+        ("a.json", b'{"data": {"rows": [{"body": "a b c d e f"}]}}', "among 'body'"),
+        ("a.csv", b"Text\n\nid;author;text\n1;me;one", "delete the title"),
+        ("a.xlsx", workbook(A=[["Text"], ["id", "text"], [1, "one"]]), "delete the title"),
+        ("a.xlsx", workbook(A=[["id", "type", "body", "note"], [1, "text", "one"]]), "'body'"),
+        ("a.csv", b"type,body\ntext,a post that is longer than any name", "among 'type', 'body'"),
         ("a.txt.gz", b"plain", "Not a gzipped file"),
         ("a.csv", table().decode().encode("utf-16-le"), "not UTF-8"),
     ],
@@ -270,7 +276,10 @@ def test_a_damaged_part_of_a_parquet_file_does_not_hide_the_rest(tmp_path):
     assert "row 3: damaged or not UTF-8, up to row 4" in found[2].error
 
 
-@pytest.mark.parametrize("content", [b'{"answer": "yes"}\n', b'{\n"cut": "sho', b"[1, 2]"])
+@pytest.mark.parametrize(
+    "content",
+    [b'{"answer": "yes"}\n', b'{\n"cut": "sho', b"[1, 2]", b'{"icons": [{"src": "a.png"}]}'],
+)
 def test_json_without_records_is_plain_text(tmp_path, content):
     assert [record.text for record in read(tmp_path, "a.json", content)] == [content.decode()]
 
@@ -337,3 +346,27 @@ def test_a_character_mark_in_a_document_is_not_called_edited(cli, keyring, tmp_p
 def test_a_pdf_without_text_is_an_error_and_not_a_verdict(tmp_path):
     Figure().savefig(tmp_path / "scan.pdf")
     assert "OCR" in next(records([tmp_path / "scan.pdf"])).error
+
+
+def test_a_text_saved_as_a_formula_is_still_read(tmp_path):
+    saved = workbook(Posts=[["text"], ["one"], ["=== two ==="], ["three"]])
+    assert [it.text for it in read(tmp_path, "a.xlsx", saved)] == ["one", "=== two ===", "three"]
+
+
+def mail(kind, *parts):
+    body = "".join(f"--b\nContent-Type: {part}\n" for part in parts)
+    return f"Content-Type: multipart/{kind}; boundary=b\n\n{body}--b--\n"
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Subject: Hi\n\ncafé\u2005one\n\ntwo",
+        "\ufeffContent-Transfer-Encoding: quoted-printable\n\ncaf=C3=A9=E2=80=85one\n\ntwo",
+        mail("mixed", "text/plain\n\ncafé\u2005one", "image/png\n\nx", "text/plain\n\ntwo"),
+        mail("alternative", "text/plain\n\n ", "text/html\n\n<p>café\u2005one<p>two"),
+        mail("alternative", "text/plain\n\ncafé\u2005one\n\ntwo", "text/html\n\nthe same"),
+    ],
+)
+def test_all_of_a_mails_text_is_read_once(tmp_path, message):
+    assert read(tmp_path, "a.eml", message.encode())[0].text == "café\u2005one\n\ntwo"

@@ -21,43 +21,54 @@ Change = Callable[[str], str]
 PROSE = ("", ".txt", ".text", ".md", ".markdown", ".rst")
 STYLED = (*WEB_PAGES, ".docx")
 
+_STRING = r'"(?:[^"\\]++|\\.)*+"'
+_JSON_MEMBER = re.compile(rf"({_STRING})(?:(\s*:\s*)({_STRING}))?")
 
-def _changed_row(row: dict[str, Any], field: str, change: Change) -> dict[str, Any]:
-    name = matching(row, field)[0]
-    return row | {name: change(row[name])}
+
+def _spliced(source: str, rows: list[Any], field: str, change: Change) -> str:
+    """Writing the JSON anew would respell its numbers and its layout."""
+    changed = {old: change(old) for old in (row[matching(row, field)[0]] for row in rows)}
+    escaped = source.isascii()
+
+    def member(found: re.Match[str]) -> str:
+        name, colon, value = found.groups()
+        if value and matching([json.loads(name)], field):
+            old = json.loads(value)
+            if (new := changed.get(old, old)) != old:
+                return f"{name}{colon}{json.dumps(new, ensure_ascii=escaped)}"
+        return found[0]
+
+    return _JSON_MEMBER.sub(member, source)
 
 
 def _json_lines(path: Path, field: str, change: Change) -> Iterator[str]:
     for line in lines(path):
-        if line.strip():
-            row = json.loads(line.removeprefix("\ufeff"))
-            if (changed := _changed_row(row, field, change)) != row:
-                ending = line[len(line.rstrip("\r\n")) :]
-                line = json.dumps(changed, ensure_ascii=line.isascii()) + ending
-        yield line
+        rows = [json.loads(line.removeprefix("\ufeff"))] if line.strip() else []
+        yield _spliced(line, rows, field, change)
 
 
 def _json(path: Path, field: str, change: Change) -> Iterator[str]:
     if (first := next(records([path], field))).position is None:
         return iter([first.text])
     try:
-        whole = json.loads(head(path))
+        rows = json_records(json.loads(head(path)), field)
     except ValueError:
         return _json_lines(path, field, change)
-    for row in json_records(whole, field):
-        row |= _changed_row(row, field, change)
-    return iter([json.dumps(whole, ensure_ascii=False, indent=2) + "\n"])
+    return iter([_spliced("".join(lines(path)), rows, field, change)])
 
 
 def _quoted(cell: str) -> str:
     return '"' + cell.replace('"', '""') + '"'
 
 
-def _with_cell(row: str, old: str, new: str, twins_before: int) -> str:
-    pattern = rf"(?<![^,;\t|]) *?({re.escape(_quoted(old))}|{re.escape(old)})(?![^,;\t|\r\n])"
-    cell = list(re.finditer(pattern, row))[twins_before]
+def _with_cell(row: str, old: str, new: str, separator: str, column: int) -> str:
+    sign = re.escape(separator)
+    before = rf'(?:(?: *(?:"[^"]*+")++|[^{sign}]*+){sign}){{{column}}}'
+    own = rf" *?({re.escape(_quoted(old))}|{re.escape(old)})(?![^{sign}\r\n])"
+    cell = re.match(before + own, row)
+    assert cell
     # Many readers of tab-separated files take no notice of quotes.
-    bare = cell[1] == old and "\t" in row and not new.startswith('"')
+    bare = cell[1] == old and separator == "\t" and not re.search(r'^"|[\t\r\n]', new)
     return row[: cell.start(1)] + (new if bare else _quoted(new)) + row[cell.end(1) :]
 
 
@@ -66,14 +77,13 @@ def _csv(path: Path, field: str, change: Change) -> Iterator[str]:
     yield "\ufeff" if head(path).startswith((BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE)) else ""
     raw, taken = lines(path), 0
     rows = chain(csv_rows(path, field), [Row(0, "")])
-    for (number, cells, *_), (following, *_) in pairwise(rows):
+    for own, (following, *_) in pairwise(rows):
+        number, cells = own.position, own.fields
         assert not isinstance(cells, str)
         yield from islice(raw, number - 1 - taken)
         row, taken = "".join(islice(raw, following - number if following else None)), following - 1
-        name = matching(cells, field)[0]
-        if (new := change(old := cells[name])) != old:
-            before = list(cells.values())[: list(cells).index(name)]
-            row = _with_cell(row, old, new, before.count(old))
+        if (new := change(old := cells[matching(cells, field)[0]])) != old:
+            row = _with_cell(row, old, new, own.separator, own.column)
         yield row
 
 

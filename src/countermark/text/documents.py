@@ -3,6 +3,7 @@
 import io
 import re
 import zipfile
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
@@ -66,14 +67,27 @@ def _html(name: str, data: bytes) -> str:
     return tidied("".join(parts))
 
 
+def _mail_text(name: str, part: Any) -> str:
+    if part.is_attachment():
+        return ""
+    if part.is_multipart():
+        texts = (text for it in part.get_payload() if (text := _mail_text(name, it)).strip())
+        alternatives = part.get_content_subtype() == "alternative"
+        return next(texts, "") if alternatives else "\n\n".join(texts)
+    if part.get_content_type() not in ("text/plain", "text/html"):
+        return ""
+    # ASCII is the default, but a body that declares nothing is UTF-8 in practice.
+    if part.get_content_charset() in (None, "us-ascii"):
+        part.set_param("charset", "utf-8")
+    text: str = part.get_content(errors="replace")
+    return _html(name, text.encode()) if part.get_content_subtype() == "html" else text
+
+
 def _mail(name: str, data: bytes) -> str:
     import email.policy
 
-    message = email.message_from_bytes(data, policy=email.policy.default)
-    if (body := message.get_body(("plain", "html"))) is None:
-        return ""
-    text: str = body.get_content(errors="replace")
-    return _html(name, text.encode()) if body.get_content_subtype() == "html" else text
+    message = email.message_from_bytes(data.removeprefix(BOM_UTF8), policy=email.policy.default)
+    return _mail_text(name, message)
 
 
 def office_file(name: str, data: bytes) -> io.BytesIO:

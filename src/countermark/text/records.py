@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,8 +23,9 @@ from countermark.text.reading import (
     matching,
     read_bytes,
 )
-from countermark.text.tables import Row, csv_rows, excel_rows, parquet_rows
+from countermark.text.tables import Row, csv_rows, parquet_rows
 from countermark.text.unpacking import content, flaw, head, lines, unpacked_path
+from countermark.text.workbooks import excel_rows
 
 # How each kind of table is read, and what its positions count.
 _TABLES = {
@@ -31,6 +33,8 @@ _TABLES = {
     **dict.fromkeys((".xlsx", ".xlsm"), (excel_rows, "row")),
     ".parquet": (parquet_rows, "row"),
 }
+# Settings files have arrays of objects too, but with shorter strings.
+_PROSE_WORDS = 5
 _OBJECT_ON_A_LINE = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]")
 
 
@@ -105,17 +109,27 @@ def _json_lines(path: Path) -> Iterator[JsonLine]:
             yield JsonLine(file, number, line)
 
 
+def _tables(whole: Any) -> list[list[Any]]:
+    """The arrays that lie in no other array, and a top object as an array of one."""
+    values = [whole]
+    for value in values:
+        values += value.values() if isinstance(value, dict) else ()
+    return [[whole]] * isinstance(whole, dict) + [it for it in values if isinstance(it, list)]
+
+
 def json_records(whole: Any, field: str) -> list[Any]:
-    """An array's items, or an object itself, or the items of its arrays, if any has the field."""
+    """The items of each such array in which any has the field."""
+    return [
+        item
+        for items in _tables(whole)
+        if any(isinstance(it, dict) and matching(it, field) for it in items)
+        for item in items
+    ]
 
-    def has_field(items: Any) -> bool:
-        objects = (it for it in items if isinstance(it, dict)) if isinstance(items, list) else ()
-        return any(matching(it, field) for it in objects)
 
-    if has_field(items := whole if isinstance(whole, list) else [whole]):
-        return items
-    arrays = filter(has_field, whole.values()) if isinstance(whole, dict) else ()
-    return [item for array in arrays for item in array]
+def _holds_prose(item: Any) -> bool:
+    texts = (it for it in item.values() if isinstance(it, str)) if isinstance(item, dict) else ()
+    return any(len(text.split(maxsplit=_PROSE_WORDS)) > _PROSE_WORDS for text in texts)
 
 
 def _json_file(path: Path, field: str) -> Iterable[Unread]:
@@ -134,8 +148,9 @@ def _json_file(path: Path, field: str) -> Iterable[Unread]:
         return [path]
     if not (items := json_records(whole, field)):
         # Read as one text, an export's escapes would hide the marks in its rows.
-        if isinstance(whole, list) and whole and all(isinstance(it, dict) for it in whole):
-            raise CountermarkError(f"it has {no_such_field('field', field, whole[:1])}")
+        for item in chain.from_iterable(_tables(whole)):
+            if item is not whole and _holds_prose(item):
+                raise CountermarkError(f"it has {no_such_field('field', field, [item])}")
         return [path]
     rows = (Row(at, it if isinstance(it, dict) else {}) for at, it in enumerate(items, start=1))
     return (_record(str(path), row, field, "row") for row in rows)

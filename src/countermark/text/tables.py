@@ -1,26 +1,23 @@
-"""The rows of CSV, Excel and Parquet files. A bad one does not stop the rest."""
+"""The rows of CSV and Parquet files. A bad one does not stop the rest."""
 
 import csv
 import re
-import warnings
 from collections import deque
 from collections.abc import Iterator, Mapping
-from itertools import chain, count, islice, repeat
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from countermark.errors import CountermarkError, needs_extra
-from countermark.text.documents import office_file
-from countermark.text.formats import parsing
-from countermark.text.headers import HEADER_WITHIN_ROWS, is_header, no_such_field
+from countermark.text.headers import HEADER_WITHIN_ROWS, check_not_a_title, is_header, no_such_field
 from countermark.text.reading import MAX_BYTES, NOT_TEXT, matching
-from countermark.text.unpacking import content, flaw, lines, unpacked_path
+from countermark.text.unpacking import flaw, lines, unpacked_path
 
 PARQUET_BATCH_ROWS, PARQUET_BATCH_BYTES = 256, 4_000_000
 
 # Excel obeys this first line, and does not show it.
 _DECLARED_SEPARATOR = re.compile(r'(?i)"?sep=([^\s"]|\t)"?\s*')
-_NO_SEPARATOR = "\x1f"
+_SEPARATORS, _NO_SEPARATOR = ",;\t|", "\x1f"
 
 
 class Row(NamedTuple):
@@ -30,6 +27,9 @@ class Row(NamedTuple):
     # Where a spreadsheet shows it. A CSV row may take several lines.
     row: int | None = None
     sheet: str | None = None
+    # Where the text stands in a line of CSV.
+    separator: str = ""
+    column: int = 0
 
 
 class _Feed:
@@ -90,10 +90,11 @@ def _header(feed: _Feed, field: str, separators: str) -> tuple[list[str], str, i
 def csv_rows(path: Path, field: str) -> Iterator[Row]:
     csv.field_size_limit(MAX_BYTES)
     feed, tabbed = _Feed(path), unpacked_path(path).suffix.lower() == ".tsv"
-    names, separator, header_row = _header(feed, field, "\t,;|" if tabbed else ",;\t|")
+    names, separator, header_row = _header(feed, field, "\t,;|" if tabbed else _SEPARATORS)
     if len(names) == 1 and separator != "\t":
         # Nothing shows which separator was meant, and so which signs were left unquoted.
         separator = _NO_SEPARATOR
+    column = names.index(matching(names, field)[0])
     spaced = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
     reader = csv.reader(feed, delimiter=separator, skipinitialspace=spaced, strict=True)
     for row in count(header_row + 1):
@@ -111,47 +112,15 @@ def csv_rows(path: Path, field: str) -> Iterator[Row]:
                 continue
             # Many programs write tabs between cells and take no notice of quotes.
             cells = line.rstrip("\r\n").split("\t")
-        number = feed.taken[0][0]
+        number, line = feed.taken[0]
+        if row <= HEADER_WITHIN_ROWS:
+            check_not_a_title(names, (_cells(line, sign) for sign in _SEPARATORS), field)
         if any(cell.strip() for cell in cells[len(names) :]):
             problem = "more cells than the header has: text with a separator needs quotes"
             yield Row(number, problem, row)
         elif (joined := "".join(cells)).strip():
-            yield Row(number, flaw(joined) or dict(zip(names, cells, strict=False)), row)
-
-
-def _sheet_cells(sheet: Any) -> Iterator[list[str]]:
-    from openpyxl.utils.escape import unescape
-
-    # Some programs state a wrong size, at which reading would stop.
-    sheet.reset_dimensions()
-    for values in sheet.iter_rows(values_only=True):
-        yield ["" if value is None else unescape(str(value)) for value in values]
-
-
-def excel_rows(path: Path, field: str) -> Iterator[Row]:
-    """From every sheet that has the column. A formula gives its last result."""
-    import openpyxl
-
-    name, data = str(unpacked_path(path)), content(path)
-    # It warns of the styles and extensions that it would not save again.
-    with parsing(name), warnings.catch_warnings(action="ignore"):
-        book = openpyxl.load_workbook(office_file(name, data), read_only=True, data_only=True)
-    others: list[list[str]] = []
-    found = False
-    for sheet in book.worksheets:
-        rows, above = enumerate(_sheet_cells(sheet), start=1), list[list[str]]()
-        for _, names in islice(rows, HEADER_WITHIN_ROWS):
-            if is_header(names, above, field):
-                found = True
-                for number, cells in rows:
-                    if "".join(cells).strip():
-                        fields = dict(zip(names, chain(cells, repeat("")), strict=False))
-                        yield Row(number, fields, number, sheet.title)
-                break
-            above.append(names)
-        others += above
-    if not found:
-        raise CountermarkError(f"it has {no_such_field('column', field, others)}")
+            fields = flaw(joined) or dict(zip(names, cells, strict=False))
+            yield Row(number, fields, row, None, separator, column)
 
 
 def parquet_rows(path: Path, field: str) -> Iterator[Row]:
