@@ -157,6 +157,10 @@ def test_a_refusal_gives_the_server_s_reason_and_no_secret(server, monkeypatch):
     ) as caught:
         endpoint.Endpoint(server.url, "m").sample({"a": 4}, max_tokens=1, temperature=1)
     assert "sk-s" not in str(caught.value) and len(str(caught.value)) < 300
+    server.refusal = "No user token-in-the-url"
+    with pytest.raises(CountermarkError, match=r"No user \[hidden\]"):
+        named = endpoint.Endpoint(server.url.replace("//", "//token-in-the-url@"), "m")
+        named.sample({"a": 1}, max_tokens=1, temperature=1)
 
 
 @pytest.mark.parametrize("length", [1, 2])

@@ -44,7 +44,7 @@ def _reason(response: httpx.Response, secrets: Iterable[str]) -> str:
     line = re.sub(r"[^!-~]+", " ", str(found or "")[: 10 * LONGEST_REASON])
     parts = {
         secret[first : first + TELLING]
-        for secret in filter(None, secrets)
+        for secret in re.findall(r"[!-~]+", " ".join(secrets))
         for first in range(max(len(secret) - TELLING, 0) + 1)
     }
     words = ("[hidden]" if any(part in word for part in parts) else word for word in line.split())
@@ -114,7 +114,8 @@ class Endpoint:
             if response.is_success:
                 return response
             url = response.request.url
-            reason = _reason(response, (_key(), url.password, *url.params.values()))
+            token = response.request.headers.get("Authorization", "").partition(" ")[2]
+            reason = _reason(response, (token, url.username, url.password, *url.params.values()))
             problem = f"answered {response.status_code}" + (f" ({reason})" if reason else "")
             if response.status_code != 429 and not response.is_server_error:
                 fault = _BadRequestError if response.status_code in (400, 422) else fault
