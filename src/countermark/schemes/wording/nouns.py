@@ -60,6 +60,9 @@ def change_genitive(root: Token) -> Rewrite | None:
     # "In the name of the king" is an idiom.
     if whole.start and doc[whole.start - 1].lower_ in ("in", "for", "under"):
         return None
+    # What follows a comma, as in "the dog, which bit me", would pass to the other noun.
+    if doc[whole.end].text == ",":
+        return None
     the, first, second = found.groups()
     if found.re is _OF:
         return spliced(True, whole, f"{the} {second}'s {first}")
