@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+from functools import reduce
 from pathlib import Path
 
 import docx
@@ -11,11 +12,12 @@ from pyarrow import parquet
 
 from countermark import CountermarkError, Profile, detect
 from countermark.audit import audit, protect
-from countermark.audit.copies import changed_copy, copy_name
+from countermark.audit.copies import as_styled, changed_copy, copy_name
 from countermark.engines.drafting import draft
 from countermark.engines.marker import Marker
 from countermark.engines.sampling import row_seeds
-from countermark.generation.rewriting import Rewriter
+from countermark.generation.rewriting import Draft, Rewriter
+from countermark.generation.styled_rewording import fitting_paragraphs
 
 GOLDEN = Path(__file__).parent / "golden"
 
@@ -180,3 +182,30 @@ def test_only_the_texts_own_characters_change(tmp_path, name, form):
     (tmp_path / name).write_text(form.format("old" if name == "a.csv" else '"old"'))
     copy = b"".join(changed_copy(tmp_path / name, "text", lambda _: "new, too"))
     assert copy.decode() == form.format('"new, too"')
+
+
+FREE = "The harbour was closed for the whole winter, and the boats stayed in the old shed."
+LINKED = "Members may <a href='x'>cancel</a> the plan only before the first payment is made."
+BROKEN = "A line of this notice runs on for a good while,<br>and then the next one ends it."
+
+
+def test_a_page_takes_a_rewording_whole_or_not_at_all(tmp_path, writer, monkeypatch):
+    """Half of the second would read "may cancel the plan only after"."""
+    swaps = {"closed": "shut", "cancel": "keep", "before": "after", "good while": "long time"}
+
+    def drafts(self, pieces):
+        def draft(piece):
+            text = reduce(lambda it, swap: it.replace(*swap), swaps.items(), piece)
+            return Draft(piece, text, None, 1, [], [])
+
+        return [list(map(draft, pieces))]
+
+    monkeypatch.setattr(Rewriter, "drafts", drafts)
+    page = f"<p>{FREE} {LINKED}</p><p>{BROKEN}</p>"
+    (source := tmp_path / "a.html").write_text(page)
+    key = Profile.create("k", model=writer.name)
+    result = protect(key, source, tmp_path / "out", model=writer)
+    assert (tmp_path / "out/a.html").read_text() == page.replace("closed", "shut")
+    assert (result.reworded, result.kept) == (1, {"markup": 2})
+    file = as_styled(source)
+    assert fitting_paragraphs(file, file.text.replace("cancel the", "keep a")) == file.text

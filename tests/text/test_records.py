@@ -5,7 +5,9 @@ import io
 import json
 import lzma
 import os
+import re
 import textwrap
+import zipfile
 
 import docx
 import openpyxl
@@ -348,9 +350,16 @@ def test_a_pdf_without_text_is_an_error_and_not_a_verdict(tmp_path):
     assert "OCR" in next(records([tmp_path / "scan.pdf"])).error
 
 
-def test_a_text_saved_as_a_formula_is_still_read(tmp_path):
-    saved = workbook(Posts=[["text"], ["one"], ["=== two ==="], ["three"]])
-    assert [it.text for it in read(tmp_path, "a.xlsx", saved)] == ["one", "=== two ===", "three"]
+def test_a_formula_gives_its_result_or_else_its_own_text(tmp_path):
+    rows = [["text"], ["one"], ["=== two ==="], [], ["=1+2"], ["four"]]
+    made, saved = zipfile.ZipFile(io.BytesIO(workbook(Posts=rows))), io.BytesIO()
+    with zipfile.ZipFile(saved, "w") as archive:
+        for name in made.namelist():
+            archive.writestr(
+                name, re.sub(rb"(2</f>)<v( ?/>|></v>)", rb"\1<v>3</v>", made.read(name))
+            )
+    found = read(tmp_path, "a.xlsx", saved.getvalue())
+    assert [it.text for it in found] == ["one", "=== two ===", "3", "four"]
 
 
 def mail(kind, *parts):

@@ -13,6 +13,7 @@ from countermark.generation.marking_files import styled_file
 from countermark.text.formats import WEB_PAGES
 from countermark.text.reading import JSON_LINES, matching
 from countermark.text.records import json_records, records, texts
+from countermark.text.styled.file import StyledFile
 from countermark.text.tables import Row, csv_rows
 from countermark.text.unpacking import head, lines, unpacked_path
 
@@ -114,11 +115,16 @@ def copy_name(name: Path) -> Path | None:
     return name if suffix in (*_TABLES, ".parquet", *PROSE, *STYLED) else None
 
 
+def as_styled(path: Path) -> StyledFile | None:
+    inner = unpacked_path(path)
+    return styled_file(str(inner), head(path)) if inner.suffix.lower() in STYLED else None
+
+
 def changed_copy(path: Path, field: str, change: Change) -> Iterator[bytes]:
     """For a file that has a `copy_name`, and whose every record can be read."""
     if (suffix := unpacked_path(path).suffix.lower()) == ".parquet":
         return iter([_parquet(path, field, change)])
-    if suffix in STYLED and (file := styled_file(str(unpacked_path(path)), head(path))):
+    if file := as_styled(path):
         return iter([file.saved_with(change(file.text))])
     table = _TABLES.get(suffix)
     parts = table(path, field, change) if table else map(change, texts([path]))

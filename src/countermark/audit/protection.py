@@ -3,15 +3,16 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import filelock
 
-from countermark.audit.copies import changed_copy, copy_name
+from countermark.audit.copies import as_styled, changed_copy, copy_name
 from countermark.audit.manifest import (
     RECORDS,
     Manifest,
@@ -24,6 +25,7 @@ from countermark.audit.manifest import (
 from countermark.errors import CountermarkError
 from countermark.generation import rewriting
 from countermark.generation.rewriting import Rewriter, pieces_of, reworded
+from countermark.generation.styled_rewording import fitting_wordings
 from countermark.keys.keyring import as_profile
 from countermark.keys.profile import Profile
 from countermark.schemes.tokens.green import GreenListScheme
@@ -91,6 +93,11 @@ def _digest(path: Path) -> str:
 def _question_end(text: str, benchmark: bool) -> int:
     answer = _ANSWER.search(text) if benchmark else None
     return answer.start() if answer else len(text)
+
+
+def _reworded(wordings: Mapping[str, str], benchmark: bool, text: str) -> str:
+    end = _question_end(text, benchmark)
+    return reworded(text[:end], wordings) + text[end:]
 
 
 def _passages(documents: list[list[str]]) -> Iterator[list[str]]:
@@ -178,15 +185,17 @@ def protect(
             if on_progress:
                 on_progress(len(results), len(pieces))
         wordings = {piece: text for piece, (text, flaw) in results.items() if not flaw}
-
-        def change(text: str) -> str:
-            end = _question_end(text, benchmark)
-            return reworded(text[:end], wordings) + text[end:]
-
         for name, path in planned.items():
+            own = wordings
+            if file := as_styled(path):
+                own = fitting_wordings(file, wordings)
+                for piece in pieces_of(next(texts([path]))):
+                    if piece not in own and wordings.get(piece, piece) != piece:
+                        results[piece] = piece, "markup"
             if not (folder / name).exists():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(folder / name, changed_copy(path, field, change), private=False)
+                copy = changed_copy(path, field, partial(_reworded, own, benchmark))
+                write_atomically(folder / name, copy, private=False)
         finished = manifest.finished or datetime.now(UTC).isoformat(timespec="seconds")
         replace(manifest, finished=finished, drafts=len(results)).write(folder)
 

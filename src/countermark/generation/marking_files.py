@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from countermark.errors import CapacityError, CountermarkError
 from countermark.generation.layers import Keys, Layer, Stage, check_all_remain, layers_of, stage_of
 from countermark.generation.marking import capacity
+from countermark.generation.styled_rewording import fitting_paragraphs
 from countermark.keys.profile import Profile
 from countermark.schemes.format.shifts import PageScheme
 from countermark.text.documents import EXTRACTORS, extract, text_in
@@ -55,7 +56,9 @@ def _edited(layer: Layer, name: str, data: bytes) -> bytes:
     if not (file := styled_file(name, data)):
         return layer.marked(text_in(name, data)).encode(encoding_of(data))
     try:
-        saved = file.saved_with(layer.marked(file.text))
+        marked = layer.marked(file.text)
+        reworded = layer.stage == Stage.REWRITING
+        saved = file.saved_with(fitting_paragraphs(file, marked) if reworded else marked)
     except CapacityError as error:
         if layer.stage == Stage.REWRITING:
             raise

@@ -46,20 +46,20 @@ class Draft:
     chances: list[dict[int, float]] = field(repr=False)
 
 
-def _pieces(text: str) -> Iterator[tuple[int, int, str]]:
+def placed_pieces(text: str) -> Iterator[tuple[int, int, str]]:
     return ((start, end, " ".join(text[start:end].split())) for start, end in prose_spans(text))
 
 
 def pieces_of(text: str) -> list[str]:
     """What the model will be given, each piece on one line."""
-    return [piece for _, _, piece in _pieces(text)]
+    return [piece for _, _, piece in placed_pieces(text)]
 
 
 def reworded(text: str, wordings: Mapping[str, str]) -> str:
     """`text` with each piece that has a new wording replaced. All else stays byte for byte."""
     parts: list[str] = []
     done = 0
-    for start, end, piece in _pieces(text):
+    for start, end, piece in placed_pieces(text):
         if wordings.get(piece, piece) != piece:
             parts += text[done:start], wordings[piece]
             done = end

@@ -79,8 +79,8 @@ def _mail_text(name: str, part: Any) -> str:
     # ASCII is the default, but a body that declares nothing is UTF-8 in practice.
     if part.get_content_charset() in (None, "us-ascii"):
         part.set_param("charset", "utf-8")
-    text: str = part.get_content(errors="replace")
-    return _html(name, text.encode()) if part.get_content_subtype() == "html" else text
+    body: str = part.get_content(errors="replace")
+    return _html(name, body.encode()) if part.get_content_subtype() == "html" else body
 
 
 def _mail(name: str, data: bytes) -> str:

@@ -18,7 +18,7 @@ from countermark.text.unpacking import content, unpacked_path
 def _values(sheet: Any) -> Iterator[Any]:
     # Some programs state a wrong size, at which reading would stop.
     sheet.reset_dimensions()
-    return iter(sheet.iter_rows(values_only=True))
+    yield from sheet.iter_rows(values_only=True)
 
 
 def _is_formula(value: object) -> bool:

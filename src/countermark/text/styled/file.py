@@ -25,13 +25,20 @@ class StyledFile(ABC):
 
     def saved_with(self, text: str) -> bytes:
         """`text` must have the paragraphs that `self.text` has."""
+        return self._packed(source_of(self._edited(text)))
+
+    def paragraphs_if_saved_with(self, text: str) -> list[str]:
+        """These differ from those of `text` where a change is left out, in whole or in part."""
+        return tidied(text_of(self._edited(text))).split("\n\n")
+
+    def _edited(self, text: str) -> list[Fragment]:
         new_lines = self._lines_of(text)
         fragments = []
         for before, line in lines_of(self._fragments):
             fragments += before
             if line:
                 fragments += edited(line, next(new_lines), self._escape)
-        return self._packed(source_of(fragments))
+        return fragments
 
     def _lines_of(self, text: str) -> Iterator[str]:
         olds, news = self.text.split("\n\n"), text.split("\n\n")
