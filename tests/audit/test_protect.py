@@ -175,6 +175,8 @@ def test_a_folder_of_the_first_format_stays_readable(writer):
         ("a.csv", "note,text\nold|x\ty,{}\n"),
         ("a.csv", "sep=^\n^^text\nold^old^{}\n"),
         ("a.jsonl", '{{"n":12345678901234567.891, "note":"old", "Text" :{}}}\n'),
+        ("a.jsonl", '{{"was": {{"text": "old"}}, "parts": [{{"text": "old"}}], "text": {}}}'),
+        ("a.json", '[{{"note": "]}}", "was": {{"text": "old"}}, "text": {}}}]'),
         ("a.json", '{{"data": [{{"n": 1.50, "note": "text", "text": {}}}]}}'),
     ],
 )

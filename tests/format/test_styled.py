@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from countermark import CapacityError, CountermarkError, detect, mark_document
+from countermark.generation.marking_files import styled_file
 from countermark.schemes.format.homoglyph import restore
 from countermark.text.documents import extract
 from countermark.text.styled.web_page import WebPage
@@ -190,3 +191,8 @@ def test_code_is_no_capacity(name):
 def test_a_damaged_file_is_named(name):
     with pytest.raises(CountermarkError, match=name):
         mark_document(toy.profile("homoglyph"), name, DOCX[:-30])
+
+
+def test_no_move_leaves_code_without_the_sentences_capital():
+    page = b"<p>The team wrote <code>the report</code>.</p>"
+    assert styled_file("a.html", page).saved_with("The report was written by the team.") == page

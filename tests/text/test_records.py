@@ -224,11 +224,15 @@ def test_a_bad_record_is_placed_and_the_rest_are_read(tmp_path, monkeypatch, nam
         ("a.XLS", b"\xd0\xcf\x11\xe0", "save it as XLSX"),
         ("a.csv", table(header=("text", "text")), "2 columns called"),
         ("a.json", b'[\n{"text": "one"},\n]', "not valid JSON: Expecting value: line 3"),
-        ("a.json", b'[{"id": 1, "body": "a b c d e f"}]', "no field 'text' among 'id', 'body'"),
-        ("a.json", b'{"data": {"rows": [{"body": "a b c d e f"}]}}', "among 'body'"),
+        (
+            "a.json",
+            b'[{"id": 1, "body": "a b c d e f g h i j k l m"}]',
+            "no field 'text' among 'id', 'body'",
+        ),
+        ("a.json", b'{"data": {"rows": [{"body": "a b c d e f g h i j k l m"}]}}', "among 'body'"),
         ("a.csv", b"Text\n\nid;author;text\n1;me;one", "delete the title"),
         ("a.xlsx", workbook(A=[["Text"], ["id", "text"], [1, "one"]]), "delete the title"),
-        ("a.xlsx", workbook(A=[["id", "type", "body", "note"], [1, "text", "one"]]), "'body'"),
+        ("a.xlsx", workbook(A=[["id", "type", "body", "note"], [1, "text", "one " * 9]]), "'body'"),
         ("a.csv", b"type,body\ntext,a post that is longer than any name", "among 'type', 'body'"),
         ("a.txt.gz", b"plain", "Not a gzipped file"),
         ("a.csv", table().decode().encode("utf-16-le"), "not UTF-8"),
@@ -362,6 +366,21 @@ def test_a_formula_gives_its_result_or_else_its_own_text(tmp_path):
     assert [it.text for it in found] == ["one", "=== two ===", "3", "four"]
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", b"text\nCall, text, or write\n"),
+        ("a.json", b'{"text": "Call, text, or write", "segments": [{"text": "Call"}]}'),
+        (
+            "a.xlsx",
+            workbook(A=[["Posts", "May", 2026], ["id", "text"], [1, "Call, text, or write"]]),
+        ),
+    ],
+)
+def test_one_post_is_one_record(tmp_path, name, content):
+    assert [it.text for it in read(tmp_path, name, content)] == ["Call, text, or write"]
+
+
 def mail(kind, *parts):
     body = "".join(f"--b\nContent-Type: {part}\n" for part in parts)
     return f"Content-Type: multipart/{kind}; boundary=b\n\n{body}--b--\n"
@@ -370,6 +389,7 @@ def mail(kind, *parts):
 @pytest.mark.parametrize(
     "message",
     [
+        "Content-Type: text/plain; charset=unknown-8bit\n\ncafé\u2005one\n\ntwo",
         "Subject: Hi\n\ncafé\u2005one\n\ntwo",
         "\ufeffContent-Transfer-Encoding: quoted-printable\n\ncaf=C3=A9=E2=80=85one\n\ntwo",
         mail("mixed", "text/plain\n\ncafé\u2005one", "image/png\n\nx", "text/plain\n\ntwo"),

@@ -23,39 +23,45 @@ PROSE = ("", ".txt", ".text", ".md", ".markdown", ".rst")
 STYLED = (*WEB_PAGES, ".docx")
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
-_JSON_MEMBER = re.compile(rf"({_STRING})(?:(\s*:\s*)({_STRING}))?")
+_JSON_PART = re.compile(rf"[\[\]{{}}]|({_STRING})(?:(\s*:\s*)({_STRING}))?")
 
 
-def _spliced(source: str, rows: list[Any], field: str, change: Change) -> str:
+def _spliced(source: str, whole: Any, field: str, change: Change) -> str:
     """Writing the JSON anew would respell its numbers and its layout."""
+    rows = json_records(whole, field)
     changed = {old: change(old) for old in (row[matching(row, field)[0]] for row in rows)}
-    escaped = source.isascii()
+    # The brackets that are open within a record.
+    in_record = re.compile(r"\{" if rows[0] is whole else r"\{*\[\{").fullmatch
+    escaped, brackets = source.isascii(), ""
 
-    def member(found: re.Match[str]) -> str:
+    def part(found: re.Match[str]) -> str:
+        nonlocal brackets
         name, colon, value = found.groups()
-        if value and matching([json.loads(name)], field):
+        if not name:
+            brackets = brackets + found[0] if found[0] in "[{" else brackets[:-1]
+        elif value and in_record(brackets) and matching([json.loads(name)], field):
             old = json.loads(value)
             if (new := changed.get(old, old)) != old:
                 return f"{name}{colon}{json.dumps(new, ensure_ascii=escaped)}"
         return found[0]
 
-    return _JSON_MEMBER.sub(member, source)
+    return _JSON_PART.sub(part, source)
 
 
 def _json_lines(path: Path, field: str, change: Change) -> Iterator[str]:
     for line in lines(path):
-        rows = [json.loads(line.removeprefix("\ufeff"))] if line.strip() else []
-        yield _spliced(line, rows, field, change)
+        row = line.strip() and json.loads(line.removeprefix("\ufeff"))
+        yield _spliced(line, row, field, change) if row else line
 
 
 def _json(path: Path, field: str, change: Change) -> Iterator[str]:
     if (first := next(records([path], field))).position is None:
         return iter([first.text])
     try:
-        rows = json_records(json.loads(head(path)), field)
+        whole = json.loads(head(path))
     except ValueError:
         return _json_lines(path, field, change)
-    return iter([_spliced("".join(lines(path)), rows, field, change)])
+    return iter([_spliced("".join(lines(path)), whole, field, change)])
 
 
 def _quoted(cell: str) -> str:

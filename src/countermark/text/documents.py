@@ -1,5 +1,6 @@
 """The text of a web page, a Word file, an e-mail or a PDF, and the pages of a PDF or a picture."""
 
+import encodings
 import io
 import re
 import zipfile
@@ -76,8 +77,9 @@ def _mail_text(name: str, part: Any) -> str:
         return next(texts, "") if alternatives else "\n\n".join(texts)
     if part.get_content_type() not in ("text/plain", "text/html"):
         return ""
-    # ASCII is the default, but a body that declares nothing is UTF-8 in practice.
-    if part.get_content_charset() in (None, "us-ascii"):
+    # ASCII is the default, but a body that declares nothing usable is UTF-8 in practice.
+    charset = part.get_content_charset("us-ascii")
+    if charset == "us-ascii" or not encodings.search_function(charset):
         part.set_param("charset", "utf-8")
     body: str = part.get_content(errors="replace")
     return _html(name, body.encode()) if part.get_content_subtype() == "html" else body

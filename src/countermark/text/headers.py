@@ -16,13 +16,13 @@ def _filled(cells: Iterable[str]) -> list[str]:
     return [cell.strip() for cell in cells if cell.strip()]
 
 
-def _are_short(names: Sequence[str]) -> bool:
+def are_short(names: Sequence[str]) -> bool:
     return bool(names) and all(len(name) <= _LONGEST_NAME for name in names)
 
 
 def is_header(cells: Sequence[str], above: Iterable[Sequence[str]], field: str) -> bool:
     """Below a row that is as full, a cell that reads "text" is data, such as a post's type."""
-    fewest = _FEWEST_COLUMNS if _are_short(cells) else 2
+    fewest = _FEWEST_COLUMNS if are_short(cells) else 2
     found, full = matching(cells, field), max(fewest, len(cells) - 1)
     if not found or any(len(it) == len(cells) and len(_filled(it)) >= full for it in above):
         return False
@@ -33,14 +33,16 @@ def is_header(cells: Sequence[str], above: Iterable[Sequence[str]], field: str) 
 
 def check_not_a_title(header: Sequence[str], below: Iterable[Sequence[str]], field: str) -> None:
     """A lone cell that names the field may be a title, with the real header below it."""
-    for names in map(_filled, below) if len(_filled(header)) == 1 else ():
-        if len(names) > 1 and _are_short(names) and matching(names, field):
+    for cells in below if len(_filled(header)) == 1 else ():
+        # In a post such as "Call, text, or write", a space follows each comma.
+        names = _filled(cell for cell in cells if not cell.startswith(" "))
+        if len(names) > 1 and are_short(names) and matching(names, field):
             raise CountermarkError(f"two rows name the column {field!r}: delete the title")
 
 
 def _likeness_to_a_header(names: list[str]) -> tuple[bool, int]:
     """A post's commas can cut it into more cells than the header has, but into longer ones."""
-    return _are_short(names), min(len(names), _FEWEST_COLUMNS)
+    return are_short(names), min(len(names), _FEWEST_COLUMNS)
 
 
 def no_such_field(kind: str, field: str, rows: Iterable[Iterable[str]]) -> str:

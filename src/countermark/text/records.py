@@ -34,7 +34,7 @@ _TABLES = {
     ".parquet": (parquet_rows, "row"),
 }
 # Settings files have arrays of objects too, but with shorter strings.
-_PROSE_WORDS = 5
+_PROSE_WORDS = 12
 _OBJECT_ON_A_LINE = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]")
 
 
@@ -110,15 +110,17 @@ def _json_lines(path: Path) -> Iterator[JsonLine]:
 
 
 def _tables(whole: Any) -> list[list[Any]]:
-    """The arrays that lie in no other array, and a top object as an array of one."""
+    """The arrays that lie in no other array."""
     values = [whole]
     for value in values:
         values += value.values() if isinstance(value, dict) else ()
-    return [[whole]] * isinstance(whole, dict) + [it for it in values if isinstance(it, list)]
+    return [it for it in values if isinstance(it, list)]
 
 
 def json_records(whole: Any, field: str) -> list[Any]:
-    """The items of each such array in which any has the field."""
+    """An object that has the field, or else the items of each array in which any has it."""
+    if isinstance(whole, dict) and matching(whole, field):
+        return [whole]
     return [
         item
         for items in _tables(whole)
@@ -149,7 +151,7 @@ def _json_file(path: Path, field: str) -> Iterable[Unread]:
     if not (items := json_records(whole, field)):
         # Read as one text, an export's escapes would hide the marks in its rows.
         for item in chain.from_iterable(_tables(whole)):
-            if item is not whole and _holds_prose(item):
+            if _holds_prose(item):
                 raise CountermarkError(f"it has {no_such_field('field', field, [item])}")
         return [path]
     rows = (Row(at, it if isinstance(it, dict) else {}) for at, it in enumerate(items, start=1))

@@ -10,7 +10,13 @@ from typing import Any
 from countermark.errors import CountermarkError
 from countermark.text.documents import office_file
 from countermark.text.formats import parsing
-from countermark.text.headers import HEADER_WITHIN_ROWS, check_not_a_title, is_header, no_such_field
+from countermark.text.headers import (
+    HEADER_WITHIN_ROWS,
+    are_short,
+    check_not_a_title,
+    is_header,
+    no_such_field,
+)
 from countermark.text.tables import Row
 from countermark.text.unpacking import content, unpacked_path
 
@@ -39,8 +45,8 @@ def _cells(sheet: Any, results: Callable[[], Any]) -> Iterator[list[str]]:
 
 
 def _names_columns(cells: list[str], above: list[list[str]], field: str) -> bool:
-    """A sheet leaves out the empty cells that end a row."""
-    width = max(map(len, [cells, *above]))
+    """A sheet leaves out the empty cells that end a row, so a post's row may be narrow."""
+    width = len(cells) if are_short(cells) else max(map(len, [cells, *above]))
     own, *others = ([*row, *[""] * (width - len(row))] for row in [cells, *above])
     return is_header(own, others, field)
 

@@ -85,6 +85,10 @@ class _Edit:
         held = [source for source in old if self._hold(source)]
         if any(it not in places or self._old.keys[it] != self._new.keys[places[it]] for it in held):
             return False
+        # Code cannot take or lose the capital that opens a sentence.
+        fixed = (it for it in held if self._hold(it) == Hold.CHARACTERS)
+        if any(self._old.parts[2 * it + 1] != self._new.parts[2 * places[it] + 1] for it in fixed):
+            return False
         return all(places[b] == places[a] + 1 for a, b in pairwise(held) if b == a + 1)
 
     def _reordered(self, old: range, new: range, sources: Sequence[int | None]) -> Iterator[Slot]:
