@@ -29,10 +29,6 @@ class _BadRequestError(CountermarkError):
     pass
 
 
-def _key() -> str:
-    return os.environ.get(KEY_VARIABLE, "").strip()
-
-
 def _reason(response: httpx.Response, secrets: Iterable[str]) -> str:
     """The server's own words, as one printable line."""
     found: Any = None
@@ -77,7 +73,8 @@ class Endpoint:
     def _all(
         self, counts: Iterable[tuple[str, int]], max_tokens: int, temperature: float
     ) -> list[list[str]]:
-        headers = {b"Authorization": f"Bearer {key}".encode()} if (key := _key()) else {}
+        key = os.environ.get(KEY_VARIABLE, "").strip()
+        headers = {b"Authorization": f"Bearer {key}".encode()} if key else {}
         request = {"max_tokens": max_tokens, "temperature": temperature} | self._fields
         with (
             httpx.Client(headers=headers, timeout=120) as client,

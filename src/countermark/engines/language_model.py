@@ -108,6 +108,9 @@ class LanguageModel:
             self.end_tokens.append(self.tokenizer.eos_token_id)
         self.own_generation_config = self.model.generation_config
         self.padding = [*self.end_tokens, 0][0]
+        # What to put before a text whose first token is to be scored.
+        start = self.tokenizer.bos_token_id
+        self.opening: int = self.padding if start is None else start
         # The model's own sampling defaults would otherwise apply on top of the caller's.
         self.model.generation_config = GenerationConfig(
             eos_token_id=self.end_tokens or None, pad_token_id=self.padding

@@ -19,8 +19,6 @@ class WordReader:
         self._encode = partial(model.tokenizer.encode, add_special_tokens=False, verbose=False)
         self._tokens = lru_cache(1 << 16)(partial(tokens_after, self._encode))
         self._text = lru_cache(1 << 16)(lambda it: text_after(self._encode, model.decode, [it]))
-        opening = model.tokenizer.bos_token_id
-        self._opening = model.padding if opening is None else opening
 
     def __call__(
         self, texts: Sequence[Sequence[tuple[str, Sequence[str]]]]
@@ -49,12 +47,12 @@ class WordReader:
         return [found[row] for row in range(len(rows))]
 
     def _first(self, word: str) -> int:
-        return [*self._tokens(word), self._opening][0]
+        return [*self._tokens(word), self._model.opening][0]
 
     def _row(self, chunks: Sequence[str]) -> tuple[list[int], list[int]]:
         """The tokens, and the last one of each chunk."""
         limit = int(min(PIECE, self._model.context_limit))
-        tokens: list[int] = [self._opening]
+        tokens: list[int] = [self._model.opening]
         ends: list[int] = []
         for chunk in chunks:
             tokens += self._tokens(chunk) if ends else self._encode(chunk)

@@ -111,6 +111,4 @@ def calibrate(
 
     thresholds = sorted({1e-2, 1e-3, alpha}, reverse=True)
     rates = [Rates(level, flagged(before, level), flagged(after, level)) for level in thresholds]
-    known = [it for it in (profile.boilerplate, _boilerplate(drawn)) if it is not None]
-    calibrated = replace(profile, boilerplate=np.unique(np.concatenate(known), axis=0))
-    return Calibration(calibrated, len(texts), rates)
+    return Calibration(profile.with_more_boilerplate(_boilerplate(drawn)), len(texts), rates)

@@ -8,22 +8,24 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def _compiled(function: Function, fastmath: set[str] | bool) -> Function:
+    compile_ = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=fastmath)
+    return cast(Function, compile_(function))
+
+
 def kernel(function: Function) -> Function:
     """Compile on first use and cache on disk. Kernels release the GIL and keep NaN and inf."""
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return _compiled(function, False)
 
 
 def fused_kernel(function: Function) -> Function:
     """A kernel whose multiplies and adds may be fused, which can change a result's last bit."""
-    compile_ = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
-    return cast(Function, compile_(function))
+    return _compiled(function, {"contract"})
 
 
 def summing_kernel(function: Function) -> Function:
     """A fused kernel that may also add in any order, so that its sums can be vectorised."""
-    freedoms = {"contract", "reassoc"}
-    compile_ = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=freedoms)
-    return cast(Function, compile_(function))
+    return _compiled(function, {"contract", "reassoc"})
 
 
 def inlined(function: Function) -> Function:

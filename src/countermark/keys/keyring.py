@@ -209,9 +209,9 @@ class Keyring:
             self.allow_payloads(profile.name, bits=bits)
         if profile.boilerplate is not None:
             # This copy may have been calibrated on documents of its own.
-            own = self[profile.name].boilerplate
-            both = profile.boilerplate if own is None else np.vstack([own, profile.boilerplate])
-            self.set_boilerplate(profile.name, np.unique(both, axis=0))
+            both = self[profile.name].with_more_boilerplate(profile.boilerplate).boilerplate
+            assert both is not None
+            self.set_boilerplate(profile.name, both)
         return self.retire(profile.name) if profile.retired else self[profile.name]
 
     def _load(self, name: str) -> Profile:

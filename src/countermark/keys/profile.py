@@ -7,6 +7,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from countermark.errors import CountermarkError
 from countermark.kernels.arrays import Words
 from countermark.keys.model_files import (
@@ -104,6 +106,11 @@ class Profile:
         if bits not in PAYLOAD_BITS:
             raise CountermarkError("a payload has 8 to 64 bits, in steps of 4")
         return replace(self, payload_bits=tuple(sorted({*self.payload_bits, bits})))
+
+    def with_more_boilerplate(self, boilerplate: Words) -> Self:
+        """A copy that leaves these tickets unscored, and still those that it knew."""
+        known = [it for it in (self.boilerplate, boilerplate) if it is not None]
+        return replace(self, boilerplate=np.unique(np.concatenate(known), axis=0))
 
     @cached_property
     def readings(self) -> dict[int, KeyedScheme]:

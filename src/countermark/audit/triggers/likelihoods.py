@@ -34,8 +34,7 @@ def likelihoods(model: LanguageModel, questions: Sequence[Question]) -> list[Flo
 
     That takes one pass for a list of nouns that are each one token, and not one for each noun.
     """
-    start = model.tokenizer.bos_token_id
-    start = model.padding if start is None else start
+    start = model.opening
     scores = [np.zeros(len(question.endings)) for question in questions]
     wanted: dict[Tokens, list[tuple[Floats, int, int]]] = defaultdict(list)
     for question, score in zip(questions, scores, strict=True):
