@@ -34,9 +34,10 @@ def test_generate_then_detect(cli, ready):
     assert "No mark found" in cli("detect", "--key", "letters", stdin=plain.encode()).out
 
 
-def test_a_payload_needs_no_preparation(cli, ready):
-    first = cli("generate", "words", "yes", "--payload", "C0FFEE", "--within", 100, "--seed", 1)
-    assert "24-bit" in first.err and "24-bit payloads" in cli("keys").out
+def test_a_payload_is_named_and_an_issued_list_needs_less_text(cli, ready, toy_folder):
+    cli("keygen", "tagged", "--model", toy_folder, "--payload-bits", 24)
+    first = cli("generate", "tagged", "yes", "--payload", "C0FFEE", "--within", 100, "--seed", 1)
+    assert "24-bit payloads" in cli("keys").out
     assert "Payload: c0ffee." in cli("detect", stdin=first.out.encode()).out
     (ready / "issued.txt").write_bytes(b"\xef\xbb\xbf000001\r\n\r\n0xC0FFEE\r\n")
     listed = cli("detect", "--issued", "issued.txt", "--json", stdin=first.out[:170].encode())
@@ -101,22 +102,6 @@ def test_an_outer_only_export_is_a_keyring_of_its_own(cli, ready, keyring):
     assert listed["outer_only"] and keyring["words"].keys[0].hex() not in str(listed)
 
 
-def test_no_payload_is_written_that_an_export_would_miss(cli, ready):
-    cli("keys", "export", "words", "copy")
-    asking = ("generate", "words", "no", "--payload", "c0de", "--within", 99, "--seed", 1, "--json")
-    for where in ((), ("--keyring", "copy")):
-        refused = cli(*asking, *where)
-        assert (refused.status, refused.out) == (2, "")
-        assert "keys allow-payloads words 16" in refused.err
-    assert cli("keys", "allow-payloads", "words", 16).status == 0
-    replies = cli(*asking)
-    (ready / "replies.jsonl").write_text(replies.out * 2)
-    assert cli("keys", "export", "words", "copy", "--outer-only").status == 2
-    assert cli("keys", "export", "words", "copy").status == 0
-    rows = toy.json_lines(cli("detect", "replies.jsonl", "--keyring", "copy", "--json").out)
-    assert [(row["position"], row["payload"]) for row in rows] == [(1, "c0de"), (2, "c0de")]
-
-
 def test_only_a_forgery_is_called_one(cli, keyring):
     key = keyring.add(toy.profile())
     forger = replace(key, scheme=toy.profile(layers=1).scheme, keys=key.keys[:1])
@@ -167,7 +152,8 @@ BAD_CALLS = {
     "detect --loudly": "No such option",
     "keygen k --model broken": "cannot load model",
     "keygen k --scheme homoglyph --payload-bits 8": "no payload",
-    "generate words yes --payload abc --max-tokens 9999": "do not fit",
+    "generate words yes --max-tokens 9999": "do not fit",
+    "generate words yes --payload abc": "--payload-bits 12",
     "generate words --prompts table.csv": "table",
     "mark letters cover.txt -o .": "cannot write",
     "keygen words": "already exists",

@@ -83,8 +83,7 @@ def test_the_wrong_tokenizer_is_an_error(keyring):
 
 
 def test_an_export_holds_the_outer_key_and_what_it_has_learned_and_no_more(keyring, tmp_path):
-    name = keyring.add(toy.profile("gumbel")).name
-    keyring.allow_payloads(name, bits=16)
+    name = keyring.add(toy.profile("gumbel").with_payload_bits(16)).name
     key = keyring.set_boilerplate(name, np.array([[11, 0], [13, 1]], np.uint64))
     export = keyring.export(name, tmp_path / "out", outer_only=True)
     assert export.keys == key.keys[:1] and export.payload_bits == (16,)

@@ -55,7 +55,7 @@ def test_any_value_in_any_field_is_refused_or_is_a_new_name_for_the_model(field,
 
 def test_a_newer_profile_asks_for_an_upgrade():
     with pytest.raises(CountermarkError, match="newer"):
-        parse(b'{"format": 2, "anything": []}')
+        parse(b'{"format": 3, "anything": []}')
 
 
 @given(st.integers(0, len(STORED) - 1), st.binary(max_size=2), st.integers(0, 3))

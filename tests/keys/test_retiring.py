@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import toy
 
@@ -46,7 +47,7 @@ def test_the_stamp_changes_with_every_change_and_not_otherwise(keyring):
     name = keyring.add(toy.profile()).name
     stamps = [keyring.stamp()]
     for change in (
-        lambda: keyring.allow_payloads(name, bits=8),
+        lambda: keyring.set_boilerplate(name, np.array([[11, 0]], np.uint64)),
         lambda: keyring.retire(name),
         lambda: keyring.create("other", scheme="homoglyph"),
     ):

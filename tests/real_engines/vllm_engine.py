@@ -49,8 +49,8 @@ def engine(model, **options):
 def served(tmp_path_factory):
     ring = Keyring(tmp_path_factory.mktemp("keys"))
     for number, name in enumerate(VARIANTS):
-        ring.add(toy.profile(name, number))
-    ring.allow_payloads("gumbel-0", bits=8)
+        key = toy.profile(name, number)
+        ring.add(key.with_payload_bits(8) if key.name == "gumbel-0" else key)
     return ring
 
 

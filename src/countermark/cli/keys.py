@@ -60,8 +60,8 @@ def keygen(
         typer.Option(metavar="FILE", help="Texts for a scheme to learn from. May be repeated."),
     ] = None,
     payload_bits: Annotated[
-        int | None,
-        typer.Option(help="The length of its payloads, if known, so that every copy finds them."),
+        list[int] | None,
+        typer.Option(help="The length of its payloads. May be repeated. None can be added later."),
     ] = None,
     keyring: KeyringFolder = None,
 ) -> None:
@@ -130,9 +130,9 @@ def allow_payloads(
     bits: Annotated[int, typer.Argument(help="Four for each hex digit.")],
     keyring: KeyringFolder = None,
 ) -> None:
-    """Have a key write and find payloads of another length."""
+    """Have a key of format 1 write and find payloads of another length."""
     Keyring(keyring or context.obj).allow_payloads(name, bits=bits)
-    print(f"Key {name} now carries {bits}-bit payloads. Export it again before you write one.")
+    print(f"Key {name} now carries {bits}-bit payloads. Back it up and export it again.")
 
 
 @app.command()

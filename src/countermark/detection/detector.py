@@ -40,11 +40,30 @@ def _by_length(issued: Iterable[str]) -> dict[int, Words]:
     return {bits: np.unique(np.array(listed, np.uint64)) for bits, listed in values.items()}
 
 
+def _check_issued(profiles: Sequence[Profile], lengths: Iterable[int]) -> None:
+    """A listed payload of a length that no key carries has most likely lost its leading zeros."""
+    carried = sorted({bits for profile in profiles for bits in profile.payload_bits})
+    # A mark in existing text has any length, and a format 1 key may have lost the record of its.
+    if not carried and any(
+        not it.scheme.needs_model or not it.has_fixed_payload_bits for it in profiles
+    ):
+        return
+    for bits in sorted(set(lengths) - set(carried)):
+        digits = " or ".join(str(length // 4) for length in carried)
+        advice = f"write each with {digits} digits, leading zeros included"
+        raise CountermarkError(
+            f"the issued list has payloads of {bits // 4} hex digits, which no key carries: "
+            + (advice if carried else "leave it out")
+        )
+
+
 def _readings(profile: Profile, issued: dict[int, Words]) -> list[Reading]:
     """A list adds a search beside the open one, so a payload that it lacks is still found."""
     readings: list[Reading] = [(keyed, None) for keyed in profile.readings.values()]
     if isinstance(profile.scheme, PayloadScheme):
         for bits, values in issued.items():
+            if profile.has_fixed_payload_bits and bits not in profile.payload_bits:
+                continue
             keyed = profile.with_payload_bits(bits).readings[bits]
             assert keyed.ring
             readings.append((keyed, keyed.ring.messages(values)))
@@ -81,6 +100,7 @@ class Detector:
             where = f" in {keys.folder}" if isinstance(keys, Keyring) else ""
             raise CountermarkError(f"there are no keys{where}: make one with countermark keygen")
         listed = _by_length(issued)
+        _check_issued(profiles, listed)
         self._keys = {profile: _readings(profile, listed) for profile in profiles}
         # Most keys only sum token scores, which is done for a whole batch of texts at once.
         plain = {key: not weigher and _is_plain(key, self._keys[key]) for key in self._keys}

@@ -23,7 +23,7 @@ from countermark.schemes.payload import PAYLOAD_BITS
 from countermark.text.tokenizer import Tokenizer
 from countermark.text.writing import write_atomically
 
-_PART_OF_A_KEY = re.compile(r"(?i)(.*)\.(json|payload-\d+|boilerplate\.npy|retired|shared)")
+_PART_OF_A_KEY = re.compile(r"(?i)(.*)\.(json|payload-\d+|boilerplate\.npy|retired)")
 
 
 def _distinct(profiles: Iterable[Profile]) -> list[Profile]:
@@ -40,7 +40,8 @@ def _distinct(profiles: Iterable[Profile]) -> list[Profile]:
 class Keyring:
     """`folder`, else `COUNTERMARK_KEYRING`, else the user's data folder.
 
-    A profile is written once. What a key learns later goes into files beside it.
+    A profile is written once, and holds all that is needed to find the key's marks. Retirement and
+    calibration go into files beside it.
     """
 
     def __init__(self, folder: str | Path | None = None) -> None:
@@ -103,23 +104,26 @@ class Keyring:
         settings: Mapping[str, Any] | None = None,
         secret: bytes | None = None,
         fit: Sequence[str] | None = None,
-        payload_bits: int | None = None,
+        payload_bits: int | Sequence[int] | None = None,
     ) -> Profile:
-        """Make a key as `Profile.create` does, and store it. See also `allow_payloads`."""
+        """Make a key as `Profile.create` does, and store it."""
         if name in self:
             raise self._taken(name)
         profile = Profile.create(
-            name, model=model, scheme=scheme, settings=settings, secret=secret, fit=fit
+            name,
+            model=model,
+            scheme=scheme,
+            settings=settings,
+            secret=secret,
+            fit=fit,
+            payload_bits=payload_bits,
         )
-        if payload_bits is not None:
-            profile = profile.with_payload_bits(payload_bits)
         return self._store(profile) if secret is None else self.add(profile)
 
     def add(self, profile: Profile) -> Profile:
         """Store a profile from elsewhere, such as `other[name].outer_only()`.
 
-        If that very key is here already, it gains the new copy's payload lengths and calibration,
-        and is retired if that is.
+        If that very key is here already, it gains what the new copy keeps beside its profile.
         """
         others = {other.name: other for other in self}
         if (same := others.pop(profile.name, None)) and dump_profile(same) == dump_profile(profile):
@@ -135,25 +139,25 @@ class Keyring:
 
     def export(self, name: str, folder: str | Path, *, outer_only: bool = False) -> Profile:
         """Copy a key into another keyring, or bring its copy there up to date."""
-        profile, other = self[name], Keyring(folder)
-        copy = other.add(profile.outer_only() if outer_only else profile)
-        # A keyring that cannot be written to learns nothing that its copies could lack.
-        for keyring in (other, self) if os.access(self.folder, os.W_OK) else (other,):
-            keyring._flag(name, "shared")
-        return copy
-
-    def is_shared(self, name: str) -> bool:
-        """Whether the key was exported, or is an export. Its copies do not learn what it does."""
-        return self._path(name, "shared").exists()
+        profile = self[name]
+        return Keyring(folder).add(profile.outer_only() if outer_only else profile)
 
     def allow_payloads(self, name: str, *, bits: int) -> Profile:
-        """Record that the key writes payloads of this length, so that detection looks for them.
+        """Have a format 1 key write and find payloads of this length.
 
-        Each length costs a search, which is why none is made for a key that never used one.
+        This also mends a backup of such a key that lacks the length. Later keys cannot gain one.
         """
-        profile = self[name].with_payload_bits(bits)
+        profile = self[name]
+        if bits in profile.payload_bits:
+            return profile
+        longer = profile.with_payload_bits(bits)
+        if profile.has_fixed_payload_bits:
+            raise CountermarkError(
+                f"key {name!r} cannot gain a payload length, since its backups would miss those "
+                f"texts: make a key with countermark keygen NAME --payload-bits {bits}"
+            )
         self._flag(name, f"payload-{bits}")
-        return profile
+        return longer
 
     def retire(self, name: str) -> Profile:
         """From now on the key marks nothing. It is still searched for."""
@@ -217,7 +221,7 @@ class Keyring:
     def _load(self, name: str) -> Profile:
         with self._access():
             profile = parse_profile(name, self._path(name, "json").read_bytes(), self._tokenizer)
-            for bits in PAYLOAD_BITS:
+            for bits in () if profile.has_fixed_payload_bits else PAYLOAD_BITS:
                 if self._path(name, f"payload-{bits}").exists():
                     profile = profile.with_payload_bits(bits)
             retired = self._path(name, "retired").exists()

@@ -24,6 +24,7 @@ from countermark.schemes.tokens.base import PayloadScheme, TokenScheme
 from countermark.schemes.tokens.keyed import KeyedScheme
 from countermark.text.tokenizer import Tokenizer
 
+FORMAT_VERSION = 2
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 
 
@@ -42,7 +43,8 @@ class Profile:
     """Make one with `Keyring.create`, or with `Profile.create` if it need not be stored.
 
     `keys` has one subkey for each layer, or only the first in an export. `payload_bits` lists the
-    payload lengths that detection searches for. `boilerplate` is [tickets, 2]: a name and a layer.
+    payload lengths that the key writes and detection searches for. `boilerplate` is [tickets, 2]:
+    a name and a layer. `format` is that of the stored profile: see `profile_file`.
     """
 
     name: str
@@ -54,6 +56,7 @@ class Profile:
     payload_bits: tuple[int, ...] = ()
     boilerplate: Words | None = field(default=None, repr=False)
     retired: bool = False
+    format: int = FORMAT_VERSION
 
     @classmethod
     def create(
@@ -65,22 +68,33 @@ class Profile:
         settings: Mapping[str, Any] | None = None,
         secret: bytes | None = None,
         fit: Sequence[str] | None = None,
+        payload_bits: int | Sequence[int] | None = None,
     ) -> Self:
         """The secret comes from the operating system unless you bring one.
 
         `fit` holds texts like those to be marked, for a scheme that learns from them.
+        `payload_bits` gives every payload length that a model's key will ever write.
         """
         check_name(name)
         chosen = make_scheme(scheme, settings or {})
         keys = chosen.keys_from(secret)
         chosen = chosen.fitted(keys, fit)
+        profile = cls(name, chosen, keys)
+        for bits in [payload_bits] if isinstance(payload_bits, int) else payload_bits or ():
+            profile = profile.with_payload_bits(bits)
         if not chosen.needs_model:
-            return cls(name, chosen, keys)
+            return profile
         model = DEFAULT_MODEL if model is None else model
         model = str(Path(model).resolve() if model and Path(model).is_dir() else model)
         chosen = chosen.for_model(partial(model_config, model))
         fingerprint = model_fingerprint(model) if isinstance(chosen, SealedScheme) else None
-        return cls(name, chosen, keys, model, model_tokenizer(model), fingerprint)
+        tokenizer = model_tokenizer(model)
+        return cls(name, chosen, keys, model, tokenizer, fingerprint, profile.payload_bits)
+
+    @property
+    def has_fixed_payload_bits(self) -> bool:
+        """Whether the profile itself lists the payload lengths, so that every copy has them all."""
+        return self.format > 1
 
     @property
     def is_partial(self) -> bool:
@@ -140,15 +154,29 @@ class Profile:
             raise CountermarkError(
                 f"key {self.name!r} marks existing text ({self.scheme.name}): use mark"
             )
-        bits = payload.bits if payload else 0
-        if bits not in self.readings:
-            # Raises if the scheme has no room for such a payload at all.
-            self.with_payload_bits(bits)
+        if payload:
+            self.check_carries(payload.bits)
+        return self.readings[payload.bits if payload else 0]
+
+    def check_carries(self, bits: int) -> None:
+        """Refuse a payload length that this key's copies and backups would not search for."""
+        if bits in self.payload_bits:
+            return
+        # Raises if the scheme has no room for such a payload at all.
+        self.with_payload_bits(bits)
+        problem = f"key {self.name!r} carries no {bits}-bit payloads"
+        if self.payload_bits:
+            digits = " or ".join(str(length // 4) for length in self.payload_bits)
+            raise CountermarkError(f"{problem}: write the payload with {digits} hex digits")
+        if self.has_fixed_payload_bits:
             raise CountermarkError(
-                f"detectors would not look for {bits}-bit payloads under key {self.name!r}: "
-                f"first call Keyring.allow_payloads({self.name!r}, bits={bits})"
+                f"{problem}: make a key that does, with countermark keygen NAME --payload-bits "
+                f"{bits}. Lengths are fixed at the start, so that every backup finds all texts"
             )
-        return self.readings[bits]
+        raise CountermarkError(
+            f"{problem}: run countermark keys allow-payloads {self.name} {bits}, and then back it "
+            "up and export it again"
+        )
 
     def check_vocabulary(self, vocabulary: Mapping[str, int], model: str) -> None:
         """Text from a model with other token ids could never be detected. Added tokens are fine."""

@@ -1,4 +1,8 @@
-"""The stored form of a profile: one JSON object."""
+"""The stored form of a profile: one JSON object.
+
+Format 2 lists the key's payload lengths, under the checksum. Format 1 left them to empty files
+beside the profile, which `Keyring` reads.
+"""
 
 import hashlib
 import json
@@ -6,23 +10,23 @@ from collections.abc import Callable
 from typing import Any
 
 from countermark.errors import CountermarkError
-from countermark.keys.profile import Profile
+from countermark.keys.profile import FORMAT_VERSION, Profile
 from countermark.schemes import make_scheme
 from countermark.text.tokenizer import Tokenizer
 
-FORMAT_VERSION = 1
 # A slip in any of these would turn every answer into "not found". The model may be renamed.
 _CHECKED = ("format", "scheme", "settings", "tokenizer_sha256", "model_fingerprint", "keys")
 
 
 def _checksum(record: dict[str, Any]) -> str:
-    checked = json.dumps({name: record[name] for name in _CHECKED}, sort_keys=True)
+    names = _CHECKED if record["format"] == 1 else (*_CHECKED, "payload_bits")
+    checked = json.dumps({name: record[name] for name in names}, sort_keys=True)
     return hashlib.sha256(checked.encode()).hexdigest()[:16]
 
 
 def dump_profile(profile: Profile) -> bytes:
-    record = {
-        "format": FORMAT_VERSION,
+    record: dict[str, Any] = {
+        "format": profile.format,
         "scheme": profile.scheme.name,
         "settings": profile.scheme.model_dump(mode="json"),
         "model": profile.model,
@@ -30,6 +34,8 @@ def dump_profile(profile: Profile) -> bytes:
         "model_fingerprint": profile.model_fingerprint,
         "keys": [key.hex() for key in profile.keys],
     }
+    if profile.has_fixed_payload_bits:
+        record["payload_bits"] = profile.payload_bits
     return json.dumps(record | {"checksum": _checksum(record)}, indent=2).encode() + b"\n"
 
 
@@ -65,4 +71,6 @@ def parse_profile(name: str, data: bytes, tokenizer: Callable[[str], Tokenizer])
         record["model"],
         tokenizer(record["tokenizer_sha256"]) if record["tokenizer_sha256"] else None,
         record["model_fingerprint"],
+        () if record["format"] == 1 else tuple(record["payload_bits"]),
+        format=record["format"],
     )
