@@ -1,7 +1,9 @@
-"""Folders that appear whole or not at all, and never in place of anything."""
+"""Atomic folder writes: a folder appears whole or not at all, and never in place of anything."""
 
+import os
+import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,8 +11,10 @@ from countermark.errors import CountermarkError
 
 
 def _workspace(folder: Path) -> TemporaryDirectory[str]:
-    if folder.is_symlink() or (folder.exists() and (folder.is_file() or any(folder.iterdir()))):
+    if folder.is_symlink() or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
         raise CountermarkError(f"{folder} exists already: name a new folder")
+    if os.path.ismount(folder):
+        raise CountermarkError(f"{folder} is a mount point: name a new folder inside it")
     try:
         folder.absolute().parent.mkdir(parents=True, exist_ok=True)
         return TemporaryDirectory(dir=folder.absolute().parent, prefix=".", suffix=".part")
@@ -19,14 +23,27 @@ def _workspace(folder: Path) -> TemporaryDirectory[str]:
 
 
 def check_new(folder: Path) -> None:
-    """Find out before hours of work that the result could not be saved."""
+    """Raise if `new_folder` would, so that it shows before hours of work."""
     _workspace(folder).cleanup()
 
 
 @contextmanager
 def new_folder(folder: Path) -> Iterator[Path]:
-    """An empty draft, which takes the name if the block ends well."""
+    """Yield an empty temporary folder, which takes the name `folder` if the block ends well.
+
+    If the name was taken meanwhile, the work is kept under another, which the error gives.
+    """
+    target = folder.absolute()
     with _workspace(folder) as parent:
-        (draft := Path(parent) / "draft").mkdir()
-        yield draft
-        draft.rename(folder.absolute())
+        (temporary := Path(parent) / "new").mkdir()
+        yield temporary
+        try:
+            # Windows renames onto no folder, not even an empty one. rmdir removes no other kind.
+            with suppress(FileNotFoundError):
+                target.rmdir()
+            temporary.rename(target)
+        except OSError as error:
+            kept = temporary.rename(target.with_name(f"{target.name}-{secrets.token_hex(4)}"))
+            raise CountermarkError(
+                f"cannot write {folder}: {error.strerror}. The result is in {kept}"
+            ) from None
