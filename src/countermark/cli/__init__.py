@@ -23,7 +23,7 @@ from countermark.cli import (
     serve,
     verify,
 )
-from countermark.cli.terminal import complain
+from countermark.cli.terminal import complain, escape_unencodable_output
 from countermark.errors import CountermarkError
 
 # A pretty traceback would print local variables, and secrets are among them.
@@ -69,6 +69,7 @@ def _top(
 
 
 def main() -> None:
+    escape_unencodable_output()
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:

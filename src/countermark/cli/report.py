@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from countermark.cli.terminal import complain, inert
+from countermark.cli.terminal import complain, one_line, say
 from countermark.cli.verdicts import counted, describe, print_shaded
 from countermark.detection.result import Detection
 from countermark.text.records import Record
@@ -35,7 +35,7 @@ class Report:
             if self.colour and found.marked:
                 print_shaded(record.text, found)
             place = record.place + (f" (id {record.id})" if record.id else "")
-            label = inert(f"{place}: ").replace("\n", " ") if self.named or in_table else ""
+            label = one_line(f"{place}: ") if self.named or in_table else ""
             print(label + describe(found, len(record.text), scan=record.scan is not None))
 
     def close(self) -> None:
@@ -44,7 +44,7 @@ class Report:
             complain(f"{self.path}: {counted(more, 'more record')} could not be read")
         if not (tested := rows.total() - rows["unread"]):
             return
-        lines = [inert(f"{self.path}: {rows['marked']:,} of {counted(tested, 'record')} marked.")]
+        lines = [f"{self.path}: {rows['marked']:,} of {counted(tested, 'record')} marked."]
         lines += [f"{words}: {rows[it]:,}." for it, words in _UNMARKED.items() if rows[it]]
         if rows["marked"] < tested:
             lines.append("This does not show that a person wrote those.")
@@ -53,4 +53,4 @@ class Report:
                 f"Among so many, chance alone marks up to {chance:.2g} on average. "
                 "countermark scan allows for that."
             )
-        print(*lines, sep="\n  ")
+        say(*lines)

@@ -16,7 +16,7 @@ from countermark.cli.options import (
     chosen_keys,
     issued_payloads,
 )
-from countermark.cli.terminal import inert, print_json, progress_bar
+from countermark.cli.terminal import print_json, progress_bar, say
 from countermark.detection import scanning
 from countermark.detection.detector import Detector
 from countermark.stats.tails import DEFAULT_ALPHA
@@ -61,9 +61,9 @@ def scan(
     if as_json:
         print_json(asdict(summary))
         return
-    print(inert(f"Wrote {output}. Documents: {summary.documents:,}. Marked: {summary.marked:,}."))
-    print(f"Still marked after allowing for the size of the corpus: {summary.discoveries:,}.")
+    say(f"Wrote {output}. Documents: {summary.documents:,}. Marked: {summary.marked:,}.")
+    say(f"Still marked after allowing for the size of the corpus: {summary.discoveries:,}.")
     if summary.discoveries:
-        print('Their rows have "discovery": true.')
+        say('Their rows have "discovery": true.')
     if summary.errors:
-        print(f'Could not be read: {summary.errors:,}. Their rows say why, under "error".')
+        say(f'Could not be read: {summary.errors:,}. Their rows say why, under "error".')

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from countermark.cli.options import Alpha, Issued, Json, KeyringFolder, issued_payloads
-from countermark.cli.terminal import inert, print_json, tell
+from countermark.cli.terminal import one_line, print_json, say, tell
 from countermark.errors import CountermarkError, needs_extra
 from countermark.keys.keyring import Keyring
 from countermark.service.settings import Settings
@@ -29,6 +29,13 @@ State = Annotated[
     typer.Option(help="The folder for tokens and the signing key. Else service/ in the keyring."),
 ]
 TokenName = Annotated[str, typer.Argument(metavar="NAME", help="Whose token it is.")]
+
+
+class _LogFormatter(logging.Formatter):
+    """Keeps each message on one inert line, since it may hold a file's name."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
+        return one_line(super().formatMessage(record))
 
 
 def _state(context: typer.Context, state: Path | None, keyring: Path | None) -> Path:
@@ -52,7 +59,7 @@ def _announce(callers: Tokens, url: str) -> None:
             url += f"/#token={callers.lend()}"
             tell("The link's token is trusted, and lasts until the service stops.")
         tell("To let callers in, make tokens with countermark serve tokens add NAME.")
-    print(f"Serving at {url}", flush=True)
+    say(f"Serving at {url}")
 
 
 @app.callback(invoke_without_command=True)
@@ -97,7 +104,9 @@ def serve(
         max_characters=max_characters,
         max_seconds=max_seconds,
     )
-    logging.basicConfig(format=worker.LOG_FORMAT)
+    handler = logging.StreamHandler()
+    handler.setFormatter(_LogFormatter(worker.LOG_FORMAT))
+    logging.basicConfig(handlers=[handler])
     logging.getLogger("countermark").setLevel(logging.INFO)
     tls = (tls_cert, tls_key) if tls_cert and tls_key else None
     callers = Tokens(settings.state)
@@ -117,12 +126,12 @@ def tokens(
         return
     callers = Tokens(_state(context, state, keyring)).callers()
     if not callers and not as_json:
-        print("No tokens. Make one with countermark serve tokens add NAME.")
+        say("No tokens. Make one with countermark serve tokens add NAME.")
     for caller in callers:
         if as_json:
             print_json(caller.model_dump(include={"name", "role", "rate"}))
         else:
-            print(inert(f"{caller.name}  {caller.role}  {caller.rate:,} texts a minute"))
+            say(f"{caller.name}  {caller.role}  {caller.rate:,} texts a minute")
 
 
 @tokens_app.command()
@@ -141,7 +150,7 @@ def add(
     keyring: KeyringFolder = None,
 ) -> None:
     """Print a new token. Every caller needs one."""
-    print(Tokens(_state(context, state, keyring)).add(name, role, rate))
+    say(Tokens(_state(context, state, keyring)).add(name, role, rate))
     tell("Keep this token now: only its hash is stored.")
 
 
@@ -151,4 +160,4 @@ def revoke(
 ) -> None:
     """Refuse a token, from the next request on."""
     Tokens(_state(context, state, keyring)).revoke(name)
-    print(f"Revoked {name}.")
+    say(f"Revoked {name}.")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from countermark.cli.options import Json
-from countermark.cli.terminal import inert, print_json
+from countermark.cli.terminal import print_json, say
 from countermark.cli.verdicts import CAVEATS
 from countermark.errors import needs_extra
 from countermark.text.reading import read_bytes, read_text
@@ -47,4 +47,4 @@ def verify(
         facts["payload"] = mark.payload
         lines.append(", ".join(f"{name} {fact}" for name, fact in facts.items() if fact) + ".")
         lines += (caveat for flag, caveat in CAVEATS.items() if getattr(mark, flag))
-    print(inert("\n  ".join(lines)))
+    say(*lines)
