@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from uvicorn.server import ServerState
 
-from countermark.service import connection, limits
-from countermark.service.gate import Gate
+from countermark.service import dispatcher, middleware, server
 from countermark.service.metrics import Metrics
+from countermark.service.middleware import AuthMiddleware
 from countermark.service.tokens import Tokens
 
 
@@ -69,14 +69,14 @@ def test_endless_headers_are_cut_off(service):
     assert service.ask("/health").is_success
 
 
-def test_an_allowance_refills_at_its_rate_and_no_further(monkeypatch):
+def test_a_token_bucket_refills_at_its_rate_and_no_further(monkeypatch):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(limits, "time", clock)
-    allowance = limits.Allowance(120)
+    monkeypatch.setattr(middleware, "time", clock)
+    bucket = middleware.TokenBucket(120)
     for clock.now, available in ((3600, 120), (3610, 20), (3610.5, 1)):
-        allowance.take(available)
+        bucket.take(available)
         with pytest.raises(HTTPException) as refusal:
-            allowance.take(10)
+            bucket.take(10)
         assert refusal.value.headers == {"Retry-After": "5"}
 
 
@@ -97,11 +97,11 @@ def test_one_caller_cannot_fill_the_memory(tmp_path):
     async def ask(count, *headers):
         statuses.clear()
         scope = {"type": "http", "path": "/", "headers": headers}
-        await asyncio.gather(*(gate(dict(scope), receive, send) for _ in range(count)))
+        await asyncio.gather(*(guarded(dict(scope), receive, send) for _ in range(count)))
         return sorted(filter(None, statuses))
 
     roles = {"/": ("ordinary", "trusted")}
-    gate = Gate(app, roles=roles, tokens=tokens, max_bytes=100, metrics=Metrics(None))
+    guarded = AuthMiddleware(app, roles=roles, tokens=tokens, max_bytes=100, metrics=Metrics(None))
     bearer = (b"authorization", f"Bearer {tokens.add('big')}".encode())
     for _ in range(2):
         assert asyncio.run(ask(5, bearer)) == [200] * 4 + [429]
@@ -110,7 +110,7 @@ def test_one_caller_cannot_fill_the_memory(tmp_path):
 @given(st.floats(0.01, 0.99), st.floats(0.01, 0.99), st.integers(0, 9))
 def test_searches_that_end_within_one_tick_are_released_together(first, second, ticks):
     ends = [5 + (ticks + share) * 0.02 for share in (first, second)]
-    one, other = (limits.release_time(5, end, 15_000) for end in ends)
+    one, other = (dispatcher.release_time(5, end, 15_000) for end in ends)
     assert one == other == pytest.approx(5 + (ticks + 1) * 0.02)
 
 
@@ -118,7 +118,7 @@ def test_searches_that_end_within_one_tick_are_released_together(first, second, 
     "sent", [b"", b"GET / HT", b"PUT / HTTP/1.1\r\nContent-Length: 9\r\n\r\n1"]
 )
 def test_a_request_that_never_finishes_arriving_is_dropped(monkeypatch, sent):
-    monkeypatch.setattr(connection, "ARRIVAL_SECONDS", 0.01)
+    monkeypatch.setattr(server, "ARRIVAL_SECONDS", 0.01)
 
     async def app(scope, receive, send):
         while (await receive())["type"] != "http.disconnect":
@@ -129,7 +129,7 @@ def test_a_request_that_never_finishes_arriving_is_dropped(monkeypatch, sent):
         ours, theirs = socket.socketpair()
         theirs.sendall(sent)
         await asyncio.get_running_loop().connect_accepted_socket(
-            lambda: connection.Connection(config, state, {}), ours
+            lambda: server.BoundedHttpProtocol(config, state, {}), ours
         )
         with theirs:
             assert state.connections

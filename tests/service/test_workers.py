@@ -10,9 +10,10 @@ import toy
 
 from countermark import CountermarkError, Detector
 from countermark.keys.profile_file import dump_profile
-from countermark.service import examiner, memory, pool
-from countermark.service.jobs import Examine, ExamineFile, Failure
+from countermark.service import pool
+from countermark.service.jobs import DetectFile, DetectText, Failure
 from countermark.service.settings import Settings
+from countermark.service.worker import Worker
 
 
 @pytest.fixture
@@ -29,10 +30,10 @@ def test_a_worker_that_hangs_or_dies_is_replaced_and_posts_pass_it(settings, mon
         return processes[-1]
 
     monkeypatch.setattr(asyncio, "create_subprocess_exec", noting)
-    file, post = ExamineFile("document.txt", b"Hi"), Examine("Hi")
+    file, post = DetectFile("document.txt", b"Hi"), DetectText("Hi")
 
     async def run():
-        workers = pool.Pool(replace(settings, workers=2))
+        workers = pool.WorkerPool(replace(settings, workers=2))
         async with workers.started():
             processes[0].send_signal(signal.SIGSTOP)
             stuck = asyncio.create_task(workers.run([file]))
@@ -53,10 +54,10 @@ def test_a_worker_that_hangs_or_dies_is_replaced_and_posts_pass_it(settings, mon
 
 def test_a_full_queue_refuses_at_once(settings):
     async def run():
-        workers = pool.Pool(settings)
-        queued = asyncio.create_task(workers.run([Examine("Hi")] * pool.MAX_SHORT_WAITING))
+        workers = pool.WorkerPool(settings)
+        queued = asyncio.create_task(workers.run([DetectText("Hi")] * pool.MAX_SHORT_WAITING))
         await asyncio.sleep(0)
-        assert (await workers.run([Examine("Hi")]))[0][1].status == 503
+        assert (await workers.run([DetectText("Hi")]))[0][1].status == 503
         queued.cancel()
 
     asyncio.run(run())
@@ -66,11 +67,11 @@ def test_a_key_without_its_tokenizer_fails_at_the_start(settings, keyring):
     keyring.add(toy.profile())
     next((keyring.folder / "tokenizers").iterdir()).unlink()
     with pytest.raises(CountermarkError, match="tokenizers"):
-        examiner.Examiner(settings)
+        Worker(settings)
 
 
 def test_a_fault_on_one_text_spares_the_others_and_logs_no_text(settings, monkeypatch, caplog):
-    worker, examine, private = examiner.Examiner(settings), Detector.examine_many, "private words"
+    worker, examine, private = Worker(settings), Detector.examine_many, "private words"
 
     def faulty(self, documents, **options):
         if any(document.text == private for document in documents):
@@ -78,17 +79,17 @@ def test_a_fault_on_one_text_spares_the_others_and_logs_no_text(settings, monkey
         return examine(self, documents, **options)
 
     monkeypatch.setattr(Detector, "examine_many", faulty)
-    good, bad = worker.work([Examine("Hi"), Examine(private)])
+    good, bad = worker.work([DetectText("Hi"), DetectText(private)])
     assert (good["verdict"], bad.status) == ("too_short", 500)
     assert "KeyError" in caplog.text and private not in caplog.text + bad.reason
 
 
 def test_a_file_that_needs_too_much_memory_is_refused_for_that_reason(settings, monkeypatch):
-    monkeypatch.setattr(memory, "MAX_BYTES", 30_000_000)
-    page = ExamineFile("document.html", b"<br>" * 1_000_000)
+    monkeypatch.setattr(pool, "MAX_FILE_MEMORY", 30_000_000)
+    page = DetectFile("document.html", b"<br>" * 1_000_000)
 
     async def run():
-        workers = pool.Pool(settings)
+        workers = pool.WorkerPool(settings)
         async with workers.started():
             return await workers.run([page])
 
@@ -97,8 +98,8 @@ def test_a_file_that_needs_too_much_memory_is_refused_for_that_reason(settings, 
 
 
 def test_memory_that_files_leave_behind_adds_up(monkeypatch):
-    monkeypatch.setattr(memory, "MAX_BYTES", 30_000_000)
-    held, kept = memory.WorkerMemory(SimpleNamespace(pid=os.getpid())), []
+    monkeypatch.setattr(pool, "MAX_FILE_MEMORY", 30_000_000)
+    held, kept = pool.WorkerMemory(SimpleNamespace(pid=os.getpid())), []
 
     async def run():
         for spent in (False, True):
@@ -112,19 +113,19 @@ def test_memory_that_files_leave_behind_adds_up(monkeypatch):
 
 def test_a_worker_forgets_the_words_that_it_was_sent(settings, keyring, monkeypatch):
     key = keyring.add(toy.profile())
-    worker, text = examiner.Examiner(settings), toy.text(key) + " Rumpelstiltskin"
+    worker, text = Worker(settings), toy.text(key) + " Rumpelstiltskin"
     words = worker._profiles[0].tokenizer._words
-    worker.work([Examine(text, shades=True)])
+    worker.work([DetectText(text, shades=True)])
     assert b"Rumpelstiltskin" in words._words.tobytes()
-    monkeypatch.setattr(examiner, "FORGET_SECONDS", 0)
+    monkeypatch.setattr("countermark.service.worker.FORGET_SECONDS", 0)
     worker.work([])
     assert b"Rumpelstiltskin" not in words._words.tobytes()
-    assert worker.work([Examine(text)])[0]["key"] == key.name
+    assert worker.work([DetectText(text)])[0]["key"] == key.name
 
 
 def test_a_key_that_is_taken_away_stops_vouching_whatever_else_is_wrong(settings, keyring):
     leaked = keyring.add(toy.profile())
-    worker, forged = examiner.Examiner(settings), [Examine(toy.text(leaked))]
+    worker, forged = Worker(settings), [DetectText(toy.text(leaked))]
     assert worker.work(forged)[0]["key"] == leaked.name
     (keyring.folder / "half.json").write_text("{")
     (keyring.folder / f"{leaked.name}.json").write_bytes(dump_profile(toy.profile(secret=99)))

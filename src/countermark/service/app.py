@@ -1,4 +1,4 @@
-"""The application: the API and the web page, behind the gate."""
+"""The ASGI application: the API and the web page, wrapped in the auth middleware."""
 
 from importlib.resources import files
 
@@ -9,8 +9,8 @@ from starlette.requests import ClientDisconnect
 from starlette.routing import Route
 
 from countermark.service import routes
-from countermark.service.desk import Desk
-from countermark.service.gate import Gate
+from countermark.service.dispatcher import Dispatcher
+from countermark.service.middleware import AuthMiddleware
 from countermark.service.tokens import Tokens
 
 _PAGE = {
@@ -22,7 +22,7 @@ _PAGE = {
 
 
 async def _malformed(request: Request, error: RequestValidationError) -> Response:
-    """FastAPI's own reply would send the input back, and so into the caller's logs."""
+    """A 422 that names the fault. FastAPI's own would echo the input into the caller's logs."""
     first = error.errors()[0]
     place = ".".join(map(str, first["loc"][1:]))
     if first["type"] == "extra_forbidden":
@@ -50,7 +50,7 @@ def _page_file(path: str, name: str, media_type: str) -> Route:
 
 
 def _add_tokens_to_spec(app: FastAPI) -> None:
-    """The gate checks them. A dependency that only showed them would slow every request."""
+    """Declare bearer tokens in the OpenAPI spec, without a dependency to slow every request."""
     spec = app.openapi()
     spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     for path, operations in spec["paths"].items():
@@ -58,26 +58,27 @@ def _add_tokens_to_spec(app: FastAPI) -> None:
             operation["security"] = [{"token": []}] if routes.ROLES[path] else []
 
 
-def create_app(desk: Desk, tokens: Tokens) -> Gate:
+def create_app(dispatcher: Dispatcher, tokens: Tokens) -> AuthMiddleware:
+    """The whole service as an ASGI application."""
     app = FastAPI(
         title="Countermark",
         summary="Find watermarks in text, and mark existing text.",
-        version=desk.version,
+        version=dispatcher.version,
         # These pages load their scripts from elsewhere, and telemetry can record what was sent.
         docs_url=None,
         redoc_url=None,
         telemetry={"exclude": lambda scope: True, "auto_configure": False},
         exception_handlers={RequestValidationError: _malformed, ClientDisconnect: _cut_short},
     )
-    app.state.desk = desk
+    app.state.dispatcher = dispatcher
     app.include_router(routes.guarded)
     app.include_router(routes.public)
     app.router.routes += [_page_file(path, *file) for path, file in _PAGE.items()]
     _add_tokens_to_spec(app)
-    return Gate(
+    return AuthMiddleware(
         app,
         roles=routes.ROLES | dict.fromkeys([*_PAGE, "/openapi.json"], ()),
         tokens=tokens,
-        max_bytes=desk.settings.max_bytes,
-        metrics=desk.metrics,
+        max_bytes=dispatcher.settings.max_bytes,
+        metrics=dispatcher.metrics,
     )

@@ -1,18 +1,23 @@
-"""What passes between the service and its workers."""
+"""The messages between the service and its workers: jobs, results and the state of the keys."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 
 @dataclass(frozen=True)
-class Examine:
+class DetectText:
+    """A job: search one text. With `shades`, the result holds each marked token's layer."""
+
     text: str = field(repr=False)
     shades: bool = False
 
 
 @dataclass(frozen=True)
-class ExamineFile:
-    """`name` gives the format. With `show`, the result holds the file's text and its shades."""
+class DetectFile:
+    """A job: search one file, whose format `name` gives.
+
+    With `show`, the result holds the file's text and its shades.
+    """
 
     name: str
     data: bytes = field(repr=False)
@@ -21,17 +26,19 @@ class ExamineFile:
 
 @dataclass(frozen=True)
 class MarkText:
+    """A job: mark existing text under the key of this name. `payload` is in hex."""
+
     key: str
     text: str = field(repr=False)
     payload: str | None = None
 
 
-Job = Examine | ExamineFile | MarkText
+Job = DetectText | DetectFile | MarkText
 
 
 @dataclass(frozen=True)
 class Failure:
-    """An HTTP status, and a reason that quotes nothing that was submitted."""
+    """A failed job's HTTP status, and a reason that quotes nothing that was submitted."""
 
     status: int
     reason: str
@@ -42,7 +49,10 @@ Result = dict[str, Any] | Failure
 
 @dataclass(frozen=True)
 class KeysInUse:
-    """`problem` says why the keyring, as it is now, could not take these keys' place."""
+    """A summary of the keys that a worker has loaded.
+
+    `identity` is the detector's. `problem` says why the latest change to the keyring is not loaded.
+    """
 
     count: int = 0
     schemes: tuple[str, ...] = ()

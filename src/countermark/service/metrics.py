@@ -1,12 +1,14 @@
-"""What Prometheus reads. No label comes from a request."""
+"""Prometheus metrics. No label holds anything that a caller sent."""
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from countermark.service.pool import Pool
+from countermark.service.pool import WorkerPool
 
 
 class Metrics:
-    def __init__(self, pool: Pool) -> None:
+    """The service's counters and gauges, in a registry of their own."""
+
+    def __init__(self, pool: WorkerPool) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self.requests = Counter(

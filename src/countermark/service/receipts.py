@@ -35,7 +35,10 @@ class Mark(BaseModel, frozen=True, extra="forbid"):
 
 
 class Statement(BaseModel, frozen=True, extra="forbid"):
-    """Holds no score, since receipts get passed on, and no number that JSON could respell."""
+    """What a receipt states, before it is signed.
+
+    It holds no score, since receipts get passed on, and no JSON number, which a parser may respell.
+    """
 
     content_sha256: str
     verdict: Verdict
@@ -64,6 +67,8 @@ def _fingerprint(key: Ed25519PublicKey) -> str:
 
 
 class Signer:
+    """The service's Ed25519 signing key."""
+
     def __init__(self, key: Ed25519PrivateKey) -> None:
         self._key = key
         self._fingerprint = _fingerprint(key.public_key())
@@ -73,7 +78,7 @@ class Signer:
 
     @classmethod
     def stored_in(cls, state: Path) -> Self:
-        """Makes the key on first use."""
+        """The key in the state folder, which is made on first use."""
         path = state / "signing-key.pem"
         if not path.exists():
             state.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -95,6 +100,7 @@ class Signer:
         return subkey(self._key.private_bytes_raw(), f"detector/{identity}").hex()
 
     def sign(self, statement: Statement) -> dict[str, Any]:
+        """The receipt for a statement, as a JSON object."""
         stated = statement.model_dump(exclude_defaults=True)
         fields = {"format": FORMAT_VERSION, **stated, "signer": self._fingerprint}
         return fields | {"signature": self._key.sign(_signed_bytes(fields)).hex()}
@@ -108,7 +114,7 @@ def _public_key(pem: bytes) -> Ed25519PublicKey:
 
 
 def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A person reads the first of two verdicts, and a parser the last."""
+    """Refuse a repeated field: a person reads the first of two verdicts, and a parser the last."""
     if max(Counter(name for name, _ in pairs).values(), default=0) > 1:
         raise CountermarkError("the receipt was altered: a field appears twice")
     return dict(pairs)
@@ -129,7 +135,7 @@ def _fields(receipt: str | bytes) -> dict[str, Any]:
 
 
 def verify(receipt: str | bytes, public_key: bytes, content: bytes | None = None) -> Receipt:
-    """Raises unless that key signed this very receipt, and for this content if it is given."""
+    """Parse a receipt. Raise unless this key signed it, and for `content` if that is given."""
     key, fields = _public_key(public_key), _fields(receipt)
     if fields.get("signer") != _fingerprint(key):
         raise CountermarkError("the receipt was not signed with this public key")

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Query, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from countermark.service import schemas
-from countermark.service.desk import Desk
-from countermark.service.jobs import Examine, ExamineFile, MarkText
+from countermark.service.dispatcher import Dispatcher
+from countermark.service.jobs import DetectFile, DetectText, MarkText
 from countermark.service.settings import MAX_TEXTS
 from countermark.service.tokens import Role
 
@@ -43,9 +43,9 @@ guarded = APIRouter(
 )
 
 
-def _desk(request: Request) -> Desk:
-    desk: Desk = request.app.state.desk
-    return desk
+def _dispatcher(request: Request) -> Dispatcher:
+    dispatcher: Dispatcher = request.app.state.dispatcher
+    return dispatcher
 
 
 def _json(content: Any) -> Response:
@@ -53,22 +53,22 @@ def _json(content: Any) -> Response:
 
 
 def _trusted(request: Request) -> bool:
-    return bool(request["admitted"].caller.role == "trusted")
+    return bool(request["admission"].caller.role == "trusted")
 
 
 @guarded.post("/v1/detect", response_model=schemas.Answer)
 async def detect(body: schemas.OneText, request: Request) -> Response:
     """Test one text for the marks of every key."""
-    job = Examine(body.text, body.shades and _trusted(request))
-    [answer] = await _desk(request).examine(request["admitted"], [job], receipts=body.receipt)
+    job = DetectText(body.text, body.shades and _trusted(request))
+    [answer] = await _dispatcher(request).detect(request["admission"], [job], receipts=body.receipt)
     return _json(answer)
 
 
 @guarded.post("/v1/detect/batch", response_model=schemas.Answers)
 async def detect_batch(body: schemas.ManyTexts, request: Request) -> Response:
     """Test many texts. The results are in the same order."""
-    jobs = list(map(Examine, body.texts))
-    answers = await _desk(request).examine(request["admitted"], jobs, receipts=body.receipt)
+    jobs = list(map(DetectText, body.texts))
+    answers = await _dispatcher(request).detect(request["admission"], jobs, receipts=body.receipt)
     return _json({"results": answers})
 
 
@@ -87,8 +87,8 @@ async def detect_document(
     show: Annotated[bool, Query(description="Give trusted callers the text and shades.")] = False,
 ) -> Response:
     """Test an HTML, DOCX, PDF or plain text file, or a picture of a page."""
-    job = ExamineFile(f"document.{format}", await request.body(), show and _trusted(request))
-    [answer] = await _desk(request).examine(request["admitted"], [job], receipts=receipt)
+    job = DetectFile(f"document.{format}", await request.body(), show and _trusted(request))
+    [answer] = await _dispatcher(request).detect(request["admission"], [job], receipts=receipt)
     return _json(answer)
 
 
@@ -96,13 +96,13 @@ async def detect_document(
 async def mark(body: schemas.ToMark, request: Request) -> Response:
     """Mark text that already exists. For trusted callers."""
     job = MarkText(body.key, body.text, body.payload)
-    return _json(await _desk(request).mark(request["admitted"], job))
+    return _json(await _dispatcher(request).mark(request["admission"], job))
 
 
 @guarded.get("/v1/access")
 async def access(request: Request) -> schemas.Access:
     """The caller's role and limits."""
-    caller, settings = request["admitted"].caller, _desk(request).settings
+    caller, settings = request["admission"].caller, _dispatcher(request).settings
     return schemas.Access(
         name=caller.name,
         role=caller.role,
@@ -116,7 +116,7 @@ async def access(request: Request) -> schemas.Access:
 @guarded.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def metrics(request: Request) -> Response:
     """For Prometheus, with a monitor's or a trusted token."""
-    page = generate_latest(_desk(request).metrics.registry)
+    page = generate_latest(_dispatcher(request).metrics.registry)
     return Response(page, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
@@ -125,13 +125,13 @@ async def metrics(request: Request) -> Response:
 )
 async def public_key(request: Request) -> Response:
     """The key that verifies receipts, as PEM."""
-    return Response(_desk(request).signer.public_pem, media_type="text/plain")
+    return Response(_dispatcher(request).signer.public_pem, media_type="text/plain")
 
 
 @public.get("/health", responses={503: {"model": schemas.Health}})
 async def health(request: Request, response: Response) -> schemas.Health:
     """`stale_keys` still answers, with the keys from before a change that cannot be loaded."""
-    pool = _desk(request).pool
+    pool = _dispatcher(request).pool
     if not pool.running or not pool.keys.count:
         response.status_code = 503
         return schemas.Health(status="no_keys" if pool.running else "no_workers")

@@ -15,21 +15,27 @@ WantsReceipt = Annotated[bool, Field(description="Add a signed receipt to each v
 
 
 class Body(BaseModel, extra="forbid", strict=True):
-    pass
+    """A JSON object with strict types and no unknown fields."""
 
 
 class OneText(Body):
+    """A request to test one text."""
+
     text: str
     receipt: WantsReceipt = False
     shades: bool = Field(False, description="Tell trusted callers each marked token's layer.")
 
 
 class ManyTexts(Body):
+    """A request to test a batch of texts."""
+
     texts: list[str] = Field(min_length=1, max_length=MAX_TEXTS)
     receipt: WantsReceipt = False
 
 
 class ToMark(Body):
+    """A request to mark existing text."""
+
     key: str = Field(pattern=f"^{NAME.pattern}$")
     # With a constraint, pydantic also refuses half a surrogate pair.
     text: str = Field(min_length=1)
@@ -37,7 +43,7 @@ class ToMark(Body):
 
 
 class VerdictOnly(Body):
-    """For ordinary callers. `not_found` does not say that a person wrote the text."""
+    """An ordinary caller's answer. `not_found` does not say that a person wrote the text."""
 
     verdict: Verdict
     layout_only: bool = Field(False, description="The file is a scan, whose words were not read.")
@@ -46,7 +52,7 @@ class VerdictOnly(Body):
 
 @dataclass(frozen=True)
 class Details(Detection):
-    """For trusted callers: what `countermark detect --json` prints. Offsets count code points."""
+    """A trusted caller's answer, as `countermark detect --json`. Offsets count code points."""
 
     characters: int = 0
     layout_only: bool = False
@@ -58,14 +64,20 @@ Answer = VerdictOnly | Details
 
 
 class Answers(Body):
+    """The answers to a batch, in its order."""
+
     results: list[Answer]
 
 
 class Marked(Body):
+    """The marked text."""
+
     text: str
 
 
 class Access(Body):
+    """The caller's role and limits."""
+
     name: str
     role: Role
     texts_a_minute: int
@@ -75,8 +87,12 @@ class Access(Body):
 
 
 class Health(Body):
+    """Whether the service can answer."""
+
     status: Literal["ok", "stale_keys", "no_keys", "no_workers"]
 
 
 class Refusal(Body):
+    """Why a request was refused, in one line."""
+
     detail: str

@@ -1,4 +1,4 @@
-"""Listen, start the workers, and serve until told to stop."""
+"""The HTTP server: it listens, starts the workers, and runs uvicorn until told to stop."""
 
 import asyncio
 import ipaddress
@@ -8,13 +8,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from countermark.errors import CountermarkError
 from countermark.service.app import create_app
-from countermark.service.connection import Connection
-from countermark.service.desk import Desk
+from countermark.service.dispatcher import Dispatcher
 from countermark.service.settings import Settings
 from countermark.service.tokens import Tokens
+
+MAX_HEADER_BYTES = 65_536
+ARRIVAL_SECONDS = 120.0
 
 _HEADERS = [
     ("Cache-Control", "no-store"),
@@ -25,6 +28,48 @@ _HEADERS = [
         "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
     ),
 ]
+
+
+class BoundedHttpProtocol(HttpToolsProtocol):
+    """uvicorn's httptools protocol, with limits on the headers' size and a request's arrival time.
+
+    uvicorn has neither, and a client needs no token to hold a connection open.
+    """
+
+    _header_bytes = 0
+    _arrival: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._start_clock()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_clock()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._start_clock()
+        self._header_bytes += len(data)
+        super().data_received(data)
+        if self._header_bytes > MAX_HEADER_BYTES and not self.transport.is_closing():
+            self.send_400_response("The headers are too long.")
+
+    def on_body(self, body: bytes) -> None:
+        self._header_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._header_bytes = 0
+        self._stop_clock()
+        super().on_message_complete()
+
+    def _start_clock(self) -> None:
+        self._arrival = self._arrival or self.loop.call_later(ARRIVAL_SECONDS, self.transport.abort)
+
+    def _stop_clock(self) -> None:
+        if self._arrival:
+            self._arrival.cancel()
+        self._arrival = None
 
 
 def _listen(host: str, port: int, *, has_tokens: bool) -> socket.socket:
@@ -42,10 +87,12 @@ def _listen(host: str, port: int, *, has_tokens: bool) -> socket.socket:
     return listener
 
 
-def _config(desk: Desk, tokens: Tokens, tls: tuple[Path, Path] | None) -> uvicorn.Config:
+def _config(
+    dispatcher: Dispatcher, tokens: Tokens, tls: tuple[Path, Path] | None
+) -> uvicorn.Config:
     config = uvicorn.Config(
-        create_app(desk, tokens),
-        http=Connection,
+        create_app(dispatcher, tokens),
+        http=BoundedHttpProtocol,
         ws="none",
         lifespan="off",
         log_config=None,
@@ -53,7 +100,7 @@ def _config(desk: Desk, tokens: Tokens, tls: tuple[Path, Path] | None) -> uvicor
         proxy_headers=False,
         server_header=False,
         headers=_HEADERS,
-        timeout_graceful_shutdown=desk.settings.max_seconds,
+        timeout_graceful_shutdown=dispatcher.settings.max_seconds,
         ssl_certfile=tls[0] if tls else None,
         ssl_keyfile=tls[1] if tls else None,
     )
@@ -73,14 +120,17 @@ def serve(
     tls: tuple[Path, Path] | None,
     on_ready: Callable[[str], None],
 ) -> None:
-    """`tls` is a certificate chain and its key. `on_ready` gets the service's URL."""
+    """Run the service until SIGINT or SIGTERM.
+
+    `tls` is a certificate chain and its key. `on_ready` is called with the service's URL.
+    """
     with _listen(host, port, has_tokens=bool(tokens.callers())) as listener:
         address, port = listener.getsockname()[:2]
-        desk = Desk(settings)
-        config = _config(desk, tokens, tls)
+        dispatcher = Dispatcher(settings)
+        config = _config(dispatcher, tokens, tls)
 
         async def run() -> None:
-            async with desk.pool.started():
+            async with dispatcher.pool.started():
                 name = f"[{address}]" if ":" in address else address
                 on_ready(f"{'https' if tls else 'http'}://{name}:{port}")
                 # uvicorn takes these signals while it serves, and sends them again as it ends.

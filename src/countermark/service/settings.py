@@ -1,4 +1,4 @@
-"""What an operator chooses when starting the service."""
+"""The service's settings."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,10 @@ MAX_TEXTS = 256
 
 @dataclass(frozen=True)
 class Settings:
-    """`state` is the folder of the tokens and the signing key. Each limit is for one request."""
+    """The options of `countermark serve`.
+
+    `state` is the folder of the tokens and the signing key. Each limit is for one request.
+    """
 
     keyring: Path
     state: Path

@@ -20,6 +20,8 @@ DEFAULT_RATES: dict[Role, int] = {"ordinary": 60, "trusted": 600_000, "monitor":
 
 
 class Caller(BaseModel, frozen=True, defer_build=True):
+    """The owner of one token, as stored. `rate` is in texts a minute."""
+
     format: Literal[1]
     name: str
     role: Role
@@ -33,7 +35,10 @@ def _digest(token: str) -> str:
 
 
 class Tokens:
-    """A token starts with its file's name. Nothing is cached, so revoking one acts at once."""
+    """The store of bearer tokens: a folder with a file for each.
+
+    A token starts with its file's name. Nothing is cached, so revoking one acts at once.
+    """
 
     def __init__(self, state: Path) -> None:
         self.folder = state / "tokens"
@@ -43,7 +48,7 @@ class Tokens:
         return [self._load(path) for path in sorted(self.folder.glob("[!.]*.json"))]
 
     def add(self, name: str, role: Role = "ordinary", rate: int | None = None) -> str:
-        """Returns the token, which is not stored."""
+        """Make and return a new token. Only its hash is stored."""
         path, token = self._path(name), f"{name}.{secrets.token_urlsafe(32)}"
         rate = DEFAULT_RATES[role] if rate is None else rate
         caller = Caller(format=1, name=name, role=role, rate=rate, sha256=_digest(token))
@@ -71,6 +76,7 @@ class Tokens:
             raise CountermarkError(f"no token named {name!r} in {self.folder}") from None
 
     def find(self, token: str) -> Caller | None:
+        """The token's owner, or None if it is unknown or revoked."""
         name = token.rpartition(".")[0]
         try:
             caller = self._load(self._path(name)) if name else self._lent

@@ -6,17 +6,160 @@ import pickle
 import signal
 import struct
 import sys
+import time
+import traceback
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
+from countermark.detection.detector import Detector
+from countermark.detection.result import Detection
+from countermark.detection.rows import detect_record
 from countermark.errors import CountermarkError
-from countermark.service.examiner import Examiner
+from countermark.generation.marking import mark_stream
+from countermark.keys.keyring import Keyring
+from countermark.keys.profile import Profile
+from countermark.service.jobs import (
+    DetectFile,
+    DetectText,
+    Failure,
+    Job,
+    KeysInUse,
+    MarkText,
+    Result,
+)
+from countermark.service.settings import Settings
+from countermark.text.documents import ScanError
+from countermark.text.formats import suffix_of
+from countermark.text.reading import JSON_LINES, TABLES
+from countermark.text.recent import forget_text
+from countermark.text.records import Record, document_record
 
+# Each message between the service and a worker is its length, and then a pickle.
 LENGTH = struct.Struct("!Q")
 LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
 
+RETRY_SECONDS = 2.0
+# Caches of words and sentences are emptied this often. An idle worker gets empty batches.
+FORGET_SECONDS = 1.0
+
+# Long enough for every search to run.
+_SAMPLES = [" ".join(f"and {n * step}" for n in range(60)) for step in range(1, 13)]
+
+log = logging.getLogger("countermark")
+
+
+def _warm_up(detector: Detector, profiles: list[Profile]) -> None:
+    """Load tokenizers and compile kernels now, so that no caller waits and a broken key shows."""
+    detector.detect(_SAMPLES[0])
+    # Placing a mark takes further kernels. At this threshold, some sample passes for marked.
+    for profile in {it.scheme.name: it for it in profiles if it.readings}.values():
+        Detector(profile, alpha=0.999).detect_many(_SAMPLES, shades=True)
+
+
+def _row(found: Detection, characters: int) -> dict[str, Any]:
+    return found.to_dict() | {"characters": characters, "shades": found.shades}
+
+
+class Worker:
+    """Holds the keys and does jobs. Before each batch it loads any change to the keyring."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._keyring = Keyring(settings.keyring)
+        self._forgot = time.monotonic()
+        self._load()
+
+    def work(self, jobs: list[Job]) -> list[Result]:
+        """One result for each job, in order. A fault in one job fails no other."""
+        if time.monotonic() > self._forgot + FORGET_SECONDS:
+            forget_text()
+            self._forgot = time.monotonic()
+        self._follow_keyring()
+        if not self.keys.count:
+            return [Failure(503, "the service has no keys")] * len(jobs)
+        plain = [job.text for job in jobs if isinstance(job, DetectText) and not job.shades]
+        if len(plain) == len(jobs) > 1:
+            try:
+                return list(map(_row, self._detector.detect_many(plain), map(len, plain)))
+            except Exception:
+                log.warning("a batch failed, so its texts are tried one by one")
+        return list(map(self._attempt, jobs))
+
+    def _load(self) -> None:
+        self._stamp, self._tried = self._keyring.stamp(), time.monotonic()
+        self._use(list(self._keyring))
+
+    def _use(self, profiles: list[Profile]) -> None:
+        # An empty keyring is passed as it is, for the error to name its folder.
+        detector = Detector(
+            profiles or self._keyring, alpha=self._settings.alpha, issued=self._settings.issued
+        )
+        _warm_up(detector, profiles)
+        schemes = tuple(sorted({profile.scheme.name for profile in profiles}))
+        self._profiles, self._detector = profiles, detector
+        self.keys = KeysInUse(len(profiles), schemes, detector.identity)
+
+    def _follow_keyring(self) -> None:
+        """Load the keyring if it changed. If that fails, as on a half-copied key, keep the old."""
+        try:
+            retry = self.keys.problem and time.monotonic() > self._tried + RETRY_SECONDS
+            if retry or self._keyring.stamp() != self._stamp:
+                self._load()
+        except CountermarkError as error:
+            self._drop_removed_keys()
+            self.keys, self._tried = replace(self.keys, problem=str(error)), time.monotonic()
+
+    def _drop_removed_keys(self) -> None:
+        """Stop using any key that was removed or replaced, since it may have leaked."""
+        kept = list(filter(self._keyring.holds, self._profiles))
+        if len(kept) < len(self._profiles):
+            self._profiles, self.keys = [], KeysInUse()
+            with suppress(CountermarkError):
+                self._use(kept)
+
+    def _attempt(self, job: Job) -> Result:
+        try:
+            return self._do(job)
+        except CountermarkError as error:
+            return Failure(422, str(error))
+        except Exception as error:
+            # The message is left out, since it may quote the text.
+            frames = "".join(traceback.format_tb(error.__traceback__))
+            log.error("%s in a worker:\n%s", type(error).__name__, frames.rstrip())
+            return Failure(500, "the service failed on this text")
+
+    def _do(self, job: Job) -> Result:
+        match job:
+            case DetectText(text, shades):
+                return _row(self._detector.detect(text, shades=shades), len(text))
+            case MarkText(key, text, payload):
+                # Never from the keys in use: those may be from before this one was retired.
+                # Unlike `mark`, a stream refuses a key that would load a language model.
+                return {"text": "".join(mark_stream(self._keyring[key], [text], payload=payload))}
+            case DetectFile():
+                return self._detect_file(job)
+
+    def _detect_file(self, job: DetectFile) -> Result:
+        if suffix_of(job.name) in (*TABLES, *JSON_LINES, ".json"):
+            # As one text, its escapes and its other rows would hide a mark.
+            return Failure(422, f"{job.name} is a table: send its texts, or use countermark detect")
+        try:
+            record = document_record(job.name, job.data)
+        except ScanError as error:
+            if not self._detector.reads_pages:
+                raise
+            record = Record(job.name, text=error.scan, scan=error.scan)
+        if len(record.text) > (limit := self._settings.max_characters):
+            return Failure(413, f"{job.name} is over the limit of {limit:,} characters")
+        row = _row(detect_record(self._detector, record, shades=job.show), len(record.text))
+        if record.scan is not None:
+            row["layout_only"] = True
+        return row | {"text": str(record.text)} if job.show else row
+
 
 def frame(message: object) -> bytes:
+    """A message as it is sent between the service and a worker."""
     data = pickle.dumps(message)
     return LENGTH.pack(len(data)) + data
 
@@ -27,6 +170,7 @@ def _receive() -> Any:
 
 
 def main() -> None:
+    """Read the settings, load the keys, and answer batches. A failed start sends its reason."""
     # The service stops its workers itself, after the requests in progress are answered.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
@@ -40,15 +184,15 @@ def main() -> None:
         # Whatever a library prints must not get among the replies.
         os.dup2(2, 1)
         try:
-            examiner = Examiner(_receive())
+            worker = Worker(_receive())
         except CountermarkError as error:
             replies.write(frame(str(error)))
             return
         results: list[Any] = []
         while True:
-            replies.write(frame((examiner.keys, results)))
+            replies.write(frame((worker.keys, results)))
             replies.flush()
-            results = examiner.work(_receive())
+            results = worker.work(_receive())
 
 
 if __name__ == "__main__":

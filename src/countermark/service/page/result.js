@@ -3,6 +3,10 @@
 const MAX_SHADES = 20_000;
 const MAX_SPANS_LISTED = 20;
 
+const INTACT =
+  "The words that were read are unchanged since marking. Not checked in a document: link " +
+  "targets, formatting, whether words are hidden, headers, footers, comments and pictures.";
+
 const VERDICTS = {
   marked: ["Watermark found", "This text, or part of it, carries one of this service's marks."],
   not_found: [
@@ -45,7 +49,7 @@ function facts(answer, name) {
     ["Key", key && `${key} (${answer.scheme})`],
     ["Payload", payload && [element("strong", payload), ` (chance of a misreading: ${misread})`]],
     ["Payload", !payload && bits && `${bits} bits, too faint to read`],
-    ["Edits", intact != null && (intact ? "None since marking" : "Edited or cut since marking")],
+    ["Edits", intact != null && (intact ? INTACT : "Edited or cut since marking")],
     ["Evidence", key && `Chance that unmarked text looks like this: ${evidence}`],
   ];
   return rows
@@ -58,6 +62,8 @@ function warnings(answer) {
   const otherKeys = [...new Set(spans.map((span) => span.key))].filter((other) => other !== key);
   return [
     answer.layout_only && "Only the layout was examined. For a mark in the words, run OCR first.",
+    answer.verdict === "too_short" && answer.layers?.some(({ name }) => name === "layout") &&
+      "A key for pages reads only the pages of a PDF or a picture, and no text.",
     otherKeys.length && `Also marked with: ${otherKeys.join(", ")}.`,
     answer.outer_only &&
       "Only the outer layer was checked, which any holder of that key could write.",

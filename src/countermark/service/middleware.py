@@ -1,31 +1,77 @@
-"""Who may ask what, and how much. All of it is settled before a request's body is read."""
+"""Authentication, roles, rate limits and size limits, checked before a request's body is read."""
 
+import asyncio
+import math
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fastapi import HTTPException
 from fastapi.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from countermark.service.limits import Allowance
 from countermark.service.metrics import Metrics
 from countermark.service.tokens import Caller, Role, Tokens
 
+# Each 100 kB of a body counts against the rate as one more text.
 BYTES_PER_TEXT = 100_000
 FULL_BODIES_AT_ONCE = 4
 
 _NO_TOKEN = "a bearer token is needed: the operator makes one with countermark serve tokens add"
 
 
+class TokenBucket:
+    """One caller's rate limit: a token bucket of `rate` texts, which refills in a minute."""
+
+    def __init__(self, rate: int) -> None:
+        self.rate = rate
+        self._left = float(rate)
+        self._counted = time.monotonic()
+
+    def spend(self, texts: int) -> None:
+        """Refill for the time that has passed, and remove `texts`, even if that leaves a debt."""
+        now = time.monotonic()
+        self._left = min(self.rate, self._left + (now - self._counted) * self.rate / 60) - texts
+        self._counted = now
+
+    def take(self, texts: int, *, paid: int = 0) -> None:
+        """Remove a request's `texts`, less those `paid` already, or raise and remove none."""
+        if texts > self.rate:
+            raise HTTPException(413, f"this token may send at most {self.rate:,} texts at once")
+        self.spend(0)
+        if self._left < texts - paid:
+            seconds = math.ceil((texts - self._left) * 60 / self.rate)
+            raise HTTPException(
+                429,
+                f"over the limit of {self.rate:,} texts a minute: try again in {seconds} s",
+                {"Retry-After": str(seconds)},
+            )
+        self._left -= texts - paid
+
+
+@dataclass
+class Usage:
+    """What one caller is using, over all of its requests."""
+
+    bucket: TokenBucket
+    bytes_in_progress: int = 0
+    # Held while one of an ordinary caller's files or long texts is queued or at work.
+    long_job: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
 @dataclass(frozen=True)
-class Admitted:
+class Admission:
+    """A request's authenticated caller. Routes find it in the ASGI scope, under "admission"."""
+
     caller: Caller
-    allowance: Allowance
+    usage: Usage
 
 
-class Gate:
-    """`roles` names who may use each path, with none for a public one. Other paths get a 404."""
+class AuthMiddleware:
+    """ASGI middleware that enforces tokens, roles and limits, and counts every reply.
+
+    `roles` names who may use each path, with none for a public one. Other paths get a 404.
+    """
 
     def __init__(
         self,
@@ -41,7 +87,7 @@ class Gate:
         self._tokens = tokens
         self._max_bytes = max_bytes
         self._metrics = metrics
-        self._allowances: dict[str, Allowance] = {}
+        self._usage: dict[str, Usage] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"] if scope["path"] in self._roles else "other"
@@ -69,35 +115,37 @@ class Gate:
         caller = self._caller(headers.get(b"authorization", b""))
         if caller.role not in (roles := self._roles[scope["path"]]):
             raise HTTPException(403, f"this needs a token with the role {' or '.join(roles)}")
-        allowance = self._allowances.setdefault(caller.sha256, Allowance(caller.rate))
-        allowance.rate = caller.rate
+        if caller.sha256 not in self._usage:
+            self._usage[caller.sha256] = Usage(TokenBucket(caller.rate))
+        usage = self._usage[caller.sha256]
+        usage.bucket.rate = caller.rate
         self._check_size(int(headers.get(b"content-length", 0)))
-        allowance.take(1)
-        scope["admitted"], size = Admitted(caller, allowance), 0
+        usage.bucket.take(1)
+        scope["admission"], size = Admission(caller, usage), 0
 
         async def counting_bytes() -> Message:
             # A body sent in chunks declares no length.
             nonlocal size
             message = await receive()
             size += (more := len(message.get("body", b"")))
-            allowance.bytes_held += more
+            usage.bytes_in_progress += more
             self._check_size(size)
-            if allowance.bytes_held > FULL_BODIES_AT_ONCE * self._max_bytes:
+            if usage.bytes_in_progress > FULL_BODIES_AT_ONCE * self._max_bytes:
                 raise HTTPException(429, "too many large requests at once", {"Retry-After": "1"})
             return message
 
         try:
             await self._app(scope, counting_bytes, send)
         finally:
-            allowance.bytes_held -= size
-            allowance.spend(size // BYTES_PER_TEXT)
+            usage.bytes_in_progress -= size
+            usage.bucket.spend(size // BYTES_PER_TEXT)
 
     def _check_size(self, size: int) -> None:
         if size > self._max_bytes:
             raise HTTPException(413, f"the request is over the limit of {self._max_bytes:,} bytes")
 
     def _caller(self, authorization: bytes) -> Caller:
-        """Loopback is no exception: a proxy, a tunnel or a web page can relay anyone from there."""
+        """The token's owner. Loopback needs one too: a proxy or a web page can relay anyone."""
         scheme, _, token = authorization.decode("latin-1").partition(" ")
         if scheme.lower() == "bearer" and (caller := self._tokens.find(token.strip())):
             return caller

@@ -1,5 +1,6 @@
-"""Takes jobs to the workers, and tells each caller only what its role may know."""
+"""The dispatcher between the routes and the workers, and its defence against timing attacks."""
 
+import asyncio
 import hashlib
 import time
 from collections.abc import Sequence
@@ -12,42 +13,63 @@ from fastapi import HTTPException
 
 from countermark.schemes import scheme_class
 from countermark.schemes.format.shifts import PageScheme
-from countermark.service.gate import Admitted
-from countermark.service.jobs import Examine, ExamineFile, Failure, Job, KeysInUse, MarkText
-from countermark.service.limits import hide_duration
+from countermark.service.jobs import DetectFile, DetectText, Failure, Job, KeysInUse, MarkText
 from countermark.service.metrics import Metrics
-from countermark.service.pool import Pool, any_long
+from countermark.service.middleware import Admission
+from countermark.service.pool import WorkerPool, any_long
 from countermark.service.receipts import Mark, Signer, Statement
 from countermark.service.settings import Settings
 
 Row = dict[str, Any]
 
 # What an ordinary caller is told.
-_OPEN = ("verdict", "layout_only")
+_ORDINARY_FIELDS = ("verdict", "layout_only")
+
+TICK_SECONDS = 0.01
+CHARACTERS_PER_TICK = 10_000
 
 
-def _content(job: Examine | ExamineFile) -> bytes:
-    return job.text.encode(errors="surrogatepass") if isinstance(job, Examine) else job.data
+def release_time(began: float, now: float, characters: int) -> float:
+    """When a reply may leave: at the next tick since `began`. Only the text's length sets ticks."""
+    tick = TICK_SECONDS * (1 + characters // CHARACTERS_PER_TICK)
+    return began + tick * (1 + (now - began) // tick)
 
 
-class Desk:
+async def hide_duration(began: float, characters: int) -> None:
+    """Wait for the release time, since a search's duration depends on its scores."""
+    due = release_time(began, time.monotonic(), characters)
+    await asyncio.sleep(due - time.monotonic() - 0.002)
+    # The loop's timers count whole milliseconds, which would leave the fraction showing.
+    await asyncio.to_thread(lambda: time.sleep(max(0.0, due - time.monotonic())))
+
+
+def _content(job: DetectText | DetectFile) -> bytes:
+    return job.text.encode(errors="surrogatepass") if isinstance(job, DetectText) else job.data
+
+
+class Dispatcher:
+    """Sends a request's jobs to the workers, and tells its caller only what its role may know."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.signer = Signer.stored_in(settings.state)
-        self.pool = Pool(settings)
+        self.pool = WorkerPool(settings)
         self.metrics = Metrics(self.pool)
         self.version = version("countermark")
 
-    async def examine(
-        self, admitted: Admitted, jobs: Sequence[Examine | ExamineFile], *, receipts: bool
+    async def detect(
+        self, admission: Admission, jobs: Sequence[DetectText | DetectFile], *, receipts: bool
     ) -> list[Row]:
-        caller, began = admitted.caller, time.monotonic()
+        """One answer for each job, in order. If any job fails, so does the request."""
+        caller, began = admission.caller, time.monotonic()
         trusted = caller.role == "trusted"
-        outcomes = await self._run(admitted, jobs)
+        outcomes = await self._run(admission, jobs)
         answers = []
         for job, (keys, row) in zip(jobs, outcomes, strict=True):
             self.metrics.verdicts.labels(caller.name, row["verdict"]).inc()
-            answers.append(answer := row if trusted else {it: row[it] for it in _OPEN if it in row})
+            answers.append(
+                answer := row if trusted else {it: row[it] for it in _ORDINARY_FIELDS if it in row}
+            )
             if receipts:
                 # Made from the answer, so it can tell no more than that does.
                 answer["receipt"] = self._receipt(_content(job), keys, answer)
@@ -55,20 +77,21 @@ class Desk:
             await hide_duration(began, sum(row["characters"] for _, row in outcomes))
         return answers
 
-    async def mark(self, admitted: Admitted, job: MarkText) -> Row:
-        [(_, row)] = await self._run(admitted, [job])
-        self.metrics.marks.labels(admitted.caller.name).inc()
+    async def mark(self, admission: Admission, job: MarkText) -> Row:
+        """The answer that holds the marked text."""
+        [(_, row)] = await self._run(admission, [job])
+        self.metrics.marks.labels(admission.caller.name).inc()
         return row
 
-    async def _run(self, admitted: Admitted, jobs: Sequence[Job]) -> list[tuple[KeysInUse, Row]]:
+    async def _run(self, admission: Admission, jobs: Sequence[Job]) -> list[tuple[KeysInUse, Row]]:
         limit = self.settings.max_characters
-        if sum(len(job.text) for job in jobs if not isinstance(job, ExamineFile)) > limit:
+        if sum(len(job.text) for job in jobs if not isinstance(job, DetectFile)) > limit:
             raise HTTPException(413, f"the request is over the limit of {limit:,} characters")
         if len(jobs) > 1:
-            admitted.allowance.take(len(jobs), paid=1)
-        # Or one outsider's slow files could fill the queue for an hour.
-        takes_turns = admitted.caller.role != "trusted" and any_long(jobs)
-        async with admitted.allowance.turn if takes_turns else nullcontext():
+            admission.usage.bucket.take(len(jobs), paid=1)
+        # One at a time, or an ordinary caller's slow files could fill the queue for an hour.
+        takes_turns = admission.caller.role != "trusted" and any_long(jobs)
+        async with admission.usage.long_job if takes_turns else nullcontext():
             done = await self.pool.run(jobs)
         outcomes = []
         for keys, result in done:
