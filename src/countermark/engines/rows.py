@@ -10,6 +10,7 @@ from itertools import takewhile
 import torch
 
 from countermark.engines.language_model import LanguageModel
+from countermark.engines.transformers_version import CACHE
 
 
 class Rows:
@@ -36,11 +37,11 @@ class Rows:
             input_ids=self._tensor([[0] * (width - len(row)) + row for row in rows]),
             attention_mask=self._mask,
             position_ids=(self._mask.cumsum(dim=1)[:, -width:] - 1).clamp(min=0),
-            cache=self._cache,
             use_cache=True,
             logits_to_keep=1,
+            **{CACHE: self._cache},
         )
-        self._cache, self.logits = output.cache, output.logits[:, -1].float()
+        self._cache, self.logits = output[CACHE], output.logits[:, -1].float()
 
     def keep(self, rows: list[int]) -> None:
         assert self._cache is not None

@@ -3,6 +3,7 @@
 On CUDA with a working Triton the step runs there. Otherwise it runs on the CPU.
 """
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
@@ -30,17 +31,28 @@ _prepared: "WeakKeyDictionary[Marker, dict[torch.device, DeviceMarker | None]]" 
 # The oldest release for which the kernels have been compiled.
 OLDEST_TRITON = (3, 6)
 
+log = logging.getLogger(__name__)
+
 
 @cache
 def _triton_works() -> bool:
-    """Its driver is built on first use, which fails where there is no C compiler."""
+    """Whether the GPU kernels can run. If not, the cause is logged, once."""
     try:
         import triton
 
+        if tuple(map(int, triton.__version__.split(".")[:2])) < OLDEST_TRITON:
+            raise ImportError(f"Triton {triton.__version__} is too old")
+        # The driver is built on first use, which fails where there is no C compiler.
         triton.runtime.driver.active.get_current_target()
-    except Exception:
+    except Exception as error:
+        log.warning(
+            "Countermark will copy each step's logits to the CPU, which is slower. Marking on the "
+            "GPU needs Triton %d.%d or later and a C compiler: %s",
+            *OLDEST_TRITON,
+            error,
+        )
         return False
-    return tuple(map(int, triton.__version__.split(".")[:2])) >= OLDEST_TRITON
+    return True
 
 
 def has_kernels(logits: torch.Tensor) -> bool:

@@ -15,6 +15,8 @@ from transformers.generation.configuration_utils import BaseWatermarkingConfig
 from countermark.engines import torch_marker
 from countermark.engines.marker import Marker
 from countermark.engines.sampling import is_greedy
+from countermark.engines.transformers_guards import CONTINUOUS_BATCHING, install_guards
+from countermark.engines.transformers_version import check_version
 from countermark.errors import CountermarkError
 from countermark.keys.profile import Profile
 from countermark.schemes.payload import Payload
@@ -79,6 +81,8 @@ class Watermark(BaseWatermarkingConfig):
         within: int | None = None,
         keys_searched: int = 1,
     ) -> None:
+        check_version()
+        install_guards()
         self.countermark_key = profile.name
         self._profile = profile
         parsed = None if payload is None else Payload.parse(payload)
@@ -111,7 +115,7 @@ class Watermark(BaseWatermarkingConfig):
                 "as watermarking_config"
             )
         if names.get("input_ids_seq_length") is None:
-            raise CountermarkError("continuous batching hides the history that marking needs")
+            raise CountermarkError(CONTINUOUS_BATCHING)
         self._check_tokenizer(getattr(names.get("self"), "name_or_path", ""))
         _check_decoding(config, self._marker())
         marker = self._marker(greedy=not config.do_sample, end_tokens=end_tokens(config))

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
@@ -98,6 +98,26 @@ class Tokenizer:
     @cached_property
     def vocabulary(self) -> dict[str, int]:
         return dict(self._engine.get_vocab(with_added_tokens=False))
+
+    def has_ids_of(self, vocabulary: Mapping[str, int]) -> bool:
+        """Whether another vocabulary gives each of our tokens our id. It may have more tokens.
+
+        It may spell a token as we do ("Ġthe") or as the text that it decodes to (" the"), as
+        Mistral's tokenizers do.
+        """
+
+        def decodes_alike(token: int) -> bool:
+            text = self.decode([token])
+            # Special tokens decode to nothing, and parts of characters to U+FFFD, so that many
+            # share one text and such a vocabulary cannot list them all.
+            if not text or "\ufffd" in text:
+                return not text or text in vocabulary
+            return vocabulary.get(text) == token
+
+        return all(
+            vocabulary.get(spelling) == token or decodes_alike(token)
+            for spelling, token in self.vocabulary.items()
+        )
 
     @cached_property
     def _spelling(self) -> Spelling:
