@@ -8,8 +8,8 @@ import typer
 from countermark.cli.options import Field, Json, KeyringFolder, Name
 from countermark.cli.terminal import print_json, progress_bar, tell, write
 from countermark.errors import CountermarkError
+from countermark.generation.prompts import read_prompts
 from countermark.keys.keyring import Keyring
-from countermark.text.reading import read_prompts
 from countermark.text.records import texts
 from countermark.training import distillation
 from countermark.training.distillation import CHECKS, LORA_RANK, REPLY_TOKENS, Method
@@ -60,7 +60,7 @@ def distill(
             method=method,
             model=model,
             texts=texts(data, field) if data else None,
-            prompts=read_prompts(prompts) if prompts else None,
+            prompts=read_prompts(prompts, tell) if prompts else None,
             tokens=tokens,
             temperature=temperature,
             checks=checks,

@@ -7,15 +7,15 @@ from typing import Annotated
 import typer
 
 from countermark.cli.options import Json, KeyringFolder, Name, PayloadHex
-from countermark.cli.payloads import able_to_carry, record_lengths
+from countermark.cli.payloads import able_to_carry
 from countermark.cli.terminal import print_json, progress_bar, tell, write
 from countermark.engines.sampling import Sampling
 from countermark.errors import CountermarkError
 from countermark.generation.generator import BATCH_SIZE, Generation, Generator
+from countermark.generation.prompts import PromptLine, located, read_prompt_lines, report_metadata
 from countermark.kernels.arrays import Ints
 from countermark.keys.keyring import Keyring
 from countermark.schemes.base import SealedScheme
-from countermark.text.reading import read_prompts
 
 
 def stream(generator: Generator, prompt: str, seed: int | None) -> Generation:
@@ -43,23 +43,33 @@ def stream(generator: Generator, prompt: str, seed: int | None) -> Generation:
 
 
 def _print_all(
-    generator: Generator, prompts: list[str], seed: int | None, batch_size: int, as_json: bool
+    generator: Generator, lines: list[PromptLine], seed: int | None, batch_size: int, as_json: bool
 ) -> None:
     with progress_bar() as bar:
-        task, done = bar.add_task("Writing", total=len(prompts)), 0
+        task, done = bar.add_task("Writing", total=len(lines)), 0
 
         def advance(attempt: int, tokens: Ints) -> None:
             if attempt == 1:
                 bar.update(task, completed=done + tokens.size / generator.sampling.max_tokens)
 
-        replies = generator.run(prompts, seed=seed, batch_size=batch_size, on_progress=advance)
-        for done, (prompt, reply) in enumerate(zip(prompts, replies, strict=True), start=1):
+        replies = generator.run(
+            [line.prompt for line in lines],
+            seed=seed,
+            batch_size=batch_size,
+            on_progress=advance,
+            places=[line.place for line in lines],
+        )
+        for done, (line, reply) in enumerate(zip(lines, replies, strict=True), start=1):
             # The bar would draw over the reply if both go to one terminal.
             bar.stop()
             if as_json:
-                print_json({"prompt": prompt, "key": generator.profile.name, **reply.to_dict()})
+                record = {**line.given, "key": generator.profile.name, **reply.to_dict()}
+                print_json(record | ({"metadata": line.metadata} if line.metadata else {}))
             else:
-                write(("\n" if done > 1 else "") + reply.text + "\n")
+                write("\n" if done > 1 else "")
+                if "id" in line.given:
+                    tell(f"reply {done}, id {line.given['id']}:")
+                write(reply.text + "\n")
                 if reply.note:
                     tell(f"reply {done}: {reply.note}")
             bar.start()
@@ -69,7 +79,8 @@ def generate(
     name: Name,
     prompt: Annotated[str | None, typer.Argument(help="What to ask the model.")] = None,
     prompts: Annotated[
-        Path | None, typer.Option(help='One prompt a line: plain, or JSON with "prompt".')
+        Path | None,
+        typer.Option(help="One a line: plain, or JSON with prompt, messages, system, payload, id."),
     ] = None,
     max_tokens: int = Sampling.max_tokens,
     min_tokens: Annotated[int, typer.Option(help="Do not let a reply end sooner.")] = 0,
@@ -94,27 +105,27 @@ def generate(
     """Have the key's model write marked text."""
     if (prompt is None) == (prompts is None):
         raise CountermarkError("give either a prompt or --prompts FILE")
-    asked = read_prompts(prompts) if prompts else [prompt or ""]
+    lines = read_prompt_lines(prompts) if prompts else [PromptLine.plain("prompt 1", prompt or "")]
     ring = Keyring(keyring)
-    stored = ring[name]
-    key = able_to_carry(ring, stored, payload)
+    key = able_to_carry(ring, ring[name], payload)
+    for line in lines:
+        with located(line.place):
+            key = able_to_carry(ring, key, line.payload)
     generator = Generator(
         key,
         Sampling(max_tokens, min_tokens, temperature, top_k, top_p),
         model=model,
         within=within,
-        payload=payload,
+        payload=[line.payload or payload for line in lines],
         attempts=attempts,
         keys_searched=len(ring),
     )
-    if key is not stored:
-        generator.check(asked)
-        record_lengths(ring, key)
+    report_metadata(lines, tell)
 
     # A seal depends on the whole text, so sealed text cannot be shown as it is written.
-    sealed = isinstance(stored.scheme, SealedScheme)
+    sealed = isinstance(key.scheme, SealedScheme)
     if prompt and sys.stdout.isatty() and not as_json and not sealed:
         if note := stream(generator, prompt, seed).note:
             tell(note)
     else:
-        _print_all(generator, asked, seed, batch_size, as_json)
+        _print_all(generator, lines, seed, batch_size, as_json)

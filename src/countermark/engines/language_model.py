@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import torch
+from jinja2 import TemplateError
 from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
@@ -16,19 +17,23 @@ from transformers import (
     LogitsProcessor,
     LogitsProcessorList,
 )
-from transformers.utils.logging import set_tqdm_hook
+from transformers.utils import logging
 
 from countermark.engines import torch_marker
 from countermark.engines.drawing import warpers
 from countermark.engines.marker import Marker
 from countermark.engines.sampling import Sampling, row_seeds
 from countermark.engines.transformers_hook import end_tokens
+from countermark.engines.transformers_version import check_version
 from countermark.errors import CountermarkError, loading
 from countermark.kernels.arrays import Ints, Words
 from countermark.keys.model_files import model_fingerprint
+from countermark.text.conversation import Messages, Prompt, messages_of
 
 # Called after each step with the tokens generated so far, [rows, steps].
 OnStep = Callable[[Ints], None]
+# One marker for a whole batch, one for each row, or none for unmarked text.
+Markers = Marker | list[Marker] | None
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ class _Sampler(LogitsProcessor):
     """
 
     def __init__(
-        self, sampling: Sampling, marker: Marker | None, row_seeds: Words, on_step: OnStep | None
+        self, sampling: Sampling, marker: Markers, row_seeds: Words, on_step: OnStep | None
     ) -> None:
         self._greedy, self._marker, self._on_step = sampling.greedy, marker, on_step
         self._stages, self._row_seeds = warpers(sampling), row_seeds
@@ -67,6 +72,9 @@ class _Sampler(LogitsProcessor):
         history, logits = input_ids[:, self._prompt_length :], self._stages(input_ids, scores)
         if self._greedy and not self._marker:
             chosen = logits.argmax(dim=1, keepdim=True)
+        elif isinstance(self._marker, list):
+            rows = list(history.numpy(force=True))
+            chosen = torch_marker.choose_each(self._marker, rows, logits, self._row_seeds)[:, None]
         else:
             chosen = torch_marker.choose(self._marker, history, logits, self._seeds)[:, None]
         if raw is not None and self.log_probabilities is not None:
@@ -80,21 +88,26 @@ class _Sampler(LogitsProcessor):
 def _passing_progress_bars() -> Iterator[None]:
     """Show transformers' bars only on a terminal, and clear them when they are done."""
     passing = {"leave": False, "disable": None}
-    previous = set_tqdm_hook(lambda make, arguments, options: make(*arguments, **options | passing))
+    previous = logging.set_tqdm_hook(
+        lambda make, arguments, options: make(*arguments, **options | passing)
+    )
     try:
         yield
     finally:
-        set_tqdm_hook(previous)
+        logging.set_tqdm_hook(previous)
 
 
 class LanguageModel:
     """On an accelerator if there is one."""
 
     def __init__(self, name: str) -> None:
+        check_version()
         self.name = str(name)
         device = torch.accelerator.current_accelerator(check_available=True)
         with loading(self.name), _passing_progress_bars():
-            self.tokenizer: Any = AutoTokenizer.from_pretrained(self.name)
+            # Mistral's own backend, the default where mistral-common is installed, has no chat
+            # template and gives no offsets.
+            self.tokenizer: Any = AutoTokenizer.from_pretrained(self.name, mistral_format=False)
             # Most CPUs have no fast half-precision arithmetic.
             self.model: Any = AutoModelForCausalLM.from_pretrained(
                 self.name, dtype="auto" if device else torch.float32
@@ -126,18 +139,45 @@ class LanguageModel:
     def fingerprint(self) -> str:
         return model_fingerprint(self.name)
 
-    def encode_prompt(self, prompt: str, max_tokens: int = 0) -> list[int]:
-        """A chat model gets the prompt as the user's turn, and any other continues it."""
-        if not prompt.strip():
-            raise CountermarkError("the prompt is empty")
-        chat = self.tokenizer.chat_template is not None
-        if chat:
-            prompt = self.tokenizer.apply_chat_template(
-                [{"role": "user", "content": prompt}], add_generation_prompt=True, tokenize=False
+    def _render(self, messages: Messages) -> str:
+        try:
+            return str(
+                self.tokenizer.apply_chat_template(
+                    messages, add_generation_prompt=True, tokenize=False
+                )
             )
-        prompt = prompt.encode(errors="replace").decode()
+        except TemplateError as error:
+            raise CountermarkError(
+                f"the chat template of {self.name} refuses these messages: {error}"
+            ) from None
+
+    def _check_conversation(self, messages: Messages) -> None:
+        """Refuse messages of which the model would not see every one."""
+        if self.tokenizer.chat_template is None:
+            raise CountermarkError(
+                f"{self.name} has no chat template, so it takes no system or earlier messages"
+            )
+        # Templates trim and edit contents, so stand-ins are looked for instead.
+        stand_ins = [it | {"content": f"(message {place})"} for place, it in enumerate(messages)]
+        rendered = self._render(stand_ins)
+        for message in stand_ins:
+            if message["content"] not in rendered:
+                raise CountermarkError(
+                    f"the chat template of {self.name} leaves out a message of the role "
+                    f"{message['role']!r}: put its text in the last message"
+                )
+
+    def encode_prompt(self, prompt: Prompt, max_tokens: int = 0) -> list[int]:
+        """A chat model gets a text as the user's turn, and any other continues it."""
+        messages = messages_of(prompt)
+        if not messages[-1]["content"].strip():
+            raise CountermarkError("the prompt is empty")
+        if len(messages) > 1:
+            self._check_conversation(messages)
+        chat = self.tokenizer.chat_template is not None
+        text = self._render(messages) if chat else messages[0]["content"]
         tokens: list[int] = self.tokenizer.encode(
-            prompt, add_special_tokens=not chat, verbose=False
+            text.encode(errors="replace").decode(), add_special_tokens=not chat, verbose=False
         )
         if len(tokens) + max_tokens > self.context_limit:
             raise CountermarkError(
@@ -160,11 +200,11 @@ class LanguageModel:
 
     def complete(
         self,
-        prompts: Sequence[str],
+        prompts: Sequence[Prompt],
         sampling: Sampling,
         seeds: Words,
         *,
-        marker: Marker | None = None,
+        marker: Markers = None,
         log_probabilities: bool = False,
         on_step: OnStep | None = None,
     ) -> list[Completion]:

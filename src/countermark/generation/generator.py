@@ -12,12 +12,14 @@ from countermark.engines.steering import MIN_WITHIN
 from countermark.errors import CountermarkError
 from countermark.generation.marking import finish
 from countermark.generation.models import load_model
+from countermark.generation.prompts import located
 from countermark.generation.writer import Writer
 from countermark.kernels.arrays import Ints
 from countermark.keys.keyring import as_profile
 from countermark.keys.profile import Profile
 from countermark.schemes.base import SealedScheme
 from countermark.schemes.payload import Payload
+from countermark.text.conversation import Prompt
 
 if TYPE_CHECKING:
     from countermark.engines.language_model import Completion, LanguageModel
@@ -55,6 +57,7 @@ class Generator:
 
     `keys_searched` is the size of the keyring that will detect the text. Steering aims past that
     keyring's threshold, and `marked` is judged by it. A sentence scheme stops after `sentences`.
+    `payload` is one for all replies, or a list with one for each prompt of a run.
     """
 
     def __init__(
@@ -64,13 +67,15 @@ class Generator:
         *,
         model: "str | LanguageModel | None" = None,
         within: int | None = None,
-        payload: str | None = None,
+        payload: str | Sequence[str | None] | None = None,
         attempts: int | None = None,
         keys_searched: int = 1,
         sentences: int | None = None,
     ) -> None:
         self.profile, self.sampling = profile, sampling
-        self._payload = None if payload is None else Payload.parse(payload)
+        self._shares_payload = payload is None or isinstance(payload, str)
+        listed = [payload] if payload is None or isinstance(payload, str) else payload
+        self._payloads = [None if it is None else Payload.parse(it) for it in listed]
         self._within = within
         if attempts is not None and attempts < 1:
             raise CountermarkError("attempts must be at least 1")
@@ -80,11 +85,14 @@ class Generator:
         self._writer = Writer(
             profile,
             sampling,
-            payload=self._payload,
+            payload=next(iter(self._payloads), None),
             within=within and min(within, max(sampling.max_tokens, MIN_WITHIN)),
             keys_searched=keys_searched,
             sentences=sentences,
         )
+        # Whether a payload can be written depends on its length alone.
+        for one_of_each_length in {it.bits: it for it in self._payloads[1:] if it}.values():
+            self._writer.check(one_of_each_length)
         assert profile.model
         self.model = load_model(model or profile.model)
         profile.check_vocabulary(self.model.vocabulary, self.model.name)
@@ -94,31 +102,34 @@ class Generator:
             )
         self._detector = Detector(profile, keys_searched=keys_searched)
 
-    def check(self, prompts: Sequence[str]) -> None:
+    def _check(self, prompts: Sequence[Prompt], places: Sequence[str] | None) -> None:
         """Refuse a bad prompt before any time is spent on the others."""
-        for number, prompt in enumerate(prompts, start=1):
-            try:
+        for index, prompt in enumerate(prompts):
+            with located(places[index] if places else f"prompt {index + 1}"):
                 self.model.encode_prompt(prompt, self.sampling.max_tokens)
-            except CountermarkError as error:
-                raise CountermarkError(f"prompt {number}: {error}") from None
 
     def run(
         self,
-        prompts: Sequence[str],
+        prompts: Sequence[Prompt],
         *,
         seed: int | None = None,
         batch_size: int = BATCH_SIZE,
         log_probabilities: bool = False,
         on_progress: OnProgress | None = None,
         numbers: Sequence[int] | None = None,
+        places: Sequence[str] | None = None,
     ) -> Iterator[Generation]:
         """One reply for each prompt, in order, a batch at a time.
 
-        A reply depends on `seed` and on its prompt's number, which by default is its place.
+        A reply depends on `seed` and on its prompt's number, which by default is its index.
+        `places` say where each prompt came from, for errors.
         """
         if batch_size < 1:
             raise CountermarkError("the batch size must be at least 1")
-        self.check(prompts)
+        payloads = self._payloads * (len(prompts) if self._shares_payload else 1)
+        if len(payloads) != len(prompts):
+            raise CountermarkError(f"there are {len(payloads)} payloads for {len(prompts)} prompts")
+        self._check(prompts, places)
         numbers = numbers or range(len(prompts))
         for first in range(0, len(prompts), batch_size):
             batch = range(first, min(first + batch_size, len(prompts)))
@@ -128,33 +139,38 @@ class Generator:
                 completions = self._writer.complete(
                     self.model,
                     [prompts[index] for index in pending],
+                    [payloads[index] for index in pending],
                     row_seeds(seed, ((numbers[index], attempt) for index in pending)),
                     log_probabilities=log_probabilities,
                     on_step=on_progress and partial(on_progress, attempt),
                 )
                 for index, completion in zip(pending, completions, strict=True):
-                    tries[index].append(self._verify(completion, attempt))
+                    tries[index].append(self._verify(completion, payloads[index], attempt))
                 if not (pending := [index for index in pending if tries[index][-1].note]):
                     break
             for made in tries.values():
                 best = min(made, key=lambda reply: (reply.note is not None, reply.log10_p))
                 yield replace(best, attempts=len(made))
 
-    def _verify(self, completion: "Completion", attempt: int) -> Generation:
+    def _verify(
+        self, completion: "Completion", payload: Payload | None, attempt: int
+    ) -> Generation:
         text = finish(self.profile, completion.text)
         found = self._detector.detect(text)
-        note = self._shortfall(completion, text, found)
+        note = self._shortfall(completion, payload, text, found)
         count = len(completion.tokens)
         return Generation(
             text, found.marked, found.log10_p, count, attempt, found.payload, note, completion
         )
 
-    def _shortfall(self, completion: "Completion", text: str, found: Detection) -> str | None:
+    def _shortfall(
+        self, completion: "Completion", payload: Payload | None, text: str, found: Detection
+    ) -> str | None:
         if not found.marked:
             return "the text is too short or too predictable to carry the mark"
         if isinstance(self.profile.scheme, SealedScheme) and text == completion.text:
             return "the text is too short for the character layer"
-        if self._payload and found.payload != self._payload.hex:
+        if payload and found.payload != payload.hex:
             return "the text is marked, but too short or too predictable to carry the payload"
         if self._within and len(completion.tokens) > self._within:
             opening = self._detector.detect(self.model.decode(completion.tokens[: self._within]))
@@ -167,15 +183,15 @@ class Generator:
 def generate(profile: Profile | str, prompts: str, **options: Any) -> Generation: ...
 @overload
 def generate(
-    profile: Profile | str, prompts: Sequence[str], **options: Any
+    profile: Profile | str, prompts: Sequence[Prompt], **options: Any
 ) -> list[Generation]: ...
 def generate(
     profile: Profile | str,
-    prompts: str | Sequence[str],
+    prompts: str | Sequence[Prompt],
     *,
     model: "str | LanguageModel | None" = None,
     within: int | None = None,
-    payload: str | None = None,
+    payload: str | Sequence[str | None] | None = None,
     attempts: int | None = None,
     keys_searched: int = 1,
     seed: int | None = None,
@@ -184,7 +200,8 @@ def generate(
 ) -> Generation | list[Generation]:
     """A marked reply to one prompt, or a list of replies to a list of prompts.
 
-    `within` steers each reply to be detectable by that token. `payload` is 2 to 16 hex digits.
+    In a list, a prompt is a text or a list of chat messages. `within` steers each reply to be
+    detectable by that token. `payload` is 2 to 16 hex digits, or a list with one for each prompt.
     The remaining options are those of `Sampling`: max_tokens, temperature, top_k and so on.
     """
     generator = Generator(
@@ -196,6 +213,6 @@ def generate(
         attempts=attempts,
         keys_searched=keys_searched,
     )
-    listed = [prompts] if isinstance(prompts, str) else list(prompts)
+    listed: list[Prompt] = [prompts] if isinstance(prompts, str) else list(prompts)
     replies = list(generator.run(listed, seed=seed, batch_size=batch_size))
     return replies[0] if isinstance(prompts, str) else replies

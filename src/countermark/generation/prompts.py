@@ -1,11 +1,175 @@
-"""Prompts for when the user brings none."""
+"""Files of prompts, and the prompts for when the user brings none."""
 
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
 from importlib.resources import as_file, files
+from pathlib import Path
+from typing import Any
 
-from countermark.text.reading import read_prompts
+from countermark.engines.sampling import Sampling
+from countermark.errors import CountermarkError
+from countermark.schemes.payload import Payload
+from countermark.text.conversation import Prompt, checked_messages
+from countermark.text.reading import JSON_LINES, TABLES, display_name, read_lines
+
+FIELDS = ("prompt", "messages", "system", "payload", "id")
+# A line that has one of these expects it to change the reply, so it cannot be taken for a label.
+_SETTINGS = {
+    *(setting.name for setting in fields(Sampling)),
+    *("within", "attempts", "key", "seed", "stop", "tools", "response_format"),
+    *("max_new_tokens", "max_completion_tokens", "vllm_xargs", "countermark_payload"),
+}
+_OTHER_SPELLINGS = {"system_prompt": "system", "system_message": "system"}
+
+
+@dataclass(frozen=True)
+class PromptLine:
+    """One line of a prompts file. `place` names the file and line.
+
+    `given` holds the line's id, system, prompt and messages as they were written. `metadata` holds
+    its fields that mean nothing to Countermark.
+    """
+
+    place: str
+    prompt: Prompt
+    given: dict[str, Any]
+    payload: str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def plain(cls, place: str, prompt: str) -> "PromptLine":
+        return cls(place, prompt, {"prompt": prompt})
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Say in an error which prompt it is about."""
+    try:
+        yield
+    except CountermarkError as error:
+        raise CountermarkError(f"{place}: {error}") from None
+
+
+def _object(line: str) -> dict[str, Any]:
+    try:
+        parsed = json.loads(line, object_pairs_hook=_without_repeats)
+        # Fields are copied to the output, where NaN and infinity would not be JSON.
+        json.dumps(parsed, allow_nan=False)
+    except CountermarkError:
+        raise
+    except (ValueError, RecursionError):
+        parsed = None
+    if not isinstance(parsed, dict):
+        raise CountermarkError('expected {"prompt": "..."} on one line')
+    return parsed
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    unique: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in unique:
+            raise CountermarkError(f"the field {name!r} is given twice")
+        unique[name] = value
+    return unique
+
+
+def _split(line: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The line's known fields, whatever their case, and the others. Null counts as absent."""
+    known, metadata = [], {}
+    for written, value in line.items():
+        name = written.strip().casefold()
+        if name in FIELDS:
+            known += [] if value is None else [(name, value)]
+            continue
+        if value is not None:
+            _check_is_metadata(written, name)
+        metadata[written] = value
+    return _without_repeats(known), metadata
+
+
+def _check_is_metadata(written: str, name: str) -> None:
+    if name in _SETTINGS:
+        raise CountermarkError(
+            f"{written!r} cannot be set for one line: remove it, or rename it if it is a label"
+        )
+    close = get_close_matches(name, ("system", "payload"), n=1, cutoff=0.8)
+    if meant := _OTHER_SPELLINGS.get(name, "".join(close)):
+        raise CountermarkError(f"there is no field {written!r}: write {meant!r}")
+
+
+def _prompt(known: dict[str, Any]) -> Prompt:
+    asked = [known[name] for name in ("prompt", "messages") if name in known]
+    if len(asked) != 1:
+        raise CountermarkError('expected either "prompt" or "messages"')
+    is_text = isinstance(known.get("prompt"), str)
+    system = known.get("system", "")
+    if not isinstance(system, str):
+        raise CountermarkError('"system" must be a string')
+    if is_text and not system:
+        return str(asked[0])
+    messages = checked_messages([{"role": "user", "content": asked[0]}] if is_text else asked[0])
+    if not system:
+        return messages
+    if messages[0]["role"] == "system":
+        raise CountermarkError('give "system" or a system message, not both')
+    return [{"role": "system", "content": system}, *messages]
+
+
+def _json_line(place: str, line: str) -> PromptLine:
+    with located(place):
+        known, metadata = _split(_object(line))
+        prompt, payload = _prompt(known), known.pop("payload", None)
+        if payload is not None:
+            # The number 42 could stand for 2a or for 42, and has lost its leading zeros.
+            if not isinstance(payload, str):
+                raise CountermarkError('"payload" must be a string of hex digits')
+            payload = Payload.parse(payload).hex
+    return PromptLine(place, prompt, known, payload, metadata)
+
+
+def read_prompt_lines(path: Path) -> list[PromptLine]:
+    """One prompt a line: plain text, or JSON Lines with `FIELDS`."""
+    name = display_name(path)
+    if path.suffix.lower() in TABLES:
+        raise CountermarkError(f"{name} is a table: give one prompt a line, as text or JSONL")
+    if not (lines := read_lines(path)):
+        raise CountermarkError(f"{name} holds no prompts")
+    is_json = path.suffix.lower() in (*JSON_LINES, ".json") or lines[0][1].startswith("{")
+    read = _json_line if is_json else PromptLine.plain
+    return [read(f"{name}, line {number}", line) for number, line in lines]
+
+
+def report_metadata(lines: Sequence[PromptLine], tell: Callable[[str], None]) -> None:
+    """Name the fields that the model will not see, in case one was meant for it."""
+    if names := sorted({name for line in lines for name in line.metadata}):
+        tell(f"These fields of the prompts are not given to the model: {', '.join(names)}.")
+
+
+def read_prompts(path: Path, tell: Callable[[str], None]) -> list[Prompt]:
+    """The prompts alone, for a command that has no output or payload for each line."""
+    lines = read_prompt_lines(path)
+    for line in lines:
+        if line.payload:
+            raise CountermarkError(f'{line.place}: only generate takes a "payload" for each line')
+    report_metadata(lines, tell)
+    return [line.prompt for line in lines]
+
+
+def read_text_prompts(path: Path, tell: Callable[[str], None]) -> list[str]:
+    """`read_prompts` for a command that cannot send a conversation."""
+    prompts = read_prompts(path, tell)
+    texts = [prompt for prompt in prompts if isinstance(prompt, str)]
+    if len(texts) < len(prompts):
+        raise CountermarkError(
+            f'{display_name(path)} has "system" or "messages", and this command sends only "prompt"'
+        )
+    return texts
 
 
 def bundled_prompts() -> list[str]:
     """1,000 model-written requests for news, posts, mail and answers, in rotation."""
     with as_file(files("countermark") / "evaluation/data/prompts-1000.jsonl") as path:
-        return read_prompts(path)
+        return [json.loads(line)["prompt"] for _, line in read_lines(path)]

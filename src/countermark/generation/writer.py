@@ -11,6 +11,7 @@ from countermark.keys.profile import Profile
 from countermark.schemes.payload import Payload
 from countermark.schemes.sentences.base import SentenceScheme
 from countermark.schemes.tokens.duwak import Duwak
+from countermark.text.conversation import Prompt
 
 if TYPE_CHECKING:
     from countermark.engines.language_model import Completion, LanguageModel, OnStep
@@ -18,7 +19,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Writer:
-    """Making one refuses a bad call, before any model is loaded."""
+    """Making one refuses a bad call, before any model is loaded.
+
+    `payload` is checked then. Each prompt brings the one that is written, which may be another.
+    """
 
     profile: Profile
     sampling: Sampling
@@ -28,15 +32,19 @@ class Writer:
     sentences: int | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.profile.scheme, SentenceScheme):
-            check_options(self.profile, self.payload, self.within, self.sampling.greedy)
-        else:
-            self._marker(())
+        self.check(self.payload)
 
-    def _marker(self, end_tokens: Sequence[int]) -> Marker:
+    def check(self, payload: Payload | None) -> None:
+        """Refuse a payload that cannot be written with this key and these settings."""
+        if isinstance(self.profile.scheme, SentenceScheme):
+            check_options(self.profile, payload, self.within, self.sampling.greedy)
+        else:
+            self._marker(payload, ())
+
+    def _marker(self, payload: Payload | None, end_tokens: Sequence[int]) -> Marker:
         return Marker(
             self.profile,
-            payload=self.payload,
+            payload=payload,
             within=self.within,
             keys_searched=self.keys_searched,
             greedy=self.sampling.greedy,
@@ -47,7 +55,8 @@ class Writer:
     def complete(
         self,
         model: "LanguageModel",
-        prompts: Sequence[str],
+        prompts: Sequence[Prompt],
+        payloads: Sequence[Payload | None],
         seeds: Words,
         *,
         log_probabilities: bool,
@@ -60,7 +69,8 @@ class Writer:
         if isinstance(scheme, SentenceScheme):
             writer = SentenceWriter(model, scheme, self.profile.keys[0], sampling, self.sentences)
             return writer.complete(prompts, seeds, on_step)
-        marker = self._marker(model.end_tokens)
+        markers = {it: self._marker(it, model.end_tokens) for it in set(payloads)}
+        marker = markers[payloads[0]]
         if isinstance(scheme, Duwak):
             return complete_with_contrast(
                 model, prompts, sampling, seeds, marker=marker, on_step=on_step
@@ -69,7 +79,7 @@ class Writer:
             prompts,
             sampling,
             seeds,
-            marker=marker,
+            marker=marker if len(markers) == 1 else [markers[it] for it in payloads],
             log_probabilities=log_probabilities,
             on_step=on_step,
         )
