@@ -1,9 +1,12 @@
-"""Recover the characters that a model wrote from text that was then saved, mailed or marked.
+"""Text normalisation: undo what saving, mailing, typesetting or marking did to a model's text.
 
-Whether a curly quote or a line break is the model's own cannot be told from the text, so there
-are two readings. The detector pays for each one it scores, hence never more than two.
+The text alone cannot show whether a curly quote or a line break is the model's own, so there are
+up to two views. The cautious one undoes only what models practically never write: mojibake,
+homoglyphs, invisible characters, ligatures and CRLF. The bold one also undoes typography, reply
+prefixes, padding, wrapping and hyphenation. Each view costs the detector a Bonferroni factor.
 """
 
+import os
 import re
 import unicodedata
 from functools import cache
@@ -13,10 +16,12 @@ from numpy.typing import NDArray
 
 from countermark.kernels.jit import kernel
 from countermark.text.codepoints import Codes, codes_of, table_of, text_of
+from countermark.text.hyphenation import dehyphenated
 from countermark.text.lookalikes import SUSPECT, fold_lookalikes
+from countermark.text.mojibake import repaired
 from countermark.text.twins import NARROW_SPACES, SPACES
 from countermark.text.view import View
-from countermark.text.wrapping import unwrap
+from countermark.text.wrapping import rejoined
 
 __all__ = ["View", "views"]
 
@@ -32,7 +37,11 @@ _STRAY_INVISIBLE = re.compile(
     rf"(?<![{_JOINING_SCRIPTS}][\u200c-\u200f])"
     rf"(?<![{_UNSPACED_SCRIPTS}]\u200b)"
     rf"(?<![{_EMOJI}]\u200d(?=[{_EMOJI}]))"
+    # The bold view needs this one, to know that the word goes on.
+    r"(?<!\xad(?=\n[ \t>]*+\w))"
 )
+_SOFT_BREAK = re.compile(r"(\xad\n[ \t]*)")
+_LIGATURE = re.compile("([\ufb00-\ufb06])")
 
 # What NFD splits off a letter: accents, Arabic and Indic signs, Hangul jamo, kana voicing.
 _MARK = re.compile(
@@ -48,8 +57,9 @@ _THIN_SPACES = "\u2009\u202f"
 _CARRIER_SPACES = [space for space in SPACES[1:] + "\u2002" if space not in _THIN_SPACES]
 _ODD_SPACE = re.compile(f"[{''.join(_CARRIER_SPACES)}{_THIN_SPACES}{NARROW_SPACES}]")
 # The two spacing marks. Only the second is also something that a model might write.
-_PADDING = re.compile(f"([{NARROW_SPACES}])(?:(?= )|(?<= .))")
+_PADDING = re.compile(f"([{NARROW_SPACES}])(?:(?=[ \xa0])|(?<=[ \xa0].))")
 _DOUBLE_SPACE = re.compile(r"(  )(?<=\S  )(?=\S)")
+_JUSTIFYING_SPACES = re.compile(r"(  (?<=\S  ) *)")
 _THIN_NOT_FRENCH = re.compile(rf"[{_THIN_SPACES}](?<![\xab\u2039].)(?![;:!?%\xbb\u203a])")
 _THIN_NOT_FRENCH_OR_NUMERIC = re.compile(rf"{_THIN_NOT_FRENCH.pattern}(?<!\d.)(?!\d)")
 
@@ -62,10 +72,14 @@ _PLAIN_TYPOGRAPHY = {
 # Takes one space after the last ">" and leaves the rest, which is the quoted text's indentation.
 _REPLY_PREFIX = re.compile(r"(>(?<![^\n]>)(?:[> ]*>)? ?)")
 
+_TRAILING_SPACES = re.compile(r"( (?<!  ) *+)(?=\n)")
+# What may stand before every line of a block that was indented, quoted or boxed.
+_MARGIN_CHARACTERS = " \t>|\u2502"
+
 
 def views(text: str) -> list[View]:
-    """The cautious reading of `text`, then the bolder one if it differs."""
-    cautious = _undo_foreign_changes(View(text))
+    """The cautious view of `text`, then the bold one if it differs."""
+    cautious = _undo_foreign_changes(repaired(text))
     bold = _undo_editing(cautious)
     return [cautious] if bold.text == cautious.text else [cautious, bold]
 
@@ -73,17 +87,17 @@ def views(text: str) -> list[View]:
 @cache
 def _kinds() -> NDArray[np.uint16]:
     everything = text_of(np.arange(0x10000, dtype=np.uint32))
-    patterns = (_INVISIBLE, SUSPECT, _ODD_SPACE, _MARK)
+    patterns = (_INVISIBLE, SUSPECT, _ODD_SPACE, _MARK, _LIGATURE)
     return table_of({"".join(it.findall(everything)): 1 << n for n, it in enumerate(patterns)})
 
 
 @kernel
-def _kinds_within(codes: Codes, kinds: NDArray[np.uint16]) -> tuple[int, int, int, int]:
-    """Whether the text holds each kind of character: much faster than four searches."""
+def _kinds_within(codes: Codes, kinds: NDArray[np.uint16]) -> tuple[int, int, int, int, int]:
+    """Whether the text holds each kind of character: much faster than a search for each."""
     found = 0
     for code in codes:
         found |= kinds[min(code, len(kinds) - 1)]
-    return found & 1, found & 2, found & 4, found & 8
+    return found & 1, found & 2, found & 4, found & 8, found & 16
 
 
 def _undo_foreign_changes(view: View) -> View:
@@ -92,7 +106,9 @@ def _undo_foreign_changes(view: View) -> View:
         view = view.replace(_CRLF, lambda _: "\n")
         view = view.with_text(view.text.replace("\r", "\n"))
     if not view.text.isascii():
-        invisible, suspect, odd_space, mark = _kinds_within(codes_of(view.text), _kinds())
+        invisible, suspect, odd_space, mark, ligature = _kinds_within(codes_of(view.text), _kinds())
+        if ligature:
+            view = view.replace(_LIGATURE, lambda it: unicodedata.normalize("NFKC", it))
         if invisible:
             view = view.replace(_STRAY_INVISIBLE, lambda _: "")
         if suspect:
@@ -117,7 +133,41 @@ def _undo_editing(view: View) -> View:
     if ">" in text:
         view = view.replace(_REPLY_PREFIX, lambda _: "")
         view = view.with_text(view.text.rstrip())
-    return unwrap(view)
+    if "\n" not in text:
+        return view
+    if "   \n" in text and _is_padded(view.text):
+        view = _without_margin(view.replace(_TRAILING_SPACES, lambda _: ""))
+    view = _undo_wrapping(view)
+    return view.replace(_SOFT_BREAK, lambda _: "") if "\xad" in text else view
+
+
+def _is_padded(text: str) -> bool:
+    """Whether most lines end in spaces, as when copied from a terminal."""
+    return text.count("   \n") >= 2 and 3 * text.count(" \n") > 2 * text.count("\n")
+
+
+def _without_margin(view: View) -> View:
+    """Drop what all lines start with. The first line may lack it, since readers strip a text."""
+    text = view.text
+    if not text.startswith(tuple(_MARGIN_CHARACTERS), text.rfind("\n") + 1):
+        return view
+    lines = [line for line in text.split("\n")[1:] if line.strip(_MARGIN_CHARACTERS)]
+    shared = os.path.commonprefix(lines)
+    if not (margin := shared[: len(shared) - len(shared.lstrip(_MARGIN_CHARACTERS))]):
+        return view
+    # Blank lines often have the margin without its last spaces.
+    pattern = rf"(?m)^({re.escape(margin)}|[{_MARGIN_CHARACTERS}]+$)"
+    return view.replace(re.compile(pattern), lambda _: "")
+
+
+def _undo_wrapping(view: View) -> View:
+    """The margin and the spaces that justify lines go only if the text was wrapped."""
+    flush = _without_margin(view)
+    joined, hyphens = rejoined(flush)
+    if joined is flush:
+        return view
+    joined = dehyphenated(joined, hyphens)
+    return joined.replace(_JUSTIFYING_SPACES, lambda _: " ") if "   " in joined.text else joined
 
 
 def _fold_carrier_spaces(text: str) -> str:
@@ -131,6 +181,6 @@ def _fold_carrier_spaces(text: str) -> str:
 
 
 def _compose(letter: str) -> str:
-    """NFC only where it joins, as it also reorders or splits usual Arabic and Indic spellings."""
+    """NFC, but only where it composes: it also reorders or splits Arabic and Indic spellings."""
     composed = unicodedata.normalize("NFC", letter)
     return composed if len(composed) < len(letter) else letter

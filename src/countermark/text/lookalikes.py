@@ -1,4 +1,7 @@
-"""Turn look-alike characters back into ASCII where the text around them is Latin."""
+"""Homoglyph normalisation: turn characters that look like ASCII letters back into those letters.
+
+It applies only in Latin text, so that Russian or Greek keeps its own letters.
+"""
 
 import re
 from functools import cache
@@ -43,9 +46,10 @@ _A, _Z = ord("a"), ord("z")
 
 
 def fold_lookalikes(text: str) -> str:
-    """Restore Latin words, and words made wholly of look-alikes that stand in Latin text.
+    """Replace homoglyphs with ASCII. The length stays the same.
 
-    A word with a letter that only another alphabet has is never touched. The length stays the same.
+    A word changes if it also has Latin letters, or if it is all homoglyphs and stands in Latin
+    text. A word with a letter that only another alphabet has never changes.
     """
     codes = codes_of(text)
     return text_of(codes) if _fold(codes, *_tables()) else text
@@ -53,7 +57,7 @@ def fold_lookalikes(text: str) -> str:
 
 @kernel
 def _fold(codes: Codes, kind_table: NDArray[np.uint8], originals: NDArray[np.uint8]) -> bool:
-    """In place. Says whether anything changed."""
+    """Replace the homoglyphs in `codes`, in place, and return whether there were any."""
     kinds = np.empty(len(codes), np.uint8)
     # Running totals, in which a letter of another script outweighs _RATIO - 1 Latin ones.
     votes = np.zeros(len(codes) + 1, np.int32)

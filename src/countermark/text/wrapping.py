@@ -1,102 +1,92 @@
-"""Rejoin lines that an editor or mail program broke at a fixed column."""
+"""Rejoin lines that an editor, a mail program, a terminal or a typesetter wrapped.
+
+Models break lines too, in poems, lists and code, so nothing is joined without evidence. That is a
+break in mid-sentence, either after one line of a usual width, or after several lines of any width
+that are each too full to take the next word. Lengths and widths are in characters.
+"""
 
 import re
 from functools import cache
 
 import numpy as np
 
-from countermark.kernels.arrays import Flags, Ints
+from countermark.kernels.arrays import Flags, Floats, Ints
 from countermark.kernels.jit import inlined, kernel
 from countermark.text.codepoints import Codes, codes_of, text_of
 from countermark.text.view import View
 
-_SHORTEST_FULL_LINE = 30
-_LONGEST_FULL_LINE = 132
+# The widths at which one break in mid-sentence is evidence enough, and those at which several are.
+_USUAL_NARROWEST, _USUAL_WIDEST = 30, 132
+_NARROWEST, _WIDEST = 10, 250
+# Several means this many breaks, or at least two that end this many characters.
+_SEVERAL, _SEVERAL_CHARACTERS = 5, 200
+# The width is estimated from this many neighbouring breaks, since a document may have several.
+_WINDOW = 9
 
 # What opens a list item, heading, table row, fence or rule.
 _BLOCK = r"(?:[-*+\u2022]|\d{1,2}[.)]|[a-z][.)]|#{1,6})[ \t]|\||```|~~~|---|===|\*\*\*"
 _BREAK_BEFORE_BLOCK = re.compile(rf"\n(?=[\x00-\t\x0b- ]*+(?:{_BLOCK}))")
 
-# The sign of wrapping, which models do not show: a long line of prose (no symbols of code)
-# stops in mid-sentence, and the next goes on without a capital.
+_NO_CAPITAL_NEXT = rf"(?=[ \t]*+(?!{_BLOCK})[^\W\d_A-Z\u0391-\u03a9\u0400-\u042f])"
+_CODE_SYMBOLS = r"=(){}\[\]_#|<>"
 _MID_SENTENCE_BREAK = re.compile(
-    r"\n(?:(?<=[\w,-]\n)|(?<=[\w,] \n))"
-    rf"(?=[ \t]*+(?!{_BLOCK})[^\W\d_A-Z\u0391-\u03a9\u0400-\u042f])"
-    rf"(?<=[^\n=(){{}}\[\]_#|<>]{{{_SHORTEST_FULL_LINE}}}\n)"
+    rf"\n(?<=[\w, \xad-]\n){_NO_CAPITAL_NEXT}(?<=[^{_CODE_SYMBOLS}]{{{_NARROWEST}}}\n)"
+)
+# Two spaces before a break are Markdown's way to keep it, so at most one is allowed here.
+_BREAK_AFTER_LONG_LINE = re.compile(
+    rf"\n(?:(?<=[\w,\xad-]\n)|(?<=[\w,] \n)){_NO_CAPITAL_NEXT}"
+    rf"(?<=[^\n{_CODE_SYMBOLS}]{{{_USUAL_NARROWEST}}}\n)"
 )
 
-_NEWLINE, _SPACE, _HYPHEN, _HASH = map(ord, "\n -#")
+# The columns of the array that `_breaks` makes.
+_START, _END, _BREAK, _NEXT, _REACH = range(5)
+
+_NEWLINE, _SPACE, _HASH = map(ord, "\n #")
+_STOPS = tuple(map(ord, ".!?\u3002\u0964\u061f"))
+_EM_DASH = 0x2014
+# A line may break after one of these with no space: hyphens, dashes and the slash.
+_BREAKS_WORD = tuple(map(ord, "-\xad\u2013\u2014/"))
+_HYPHEN, _SOFT_HYPHEN = _BREAKS_WORD[:2]
 
 
 def unwrap(view: View) -> View:
     """Join each line to the next where the next one's first word would not have fitted on it.
 
-    Text that shows no sign of wrapping comes back as it is.
+    Text that shows no evidence of wrapping comes back as the same object. Hyphens are kept.
     """
+    return rejoined(view)[0]
+
+
+def rejoined(view: View) -> tuple[View, list[int]]:
+    """What `unwrap` gives, and the offsets in it of the hyphens that had ended a line."""
     text = view.text
     if "\n" not in text or not (first := _MID_SENTENCE_BREAK.search(text)):
-        return view
+        return view, []
     codes = codes_of(text)
-    signs, blocks = np.zeros((2, len(codes)), np.bool_)
-    signs.put(list(map(re.Match.start, _MID_SENTENCE_BREAK.finditer(text, first.start()))), True)
-    blocks.put(list(map(re.Match.start, _BREAK_BEFORE_BLOCK.finditer(text))), True)
     breaks = _breaks(codes)
-    if not (width := _width(breaks, signs)):
-        return view
-    letters = _letters(7 if text.isascii() else int(codes.max()).bit_length())
-    kept, gaps = _rejoin(codes, breaks, width, signs, blocks, *letters)
-    return view.without(gaps, text_of(kept))
+    letter, small = _letters(7 if text.isascii() else int(codes.max()).bit_length())
+
+    def matches(pattern: re.Pattern[str], start: int) -> Flags:
+        found = np.zeros(len(codes), np.bool_)
+        found.put(list(map(re.Match.start, pattern.finditer(text, start))), True)
+        return found.take(breaks[:, _BREAK])
+
+    mid_sentence = matches(_MID_SENTENCE_BREAK, first.start())
+    after_long_line = matches(_BREAK_AFTER_LONG_LINE, first.start())
+    widths, certain = _widths(codes, breaks, mid_sentence, after_long_line)
+    if not widths.any():
+        return view, []
+    joined = _joined(codes, breaks, widths, certain, letter, small)
+    joined &= ~matches(_BREAK_BEFORE_BLOCK, 0)
+    kept, gaps, hyphens = _join(codes, breaks[joined], _cut_column(codes, breaks, mid_sentence))
+    return view.without(gaps, text_of(kept)), hyphens.tolist()
 
 
 @cache
 def _letters(bits: int) -> tuple[Flags, Flags]:
-    """Which code points of so many bits are letters, and which are small letters."""
+    """Which code points of so many bits are letters, and which are lower case."""
     characters = np.arange(min(1 << bits, 0x110000), dtype=np.uint32).view("U1")
     return np.strings.isalpha(characters), np.strings.islower(characters)
-
-
-@kernel
-def _breaks(codes: Codes) -> Ints:
-    """[breaks between two lines that are not blank, 4].
-
-    The upper line's start, its last visible character, the newline, and the next visible one.
-    """
-    breaks = np.empty((len(codes) // 2, 4), np.int64)
-    count = start = 0
-    for newline in range(len(codes)):
-        if codes[newline] != _NEWLINE:
-            continue
-        last, first = newline - 1, newline + 1
-        while last >= start and codes[last] <= _SPACE:
-            last -= 1
-        while first < len(codes) and codes[first] <= _SPACE and codes[first] != _NEWLINE:
-            first += 1
-        if last >= start and first < len(codes) and codes[first] != _NEWLINE:
-            breaks[count, 0], breaks[count, 1] = start, last
-            breaks[count, 2], breaks[count, 3] = newline, first
-            count += 1
-        start = newline + 1
-    return breaks[:count]
-
-
-@kernel
-def _width(breaks: Ints, signs: Flags) -> float:
-    """The median length of the lines that were surely wrapped, or 0 if none was.
-
-    That is a little under the true column, and not misled by a few lines wrapped at another.
-    """
-    lines, total = np.zeros(_LONGEST_FULL_LINE + 1, np.int64), 0
-    for start, last, newline, _ in breaks:
-        if signs[newline] and last - start < _LONGEST_FULL_LINE:
-            lines[last + 1 - start] += 1
-            total += 1
-    twice = shorter = 0
-    for length in range(len(lines)):
-        count = int(lines[length])
-        for middle in ((total - 1) // 2, total // 2):
-            twice += length * (shorter <= middle < shorter + count)
-        shorter += count
-    return twice / 2
 
 
 @inlined
@@ -106,42 +96,156 @@ def _is_unspaced(code: int) -> bool:
 
 
 @kernel
-def _rejoin(
-    codes: Codes,
-    breaks: Ints,
-    width: float,
-    signs: Flags,
-    blocks: Flags,
-    letter: Flags,
-    small: Flags,
-) -> tuple[Codes, Ints]:
-    """The text that remains, and the gaps in it."""
-    kept, gaps = np.empty_like(codes), np.empty(len(codes), np.int64)
-    size = read = 0
+def _breaks(codes: Codes) -> Ints:
+    """[line breaks, 5], for each break between two lines that are not blank.
+
+    The columns are the upper line's start, the end of its visible text, the newline, the next
+    visible character, and the reach: the upper line's length had it taken the next word too.
+    """
+    breaks = np.empty((len(codes) // 2, 5), np.int64)
+    count = start = 0
+    for newline in range(len(codes)):
+        if codes[newline] != _NEWLINE:
+            continue
+        end, first = newline, newline + 1
+        while end > start and codes[end - 1] <= _SPACE:
+            end -= 1
+        while first < len(codes) and codes[first] <= _SPACE and codes[first] != _NEWLINE:
+            first += 1
+        if end > start and first < len(codes) and codes[first] != _NEWLINE:
+            unspaced = _is_unspaced(codes[end - 1]) or _is_unspaced(codes[first])
+            word_end = first + 1
+            while not unspaced and word_end < len(codes) and codes[word_end] > _SPACE:
+                word_end += 1
+            row = breaks[count]
+            row[_START], row[_END], row[_BREAK], row[_NEXT] = start, end, newline, first
+            row[_REACH] = end - start + 1 + word_end - first
+            count += 1
+        start = newline + 1
+    return breaks[:count]
+
+
+@kernel
+def _widths(
+    codes: Codes, breaks: Ints, mid_sentence: Flags, after_long_line: Flags
+) -> tuple[Floats, Flags]:
+    """The wrapping width at each break, all 0 without evidence, and which breaks are evidence."""
+    lengths = breaks[:, _END] - breaks[:, _START]
+    certain = after_long_line & (lengths <= _USUAL_WIDEST)
+    widths = np.zeros(len(breaks))
+    if certain.any():
+        # A little under the true column, and not misled by a few lines wrapped at another.
+        widths[:] = np.median(lengths[certain])
+    chosen = np.flatnonzero(mid_sentence & (lengths <= _WIDEST))
+    chosen_lengths, reaches = lengths[chosen], breaks[:, _REACH][chosen]
+    local, is_prose = np.zeros(len(chosen)), False
+    for index in range(len(chosen)):
+        low = max(0, min(index - _WINDOW // 2, len(chosen) - _WINDOW))
+        local[index] = _width(chosen_lengths[low : low + _WINDOW], reaches[low : low + _WINDOW])
+        # A list of short lower-case items is as regular as wrapped text, but ends no sentence.
+        is_prose = is_prose or (local[index] > 0 and _has_stop(codes, breaks[chosen[index], _NEXT]))
+    if not is_prose:
+        return widths, certain
+    if not certain.any():
+        widths[:] = np.median(local[local > 0])
+    for index in np.flatnonzero(local):
+        # Each width holds from the break before its own, or from the start, to the one after.
+        low = chosen[index - 1] + 1 if index else 0
+        high = chosen[index + 1] if index + 1 < len(chosen) else len(breaks)
+        widths[low:high] = local[index]
+        certain[chosen[index]] |= reaches[index] >= 0.75 * local[index]
+    return widths, certain
+
+
+@kernel
+def _width(lengths: Ints, reaches: Ints) -> float:
+    """The width at which these lines were wrapped, or 0 if they are too few or too ragged."""
+    if len(lengths) < 2 or (len(lengths) < _SEVERAL and lengths.sum() < _SEVERAL_CHARACTERS):
+        return 0.0
+    longest = lengths.max()
+    if longest < _NARROWEST:
+        return 0.0
+    if reaches.min() > longest:
+        return float(longest + 1)
+    # In a proportional font, equally wide lines differ a little in length.
+    width, full = float(np.median(lengths)), 0
+    for index, length in enumerate(lengths):
+        full += reaches[index] > 1.05 * width and length < 1.3 * width
+    return width if full >= 0.85 * len(lengths) else 0.0
+
+
+@inlined
+def _has_stop(codes: Codes, start: int) -> bool:
+    """Whether a sentence ends on the line that begins at `start`."""
+    for code in codes[start:]:
+        if code == _NEWLINE:
+            break
+        if code in _STOPS:
+            return True
+    return False
+
+
+@kernel
+def _joined(
+    codes: Codes, breaks: Ints, widths: Floats, certain: Flags, letter: Flags, small: Flags
+) -> Flags:
+    """Which breaks came from wrapping."""
+    joined = np.zeros(len(breaks), np.bool_)
     after_full_line = -1
-    for start, last, newline, first in breaks:
-        unspaced = _is_unspaced(codes[last]) or _is_unspaced(codes[first])
-        length, word_end = last + 1 - start, first + 1
-        while not unspaced and word_end < len(codes) and codes[word_end] > _SPACE:
-            word_end += 1
+    for index, (start, end, newline, first, reach) in enumerate(breaks):
+        width, mid_sentence = widths[index], letter[codes[end - 1]] and small[codes[first]]
         # Wrapping a wrapped quote again leaves a stub of a word or two after each full line.
-        stub = start == after_full_line and letter[codes[last]] and small[codes[first]]
-        full = length + 1 + word_end - first >= width and abs(length - width) < width / 2
-        if full or (signs[newline] and length <= _LONGEST_FULL_LINE):
+        stub = start == after_full_line and mid_sentence
+        # Only a narrow column is often left half empty by one long word.
+        shortest = width / 2 if width >= _USUAL_NARROWEST else 0
+        full = certain[index] or (reach >= width and shortest < end - start < 1.5 * width)
+        if full:
             after_full_line = newline + 1
-        elif not stub:
-            continue
-        if codes[start] == _HASH or blocks[newline]:
-            continue
-        for at in range(read, last + 1):
+        joined[index] = (full or stub) and codes[start] != _HASH
+    return joined
+
+
+@kernel
+def _cut_column(codes: Codes, breaks: Ints, mid_sentence: Flags) -> int:
+    """The column at which a terminal cut every line, even inside a word, or else 0."""
+    rows = breaks[mid_sentence]
+    lengths = rows[:, _END] - rows[:, _START]
+    if len(rows) < _SEVERAL - 1:
+        return 0
+    column = int(np.median(lengths))
+    # Cutting keeps a space that falls at the column, before or after the break.
+    spaces = rows[:, _NEXT] - rows[:, _END] - 1
+    filled = spaced = unspaced = 0
+    for index, length in enumerate(lengths):
+        filled += column - 1 <= length <= column
+        spaced += spaces[index] == 1
+        unspaced += spaces[index] == 0 and length == column
+    is_cut = filled >= 0.9 * len(rows) and unspaced >= len(rows) / 3 and spaced >= len(rows) / 12
+    return column if is_cut else 0
+
+
+@kernel
+def _join(codes: Codes, breaks: Ints, cut_column: int) -> tuple[Codes, Ints, Ints]:
+    """The text without these breaks, the gaps in it, and its hyphens that had ended a line."""
+    kept, gaps = np.empty_like(codes), np.empty(len(codes), np.int64)
+    hyphens = np.empty(len(breaks), np.int64)
+    size = read = count = 0
+    for start, end, newline, first, _ in breaks:
+        for at in range(read, end):
             kept[size + at - read] = codes[at]
-        dropped, size = read - size, size + last + 1 - read
-        in_word = codes[last] == _HYPHEN and codes[last - 1] > _SPACE and codes[last + 1] != _SPACE
-        if not (in_word or unspaced):
+        dropped, size, last = read - size, size + end - read, codes[end - 1]
+        after_word = end - start > 1 and codes[end - 2] > _SPACE
+        in_word = last in _BREAKS_WORD and after_word and newline - end != 1
+        before_dash = codes[first] == _EM_DASH and codes[min(first + 1, len(codes) - 1)] > _SPACE
+        cut = end - start == cut_column and first == end + 1
+        if in_word and last in (_HYPHEN, _SOFT_HYPHEN) and not cut_column:
+            hyphens[count] = size - 1
+            count += 1
+        if not (in_word or before_dash or cut or _is_unspaced(last) or _is_unspaced(codes[first])):
             kept[size] = _SPACE
             size += 1
         read = first
         gaps[dropped : read - size] = size
     for at in range(read, len(codes)):
         kept[size + at - read] = codes[at]
-    return kept[: size + len(codes) - read], gaps[: read - size].copy()
+    return kept[: size + len(codes) - read], gaps[: read - size].copy(), hyphens[:count]
