@@ -67,12 +67,13 @@ class Dispatcher:
         answers = []
         for job, (keys, row) in zip(jobs, outcomes, strict=True):
             self.metrics.verdicts.labels(caller.name, row["verdict"]).inc()
-            answers.append(
-                answer := row if trusted else {it: row[it] for it in _ORDINARY_FIELDS if it in row}
-            )
+            if row.get("withheld"):
+                self.metrics.withheld.labels(caller.name).inc()
+            answer = row if trusted else {it: row[it] for it in _ORDINARY_FIELDS if it in row}
+            answers.append(answer)
             if receipts:
                 # Made from the answer, so it can tell no more than that does.
-                answer["receipt"] = self._receipt(_content(job), keys, answer)
+                answer["receipt"] = self._receipt(job, keys, answer)
         if not trusted:
             await hide_duration(began, sum(row["characters"] for _, row in outcomes))
         return answers
@@ -101,13 +102,13 @@ class Dispatcher:
             outcomes.append((keys, result))
         return outcomes
 
-    def _receipt(self, content: bytes, keys: KeysInUse, answer: Row) -> Row:
+    def _receipt(self, job: DetectText | DetectFile, keys: KeysInUse, answer: Row) -> Row:
         named = answer.get("key") is not None
-        searched = keys.schemes
+        searched = keys.schemes if job.trusted else keys.unforgeable_schemes
         if answer.get("layout_only"):
             searched = tuple(it for it in searched if issubclass(scheme_class(it), PageScheme))
         statement = Statement(
-            content_sha256=hashlib.sha256(content).hexdigest(),
+            content_sha256=hashlib.sha256(_content(job)).hexdigest(),
             verdict=answer["verdict"],
             mark=Mark(**{name: answer[name] for name in Mark.model_fields}) if named else None,
             technique=list(searched),

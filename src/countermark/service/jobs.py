@@ -6,22 +6,28 @@ from typing import Any
 
 @dataclass(frozen=True)
 class DetectText:
-    """A job: search one text. With `shades`, the result holds each marked token's layer."""
+    """A job: search one text.
+
+    With `shades`, the result holds each marked token's layer. Unless the caller is `trusted`, a
+    mark counts only if it passes the forgery check.
+    """
 
     text: str = field(repr=False)
     shades: bool = False
+    trusted: bool = False
 
 
 @dataclass(frozen=True)
 class DetectFile:
     """A job: search one file, whose format `name` gives.
 
-    With `show`, the result holds the file's text and its shades.
+    With `show`, the result holds the file's text and its shades. `trusted` is as for a text.
     """
 
     name: str
     data: bytes = field(repr=False)
     show: bool = False
+    trusted: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,10 +57,14 @@ Result = dict[str, Any] | Failure
 class KeysInUse:
     """A summary of the keys that a worker has loaded.
 
-    `identity` is the detector's. `problem` says why the latest change to the keyring is not loaded.
+    `unforgeable_schemes` are those of the keys that count for ordinary callers, and `forgeable`
+    says why each other key does not. `identity` is the detector's. `problem` says why the latest
+    change to the keyring is not loaded.
     """
 
     count: int = 0
     schemes: tuple[str, ...] = ()
+    unforgeable_schemes: tuple[str, ...] = ()
     identity: str = field(default="", repr=False)
+    forgeable: tuple[str, ...] = ()
     problem: str | None = None

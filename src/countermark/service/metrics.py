@@ -20,6 +20,9 @@ class Metrics:
         self.verdicts = Counter(
             "countermark_verdicts", "Texts tested.", ("caller", "verdict"), registry=registry
         )
+        self.withheld = Counter(
+            "countermark_withheld", "Marks that may be forged.", ("caller",), registry=registry
+        )
         self.marks = Counter("countermark_marks", "Texts marked.", ("caller",), registry=registry)
         for name, meaning, read in (
             ("keys", "Keys searched.", lambda: pool.keys.count),

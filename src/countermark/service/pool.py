@@ -266,4 +266,6 @@ class WorkerPool:
             log.error("the keyring cannot be loaded, so no key is added: %s", keys.problem)
         if (keys.count, keys.identity) != (self.keys.count, self.keys.identity):
             log.info("keys in use: %d", keys.count)
+        for reason in sorted(set(keys.forgeable) - set(self.keys.forgeable)):
+            log.warning("%s, so only trusted callers are told of its marks", reason)
         self.keys = keys

@@ -59,7 +59,8 @@ def _trusted(request: Request) -> bool:
 @guarded.post("/v1/detect", response_model=schemas.Answer)
 async def detect(body: schemas.OneText, request: Request) -> Response:
     """Test one text for the marks of every key."""
-    job = DetectText(body.text, body.shades and _trusted(request))
+    trusted = _trusted(request)
+    job = DetectText(body.text, shades=body.shades and trusted, trusted=trusted)
     [answer] = await _dispatcher(request).detect(request["admission"], [job], receipts=body.receipt)
     return _json(answer)
 
@@ -67,7 +68,7 @@ async def detect(body: schemas.OneText, request: Request) -> Response:
 @guarded.post("/v1/detect/batch", response_model=schemas.Answers)
 async def detect_batch(body: schemas.ManyTexts, request: Request) -> Response:
     """Test many texts. The results are in the same order."""
-    jobs = list(map(DetectText, body.texts))
+    jobs = [DetectText(text, trusted=_trusted(request)) for text in body.texts]
     answers = await _dispatcher(request).detect(request["admission"], jobs, receipts=body.receipt)
     return _json({"results": answers})
 
@@ -87,7 +88,8 @@ async def detect_document(
     show: Annotated[bool, Query(description="Give trusted callers the text and shades.")] = False,
 ) -> Response:
     """Test an HTML, DOCX, PDF or plain text file, or a picture of a page."""
-    job = DetectFile(f"document.{format}", await request.body(), show and _trusted(request))
+    trusted, data = _trusted(request), await request.body()
+    job = DetectFile(f"document.{format}", data, show=show and trusted, trusted=trusted)
     [answer] = await _dispatcher(request).detect(request["admission"], [job], receipts=receipt)
     return _json(answer)
 

@@ -8,6 +8,7 @@ import struct
 import sys
 import time
 import traceback
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -19,6 +20,7 @@ from countermark.errors import CountermarkError
 from countermark.generation.marking import mark_stream
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
+from countermark.service.forgery import ForgeryCheck, why_forgeable
 from countermark.service.jobs import (
     DetectFile,
     DetectText,
@@ -46,6 +48,8 @@ FORGET_SECONDS = 1.0
 # Long enough for every search to run.
 _SAMPLES = [" ".join(f"and {n * step}" for n in range(60)) for step in range(1, 13)]
 
+_NO_UNFORGEABLE_KEY = "this service's keys cannot rule out a forgery, so it needs a trusted token"
+
 log = logging.getLogger("countermark")
 
 
@@ -57,8 +61,8 @@ def _warm_up(detector: Detector, profiles: list[Profile]) -> None:
         Detector(profile, alpha=0.999).detect_many(_SAMPLES, shades=True)
 
 
-def _row(found: Detection, characters: int) -> dict[str, Any]:
-    return found.to_dict() | {"characters": characters, "shades": found.shades}
+def _scheme_names(profiles: Iterable[Profile]) -> tuple[str, ...]:
+    return tuple(sorted({profile.scheme.name for profile in profiles}))
 
 
 class Worker:
@@ -78,10 +82,11 @@ class Worker:
         self._follow_keyring()
         if not self.keys.count:
             return [Failure(503, "the service has no keys")] * len(jobs)
-        plain = [job.text for job in jobs if isinstance(job, DetectText) and not job.shades]
+        plain = [job for job in jobs if isinstance(job, DetectText) and not job.shades]
         if len(plain) == len(jobs) > 1:
             try:
-                return list(map(_row, self._detector.detect_many(plain), map(len, plain)))
+                texts = [job.text for job in plain]
+                return list(map(self._result, plain, texts, self._detector.detect_many(texts)))
             except Exception:
                 log.warning("a batch failed, so its texts are tried one by one")
         return list(map(self._attempt, jobs))
@@ -96,9 +101,17 @@ class Worker:
             profiles or self._keyring, alpha=self._settings.alpha, issued=self._settings.issued
         )
         _warm_up(detector, profiles)
-        schemes = tuple(sorted({profile.scheme.name for profile in profiles}))
-        self._profiles, self._detector = profiles, detector
-        self.keys = KeysInUse(len(profiles), schemes, detector.identity)
+        check = ForgeryCheck(profiles, self._settings.alpha)
+        self._profiles, self._detector, self._forgery_check = profiles, detector, check
+        self.keys = KeysInUse(
+            count=len(profiles),
+            schemes=_scheme_names(profiles),
+            unforgeable_schemes=_scheme_names(check.profiles.values()),
+            identity=detector.identity,
+            forgeable=tuple(
+                f"key {it.name} {why}" for it in profiles if (why := why_forgeable(it))
+            ),
+        )
 
     def _follow_keyring(self) -> None:
         """Load the keyring if it changed. If that fails, as on a half-copied key, keep the old."""
@@ -132,13 +145,28 @@ class Worker:
     def _do(self, job: Job) -> Result:
         match job:
             case DetectText(text, shades):
-                return _row(self._detector.detect(text, shades=shades), len(text))
+                return self._result(job, text, self._detector.detect(text, shades=shades))
             case MarkText(key, text, payload):
                 # Never from the keys in use: those may be from before this one was retired.
                 # Unlike `mark`, a stream refuses a key that would load a language model.
                 return {"text": "".join(mark_stream(self._keyring[key], [text], payload=payload))}
             case DetectFile():
                 return self._detect_file(job)
+
+    def _result(self, job: DetectText | DetectFile, text: str, found: Detection) -> Result:
+        """A detection as a row. For an ordinary caller, a possible forgery is `not_found`.
+
+        A verdict of its own would tell a forger that the outer layer was right.
+        """
+        row = found.to_dict() | {"characters": len(text), "shades": found.shades}
+        if job.trusted:
+            return row
+        if not self._forgery_check.profiles:
+            # `not_found` for every text, marked or not, would mislead.
+            return Failure(403, _NO_UNFORGEABLE_KEY)
+        if found.marked and not self._forgery_check.passes(text, found):
+            return row | {"verdict": "not_found", "withheld": True}
+        return row
 
     def _detect_file(self, job: DetectFile) -> Result:
         if suffix_of(job.name) in (*TABLES, *JSON_LINES, ".json"):
@@ -152,7 +180,10 @@ class Worker:
             record = Record(job.name, text=error.scan, scan=error.scan)
         if len(record.text) > (limit := self._settings.max_characters):
             return Failure(413, f"{job.name} is over the limit of {limit:,} characters")
-        row = _row(detect_record(self._detector, record, shades=job.show), len(record.text))
+        found = detect_record(self._detector, record, shades=job.show)
+        row = self._result(job, record.text, found)
+        if isinstance(row, Failure):
+            return row
         if record.scan is not None:
             row["layout_only"] = True
         return row | {"text": str(record.text)} if job.show else row
