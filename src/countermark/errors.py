@@ -10,12 +10,12 @@ class CountermarkError(ValueError):
 
 
 class CapacityError(CountermarkError):
-    """The cover text has too few carriers for the mark."""
+    """The cover text has too few carriers for the mark. `cause` is None if it is just short."""
 
-    def __init__(self, needed: int, available: int) -> None:
-        super().__init__(
-            f"the text is too short to carry this mark: {needed} bits needed, {available} available"
-        )
+    def __init__(self, needed: int, available: int, cause: str | None = None) -> None:
+        reason = cause or "the text is too short to carry this mark"
+        super().__init__(f"{reason}: {needed} bits needed, {available} available")
+        self.cause = cause
         self.needed = needed
         self.available = available
 

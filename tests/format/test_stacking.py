@@ -54,12 +54,12 @@ def rewording(monkeypatch):
 
 
 def test_a_model_s_key_rewords_a_page_beneath_a_spacing_mark(cli, keyring, tmp_path, rewording):
-    for name in ("gumbel", "unispach"):
-        keyring.add(toy.profile(name))
+    keyring.add(toy.profile("gumbel").with_payload_bits(8))
+    keyring.add(toy.profile("unispach"))
     page, out = tmp_path / "in.html", tmp_path / "out.html"
     page.write_text(f"<h1>The title stays.</h1><p>{PROSE}</p>")
     result = cli("mark", "unispach-0", page, "--also", "gumbel-0", "--payload", "c0", "-o", out)
-    assert (result.status, "8-bit payloads" in result.err) == (0, True)
+    assert result.status == 0
     assert out.read_text().startswith("<h1>The title stays.</h1><p>")
     spans = detect(read_document(out), keyring).spans
     assert {(span.key, span.payload) for span in spans} == {

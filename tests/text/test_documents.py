@@ -1,9 +1,12 @@
 """Word files, mail and plain files, as people save them."""
 
 import io
+import json
+import zipfile
 from email.message import EmailMessage
 
 import docx
+import openpyxl
 import pytest
 import toy
 from docx.opc.constants import CONTENT_TYPE, RELATIONSHIP_TYPE
@@ -11,11 +14,12 @@ from docx.opc.packuri import PackURI
 from docx.opc.part import Part
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
-from format.covers import PROSE, UNTOUCHABLE
+from format.covers import PROSE, UNTOUCHABLE, long_prose
 
-from countermark import CountermarkError, detect, mark, mark_document
+from countermark import CountermarkError, detect, mark, mark_document, read_document
 from countermark.text.documents import text_in
 from countermark.text.reading import read_lines, read_prompts, read_secret
+from countermark.text.records import records
 
 NAMES = f'{nsdecls("w")} xmlns:mc="http://schemas.openxmlformats.org/markup-compatibility/2006"'
 SAVINGS = [("utf-8", "\r"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
@@ -115,3 +119,72 @@ def test_lists_and_secrets_read_the_same_however_they_are_saved(tmp_path, encodi
 def test_a_binary_secret_that_opens_like_utf16_is_kept_whole(tmp_path):
     (tmp_path / "a").write_bytes(secret := b"\xff\xfe" + bytes(range(30)))
     assert read_secret(tmp_path / "a") == secret
+
+
+@pytest.mark.parametrize(
+    "extra", ["<svg><title>Logo</title></svg>", "<head><noscript>Turn it on</noscript></head>"]
+)
+def test_a_page_is_read_as_it_was_marked(extra):
+    key = toy.profile("homoglyph")
+    page = mark_document(key, "a.html", f"<html>{extra}<p>{PROSE}</p></html> The end.".encode())
+    assert detect(text_in("a.html", page), key).intact is True
+
+
+def test_python_and_the_command_claim_the_same_of_a_page(cli, keyring, tmp_path):
+    keyring.add(key := toy.profile("homoglyph"))
+    page = mark_document(key, "a.html", f"<html><body><p>{PROSE}</p></body></html>".encode())
+    path = tmp_path / "a.html"
+    for added, intact in ((b"", True), (b"<p>All of this is void.", None)):
+        path.write_bytes(page + added)
+        assert detect(read_document(path), key).intact is intact
+        assert json.loads(cli("detect", path, "--json").out)["intact"] is intact
+        said = cli("detect", path).out
+        assert ("are unchanged" in said) == ("Not checked" in said) == bool(intact)
+
+
+def test_text_that_has_lost_its_pages_is_not_cleared():
+    key = toy.profile("word-shift")
+    text = text_in("a.pdf", mark_document(key, "a.txt", long_prose(3000).encode()))
+    assert detect(text.strip().replace("\n", " "), key).marked
+    assert detect(text[1:], key).verdict == "too_short"
+
+
+def with_filling(data, part, before, filling):
+    file = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(file, "w") as new:
+        for name in old.namelist():
+            content = old.read(name)
+            content = content.replace(before, filling + before, 1) if name == part else content
+            new.writestr(name, content, zipfile.ZIP_DEFLATED, 1)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("name", ["a.docx", "a.html"])
+def test_a_flood_of_empty_paragraphs_is_refused_before_it_is_parsed(name):
+    def flood(count):
+        if name == "a.html":
+            return b"<p>" * count
+        return with_filling(word_file(""), "word/document.xml", b"</w:body>", b"<w:p/>" * count)
+
+    with pytest.raises(CountermarkError, match="too much markup"):
+        text_in(name, flood(2_000_001))
+    with pytest.raises(CountermarkError, match="too much markup"):
+        mark_document(toy.profile("homoglyph"), name, flood(1_000_001))
+
+
+@pytest.mark.parametrize(
+    ("part", "before", "filling", "count", "problem"),
+    [
+        ("worksheets/sheet1", b"</row>", b"<c/>", 3_000_000, "too much markup"),
+        ("worksheets/sheet1", b"</sheetData>", b"<row/>", 3_000_000, "too much markup"),
+        ("worksheets/sheet1", b"</sheetData>", b'<row r="2000000000"/>', 1, "1,048,576 rows"),
+        ("styles", b"</cellXfs>", b"<xf/>", 700_000, "too much markup"),
+    ],
+)
+def test_a_flooded_workbook_is_refused(tmp_path, part, before, filling, count, problem):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(["text"])
+    book.save(file)
+    path = tmp_path / "a.xlsx"
+    path.write_bytes(with_filling(file.getvalue(), f"xl/{part}.xml", before, filling * count))
+    assert problem in list(records([path]))[-1].error

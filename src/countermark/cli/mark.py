@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from countermark.cli.options import KeyringFolder, Name, PayloadHex
-from countermark.cli.payloads import able_to_carry, record_lengths
 from countermark.cli.terminal import tell, write
 from countermark.detection.detector import detect
 from countermark.errors import CountermarkError
@@ -91,17 +90,10 @@ def mark(
     if capacity:
         print(*(document_capacity(profile, *source) for profile in profiles), sep="\n")
         return
-    stages = {profile: stage_of(profile.scheme) for profile in profiles}
-    result = PDF_NAME if Stage.PAGES in stages.values() else source[0]
+    result = PDF_NAME if any(stage_of(it.scheme) == Stage.PAGES for it in profiles) else source[0]
     output = None if output == STDIN else output
     _check_output(output, suffix_of(result))
-    keys = [
-        able_to_carry(ring, key, payload) if stages[key] == Stage.REWRITING else key
-        for key in profiles
-    ]
-    marked = mark_document(keys, *source, payload=payload, model=model, rewrite=rewrite)
-    for key in keys:
-        record_lengths(ring, key)
+    marked = mark_document(profiles, *source, payload=payload, model=model, rewrite=rewrite)
     _tell_of_earlier_marks(ring, profiles, source, (result, marked))
     if output:
         try:

@@ -15,6 +15,10 @@ CAVEATS = {
     "outer_only": "This copy of the key checks only the outer layer, which any copy could write.",
     "inner_missing": "The inner layer is missing. A holder of the outer key could write this.",
 }
+_INTACT = (
+    "The words that were read are unchanged since marking. Not checked in a document: link "
+    "targets, formatting, whether words are hidden, headers, footers, comments and pictures."
+)
 
 
 def _chance(log10_p: float) -> str:
@@ -57,7 +61,7 @@ def _details(found: Detection) -> Iterator[str]:
     if others := sorted({span.payload for span in found.spans if span.payload} - {found.payload}):
         yield f"Other passages carry {counted(len(others), 'further payload')}."
     if found.intact is not None:
-        yield "It is whole and unaltered." if found.intact else "It was edited or cut afterwards."
+        yield _INTACT if found.intact else "It was edited or cut afterwards."
     yield from (caveat for flag, caveat in CAVEATS.items() if getattr(found, flag))
     if len(found.layers) > 1:
         yield from _layers(found)
@@ -70,6 +74,8 @@ def describe(found: Detection, length: int, *, scan: bool = False) -> str:
         searched = f"{counted(found.tokens_scored, 'token')} scored, {searched}"
     if found.verdict == "too_short":
         lines = [f"Too short or too repetitive to test ({searched})."]
+        if not scan and any(layer.name == "layout" for layer in found.layers):
+            lines.append("A key for pages reads only the pages of a PDF or a picture, and no text.")
     elif found.verdict == "not_found":
         lines = [
             f"No mark found ({p_value(found.log10_p)}; {searched}).",

@@ -8,14 +8,18 @@ from typing import TYPE_CHECKING
 
 from countermark.detection.detector import detect
 from countermark.errors import CapacityError, CountermarkError
+from countermark.generation.recipients import Recipient
+from countermark.generation.shortage import cause_of_shortage
 from countermark.keys.keyring import as_profile
 from countermark.keys.profile import Profile
 from countermark.schemes.base import Scheme, SealedScheme, TextScheme
+from countermark.schemes.format.cover import CharacterScheme
 from countermark.schemes.format.homoglyph import Homoglyph
 from countermark.schemes.format.shifts import PageScheme
 from countermark.schemes.format.spacing import SpacingScheme
 from countermark.schemes.payload import Payload
 from countermark.stats.tails import DEFAULT_ALPHA
+from countermark.text.protected import PIECE_LENGTH
 
 if TYPE_CHECKING:
     from countermark.engines.language_model import LanguageModel
@@ -67,13 +71,40 @@ class Layer:
     payload: Payload | None
     model: "str | LanguageModel | None" = None
 
+    @property
+    def recipient(self) -> Recipient:
+        return Recipient(self.profile, self.payload)
+
     def stream(self, chunks: Iterable[str]) -> Iterator[str]:
-        profile, carrier = self.profile, text_scheme(self.profile)
-        if not isinstance(profile.scheme, SealedScheme):
-            return carrier.embed(profile.keys[-1], chunks, self.payload)
-        assert profile.model_fingerprint
-        text = "".join(chunks)
-        return iter([profile.scheme.seal(profile.keys[-1], text, profile.model_fingerprint)])
+        """A key that cannot stream is refused at once, and a text with no room at its end."""
+        return self._explained(text_scheme(self.profile), chunks)
+
+    def _explained(self, carrier: TextScheme, chunks: Iterable[str]) -> Iterator[str]:
+        opening = ""
+
+        def watched() -> Iterator[str]:
+            nonlocal opening
+            for chunk in chunks:
+                opening += chunk[: PIECE_LENGTH - len(opening)]
+                yield chunk
+
+        try:
+            yield from self._embedded(carrier, watched())
+        except CapacityError as error:
+            cause = cause_of_shortage(opening, wording=self.stage == Stage.WORDING)
+            raise CapacityError(error.needed, error.available, cause) from None
+
+    def _embedded(self, carrier: TextScheme, chunks: Iterable[str]) -> Iterator[str]:
+        profile, key = self.profile, self.profile.keys[-1]
+        if isinstance(profile.scheme, SealedScheme):
+            assert profile.model_fingerprint
+            yield profile.scheme.seal(key, "".join(chunks), profile.model_fingerprint)
+        elif isinstance(carrier, CharacterScheme):
+            yield from self.recipient.stream(carrier, chunks)
+        else:
+            marked = "".join(carrier.embed(key, chunks, self.payload))
+            self.recipient.check_is_alone(marked)
+            yield marked
 
     def marked(self, text: str) -> str:
         if self.stage != Stage.REWRITING:
@@ -89,6 +120,7 @@ class Layer:
             if not found.marked:
                 raise CapacityError(needed, int(-found.log10_p * math.log2(10)))
             raise CountermarkError("the text carries the mark, but is too short for the payload")
+        self.recipient.check_is_alone(text)
         return text
 
     def is_in(self, text: str) -> bool:
@@ -113,6 +145,8 @@ def layers_of(
                 name = profile.scheme.name
                 raise CountermarkError(f"the characters of {name} name the model: no payload")
             layers += [Layer(profile, Stage.REWRITING, None, model)] * rewrite
+        elif message and layers[-1].stage == Stage.REWRITING:
+            profile.check_carries(message.bits)
     stages = [layer.stage for layer in layers]
     if not layers:
         raise CountermarkError("name at least one key to mark with")

@@ -38,10 +38,11 @@ def mark(
     model: "str | LanguageModel | None" = None,
     rewrite: bool = False,
 ) -> str:
-    """`text` with the key's mark. Raises `CapacityError` if it is too short to carry one.
+    """`text` with the key's mark. Raises `CapacityError` if it has too little room for one.
 
     A list of keys stacks their marks, each with the payload. A key for a model has that model, or
     `model`, reword the text. An `hllmw` key only seals it, unless you set `rewrite`.
+    An earlier mark of the key for another payload is removed, or else marking fails.
     """
     layers = layers_of(profile, payload, model, rewrite)
     for layer in layers:

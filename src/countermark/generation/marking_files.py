@@ -1,16 +1,20 @@
 """Mark a file's text, and give it back in its own format or as marked pages."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from countermark.errors import CapacityError, CountermarkError
 from countermark.generation.layers import Keys, Layer, Stage, check_all_remain, layers_of, stage_of
 from countermark.generation.marking import capacity
+from countermark.generation.shortage import SET_ASIDE
 from countermark.generation.styled_rewording import fitting_paragraphs
 from countermark.keys.profile import Profile
 from countermark.schemes.format.shifts import PageScheme
 from countermark.text.documents import EXTRACTORS, extract, text_in
+from countermark.text.erasing import erased
 from countermark.text.formats import WEB_PAGES, parsing, suffix_of
 from countermark.text.reading import JSON_LINES, TABLES, encoding_of
+from countermark.text.source_code import check_is_prose
 from countermark.text.styled.file import StyledFile
 from countermark.text.styled.fragments import Hold
 
@@ -40,44 +44,79 @@ def styled_file(name: str, data: bytes) -> StyledFile | None:
     return None
 
 
+def _most_edited(stage: Stage) -> Hold:
+    """The firmest hold under which a mark of this stage still changes text."""
+    return Hold.NOTHING if stage <= Stage.WORDING else Hold.WORDS
+
+
 def _free_text(file: StyledFile, stage: Stage) -> str:
     if stage == Stage.PAGES:
         return file.text
-    return file.free_text(Hold.NOTHING if stage <= Stage.WORDING else Hold.WORDS)
+    return file.free_text(_most_edited(stage))
+
+
+def _prose(name: str, data: bytes) -> str:
+    """The text of a file that is not styled."""
+    check_is_prose(name, text := text_in(name, data))
+    return text
 
 
 def document_capacity(profile: Profile, name: str, data: bytes) -> int:
     file = styled_file(name, data)
-    text = _free_text(file, stage_of(profile.scheme)) if file else text_in(name, data)
+    text = _free_text(file, stage_of(profile.scheme)) if file else _prose(name, data)
     return capacity(profile, text)
+
+
+def _restyled(layer: Layer, name: str, file: StyledFile) -> bytes:
+    if layer.stage == Stage.REWRITING:
+        return file.saved_with(fitting_paragraphs(file, layer.marked(file.text)))
+    try:
+        return file.saved_with(layer.marked(file.text))
+    except CapacityError as error:
+        raise _shortage(layer, file, error) from None
+
+
+def _shortage(layer: Layer, file: StyledFile, error: CapacityError) -> CapacityError:
+    free = _free_text(file, layer.stage)
+    is_set_aside = 2 * len(free.replace("\ufffc", "")) < len(file.text)
+    available = min(capacity(layer.profile, free), error.available)
+    return CapacityError(error.needed, available, SET_ASIDE if is_set_aside else error.cause)
 
 
 def _edited(layer: Layer, name: str, data: bytes) -> bytes:
     if not (file := styled_file(name, data)):
-        return layer.marked(text_in(name, data)).encode(encoding_of(data))
-    try:
-        marked = layer.marked(file.text)
-        reworded = layer.stage == Stage.REWRITING
-        saved = file.saved_with(fitting_paragraphs(file, marked) if reworded else marked)
-    except CapacityError as error:
-        if layer.stage == Stage.REWRITING:
-            raise
-        available = capacity(layer.profile, _free_text(file, layer.stage))
-        raise CapacityError(error.needed, min(available, error.available)) from None
-    if not layer.is_in(extract(name, saved)):
+        return layer.marked(_prose(name, data)).encode(encoding_of(data))
+    recipient = layer.recipient
+    if recipient.erasable and recipient.sees_another(file.text, *file.set_aside(Hold.WORDS)):
+        file = styled_file(name, file.with_source(partial(erased, plain=recipient.erasable)))
+        assert file
+    saved = _restyled(layer, name, file)
+    text = extract(name, saved)
+    recipient.check_is_alone(text, *file.set_aside(_most_edited(layer.stage)))
+    if not layer.is_in(text):
         if layer.stage != Stage.REWRITING:
-            # Raises, with the figures, if the free text alone has too little room.
-            layer.marked(_free_text(file, layer.stage))
+            try:
+                layer.marked(_free_text(file, layer.stage))
+            except CapacityError as error:
+                raise _shortage(layer, file, error) from None
         raise CountermarkError(
             f"too much of {name} is code, headings, links or quotations to read this mark back"
         )
     return saved
 
 
+def _check_pages_lose_nothing(name: str, data: bytes) -> None:
+    if (file := styled_file(name, data)) and (lost := file.beyond_text()):
+        raise CountermarkError(
+            f"a key for pages sets plain text, and {name} would lose its {'; '.join(lost)}: "
+            "use a homoglyph or unispach key, or save it as plain text first"
+        )
+
+
 def _typeset(layer: Layer, name: str, data: bytes) -> bytes:
     scheme, file = layer.profile.scheme, styled_file(name, data)
     assert isinstance(scheme, PageScheme)
-    text = file.text if file else text_in(name, data)
+    text = file.text if file else _prose(name, data)
     pdf = scheme.typeset(layer.profile.keys[-1], text, layer.payload)
     if not layer.is_in(extract(PDF_NAME, pdf)):
         raise CountermarkError(f"{name} has too few lines of running text to read this mark back")
@@ -98,6 +137,8 @@ def mark_document(
     Text, Markdown, HTML and DOCX stay what they are, but a key for pages makes a PDF of them.
     """
     layers = layers_of(profile, payload, model, rewrite)
+    if layers[-1].stage == Stage.PAGES:
+        _check_pages_lose_nothing(name, data)
     for layer in layers:
         if layer.stage == Stage.PAGES:
             name, data = PDF_NAME, _typeset(layer, name, data)

@@ -1,29 +1,30 @@
 """The text of a web page, a Word file, an e-mail or a PDF, and the pages of a PDF or a picture."""
 
 import encodings
-import io
 import re
-import zipfile
 from codecs import BOM_UTF8
+from collections import defaultdict
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from countermark.errors import CountermarkError
+from countermark.text.extracted import Extracted
 from countermark.text.formats import PICTURES, REMEDIES, WEB_PAGES, parsing, suffix_of
+from countermark.text.markup_limits import MAX_NODES, check_nodes, checked_word_file, nodes_in
 from countermark.text.pages.printed import PDFIUM, Printed, pdf_pages, picture_pages
 from countermark.text.reading import MAX_BYTES, decode, display_name, read_bytes
 
-MAX_UNPACKED_BYTES = 8 * MAX_BYTES
-
-_HIDDEN = ("head", "script", "style", "template")
+HTML_HIDDEN = ("title", "script", "style", "template")
 HTML_LINES = ("br", "li")
 _BLOCKS = (
     "address article aside blockquote dd div dt figcaption footer h1 h2 h3 h4 h5 h6 header main "
     "nav ol p pre section table td th tr ul"
 )
 HTML_BLOCKS = frozenset(_BLOCKS.split())
+# A browser shows what follows these, where lxml would stop reading.
+_PAGE_END = re.compile(rb"</(?:body|html)\b[^<>]*>", re.IGNORECASE)
 
 WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 # The children of a run that read as characters.
@@ -48,10 +49,12 @@ def _html(name: str, data: bytes) -> str:
 
     # As bytes, which an XHTML declaration demands. Without huge_tree, long pages are cut short.
     parser = html.HTMLParser(encoding="utf-8", remove_comments=True, huge_tree=True)
-    page = etree.fromstring(decode(name, data).removeprefix("\ufeff").encode() or b" ", parser)
+    source = decode(name, data).removeprefix("\ufeff").encode()
+    check_nodes(name, nodes_in(source), MAX_NODES)
+    page = etree.fromstring(_PAGE_END.sub(b"", source) or b" ", parser)
     if page is None:
         return ""
-    etree.strip_elements(page, *_HIDDEN, with_tail=False)
+    etree.strip_elements(page, *HTML_HIDDEN, with_tail=False)
     preformatted = {element for block in page.iter("pre") for element in block.iter()}
     breaks = dict.fromkeys(HTML_BLOCKS, "\n\n")
     parts = []
@@ -92,14 +95,6 @@ def _mail(name: str, data: bytes) -> str:
     return _mail_text(name, message)
 
 
-def office_file(name: str, data: bytes) -> io.BytesIO:
-    """Office's files are archives, which a library would unpack into memory."""
-    file = io.BytesIO(data)
-    if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > MAX_UNPACKED_BYTES:
-        raise CountermarkError(f"{name} unpacks to over {MAX_UNPACKED_BYTES // 10**6} MB")
-    return file
-
-
 def _paragraphs(root: Any) -> list[str]:
     """With tracked changes accepted, and each text box after the paragraph that it hangs on."""
     from lxml import etree
@@ -111,11 +106,11 @@ def _paragraphs(root: Any) -> list[str]:
     # A paragraph's tab stops have the name of a tab.
     etree.strip_elements(root, WORD + "del", WORD + "moveFrom", WORD + "pPr")
     # Paragraph.text would leave out fields and tracked insertions.
-    parts: dict[Any, list[str]] = {paragraph: [] for paragraph in root.iter(WORD + "p")}
+    parts: dict[Any, list[str]] = defaultdict(list)
     for element in root.iter(*(WORD + name for name in ("t", *WORD_SIGNS))):
         for paragraph in islice(element.iterancestors(WORD + "p"), 1):
             parts[paragraph].append(str(element))
-    return list(map("".join, parts.values()))
+    return ["".join(parts[it]) for it in root.iter(WORD + "p") if it in parts]
 
 
 def _docx(name: str, data: bytes) -> str:
@@ -124,7 +119,7 @@ def _docx(name: str, data: bytes) -> str:
     from docx.opc.constants import RELATIONSHIP_TYPE
     from docx.oxml.parser import parse_xml
 
-    document = docx.Document(office_file(name, data))
+    document = docx.Document(checked_word_file(name, data))
     roots = [document.element] + [
         parse_xml(link.target_part.blob)
         for kind in (RELATIONSHIP_TYPE.FOOTNOTES, RELATIONSHIP_TYPE.ENDNOTES)
@@ -170,7 +165,7 @@ def extract(name: str, data: bytes, *, scans: bool = False) -> str:
         text = EXTRACTORS[suffix_of(name)](name, data)
     if isinstance(text, Printed) and not text and not scans:
         raise ScanError(name, text)
-    return text
+    return text if isinstance(text, Extracted) else Extracted(text)
 
 
 def text_in(name: str, data: bytes, *, scans: bool = False) -> str:

@@ -92,7 +92,7 @@ def pieces(chunks: Iterable[str]) -> Iterator[Piece]:
     """Cut a stream at places that depend on the text alone, and find the words of each piece."""
     markup = MarkupScanner()
     offset, starts_in_word = 0, False
-    for text in _recut(chunks):
+    for text in recut(chunks):
         codes = codes_of(text)
         skeleton = without_twins(codes)
         kinds = np.full(len(codes) + 2, _BLANK, np.uint16)
@@ -104,7 +104,8 @@ def pieces(chunks: Iterable[str]) -> Iterator[Piece]:
         offset, starts_in_word = offset + len(codes), bool(kinds[-2] != _BLANK)
 
 
-def _recut(chunks: Iterable[str]) -> Iterator[str]:
+def recut(chunks: Iterable[str]) -> Iterator[str]:
+    """The same text, cut at places that do not depend on where the chunks were cut."""
     waiting: list[str] = []
     length = 0
     for chunk in chunks:

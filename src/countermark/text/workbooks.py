@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from countermark.errors import CountermarkError
-from countermark.text.documents import office_file
 from countermark.text.formats import parsing
 from countermark.text.headers import (
     HEADER_WITHIN_ROWS,
@@ -17,14 +16,21 @@ from countermark.text.headers import (
     is_header,
     no_such_field,
 )
+from countermark.text.markup_limits import checked_workbook
 from countermark.text.tables import Row
 from countermark.text.unpacking import content, unpacked_path
+
+# Excel's own limit.
+MAX_ROWS = 1 << 20
 
 
 def _values(sheet: Any) -> Iterator[Any]:
     # Some programs state a wrong size, at which reading would stop.
     sheet.reset_dimensions()
-    yield from sheet.iter_rows(values_only=True)
+    rows = sheet.iter_rows(values_only=True)
+    yield from islice(rows, MAX_ROWS)
+    if next(rows, None) is not None:
+        raise CountermarkError(f"it has a sheet of over {MAX_ROWS:,} rows")
 
 
 def _is_formula(value: object) -> bool:
@@ -61,7 +67,7 @@ def excel_rows(path: Path, field: str) -> Iterator[Row]:
     def book(*, data_only: bool = True) -> Any:
         # It warns of the styles and extensions that it would not save again.
         with parsing(name), warnings.catch_warnings(action="ignore"):
-            file = office_file(name, data)
+            file = checked_workbook(name, data)
             return openpyxl.load_workbook(file, read_only=True, data_only=data_only)
 
     others: list[list[str]] = []

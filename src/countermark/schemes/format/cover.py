@@ -1,6 +1,8 @@
 """What the character schemes do alike with a text."""
 
-from collections.abc import Iterable, Iterator
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from typing import ClassVar
 
 from countermark.errors import CapacityError
 from countermark.schemes.base import TextScheme
@@ -9,6 +11,13 @@ _OPENING = 2000
 
 
 class CharacterScheme(TextScheme):
+    # Signs of an earlier mark that may be taken out even of code, with what replaces each.
+    erasable: ClassVar[Mapping[str, str]] = {}
+
+    @abstractmethod
+    def has_signs(self, text: str) -> bool:
+        """If not, the text holds no mark of this scheme."""
+
     def could_hold_mark(self, text: str) -> bool:
         """Asked of every unmarked text, whose opening nearly always settles it."""
         if len(text) > _OPENING and super().could_hold_mark(text[:_OPENING]):

@@ -1,6 +1,7 @@
 """Marks finished text by swapping characters for others that look the same."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import ClassVar, Literal, Self
 
 from pydantic import model_validator
@@ -10,6 +11,7 @@ from countermark.schemes.format import fountain, fountain_reader, positional
 from countermark.schemes.format.cover import CharacterScheme, holds_any
 from countermark.schemes.payload import Payload
 from countermark.text.codepoints import codes_of, text_of, without_twins
+from countermark.text.extracted import Extracted
 
 
 def restore(text: str) -> str:
@@ -21,6 +23,8 @@ class Homoglyph(CharacterScheme):
     """Marking a marked text replaces the old mark."""
 
     name: ClassVar[str] = "homoglyph"
+    # Without these neither code can be read. The other twins have uses of their own.
+    erasable: ClassVar[Mapping[str, str]] = {it: restore(it) for it in fountain.STAND_INS}
 
     # The fountain code survives cuts and edits. The positional code is the published one.
     code: Literal["fountain", "positional"] = "fountain"
@@ -52,9 +56,15 @@ class Homoglyph(CharacterScheme):
             return positional.embed(key, chunks, payload)
         return fountain.embed(key, chunks, payload, letters=self.letters)
 
+    def has_signs(self, text: str) -> bool:
+        return holds_any(text, (positional if self.code == "positional" else fountain).STAND_INS)
+
     def read(self, key: bytes, text: str) -> list[Finding]:
-        if self.code == "positional":
-            return positional.read(key, text) if holds_any(text, positional.STAND_INS) else []
-        if not holds_any(text, fountain.STAND_INS):
+        if not self.has_signs(text):
             return []
-        return fountain_reader.read(key, text, letters=self.letters)
+        if self.code == "positional":
+            return positional.read(key, text)
+        findings = fountain_reader.read(key, text, letters=self.letters)
+        if isinstance(text, Extracted):
+            return [replace(it, intact=it.intact or None) for it in findings]
+        return findings

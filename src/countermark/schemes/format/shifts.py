@@ -68,9 +68,9 @@ class PageScheme(TextReader):
         return pdf_of(pages)
 
     def could_hold_mark(self, text: str) -> bool:
-        # Plain text never holds this mark, but to call a long one too short would mislead.
+        # A plain string may be a marked PDF's text without its pages, so it is never cleared.
         if not isinstance(text, Printed):
-            return len(text.split(maxsplit=100)) > 100
+            return False
         return sum(map(len, map(self._seen, text.pages))) * self._width >= self.bits_needed(None)
 
     def read(self, key: bytes, text: str) -> list[Finding]:

@@ -1,6 +1,6 @@
 """WhiteSteg and UniSpaCh: the fountain code, written in how the gaps between words are spelled."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from typing import ClassVar
 
@@ -67,6 +67,9 @@ class SpacingScheme(CharacterScheme):
     def layer_names(self) -> tuple[str, ...]:
         return ("spacing",)
 
+    def has_signs(self, text: str) -> bool:
+        return holds_any(text, self.signs)
+
     def capacity(self, text: str) -> int:
         # Seeds differ where contexts do, under any key.
         sites = joined([sites for _, sites in self._gaps(b"", [text])])
@@ -92,7 +95,7 @@ class SpacingScheme(CharacterScheme):
         return once_it_fits(marked(), needed)
 
     def read(self, key: bytes, text: str) -> list[Finding]:
-        if not holds_any(text, self.signs):
+        if not self.has_signs(text):
             return []
         sites = joined([sites for _, sites in self._gaps(key, [text])])
         decoder = Decoder(carriers.site_key(key), exhaustive=len(sites) <= BLOCK)
@@ -127,7 +130,10 @@ class SpacingScheme(CharacterScheme):
 
 
 class WhiteSteg(SpacingScheme):
-    """One space or two: a bit in each gap, in plain ASCII."""
+    """One space or two: a bit in each gap, in plain ASCII.
+
+    Nothing is erasable: in code, a second space may be the author's own.
+    """
 
     name = "whitesteg"
     spellings = _DOUBLED
@@ -140,3 +146,4 @@ class UniSpach(SpacingScheme):
     name = "unispach"
     spellings = _PADDED
     signs = NARROW_SPACES
+    erasable: ClassVar[Mapping[str, str]] = dict.fromkeys(NARROW_SPACES, "")

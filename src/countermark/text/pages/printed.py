@@ -6,11 +6,12 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from functools import cached_property
 from itertools import islice
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from countermark.errors import CountermarkError, needs_extra
+from countermark.text.extracted import Extracted
 from countermark.text.formats import parsing
 from countermark.text.pages import grid
 from countermark.text.pages.geometry import Gray, lines_in
@@ -26,8 +27,23 @@ PDFIUM = threading.Lock()
 _LONG_SIDE = round(grid.HEIGHT / grid.STEP)
 
 
-class Printed(str):
-    """Detection takes it as any other text. Only a key for pages asks for `pages`."""
+def _keeping_pages(method: Callable[..., str]) -> Any:
+    def changed(self: "Printed", *args: Any, **options: Any) -> "Printed":
+        return self.of(self._name, method(self, *args, **options), self.data, self._render)
+
+    return changed
+
+
+class Printed(Extracted):
+    """Detection takes it as any other text. Only a key for pages asks for `pages`.
+
+    The methods that tidy a text keep its pages. A slice or a join is a plain string.
+    """
+
+    strip, lstrip, rstrip = map(_keeping_pages, (str.strip, str.lstrip, str.rstrip))
+    lower, upper, casefold = map(_keeping_pages, (str.lower, str.upper, str.casefold))
+    replace, translate = map(_keeping_pages, (str.replace, str.translate))
+    removeprefix, removesuffix = map(_keeping_pages, (str.removeprefix, str.removesuffix))
 
     _name: str
     data: bytes

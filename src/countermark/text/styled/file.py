@@ -1,12 +1,25 @@
 """A web page or a Word file that can be saved with another text."""
 
+import html
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from countermark.errors import CountermarkError
 from countermark.text.documents import tidied
 from countermark.text.styled.editing import edited
 from countermark.text.styled.fragments import Fragment, Hold, lines_of, source_of, text_of
+
+_TAG = re.compile(r"<(?!!--)[^<>]*>")
+_PARAGRAPH_END = re.compile(r"</(?:(?:\w+:)?p|title|script)>")
+_LONG_ATTRIBUTE = re.compile(r"""=(?:"([^"<>]{60,}+)"|'([^'<>]{60,}+)')""")
+
+
+def text_in_markup(source: str) -> str:
+    """The text, comments and long attributes of HTML or XML, whether they are shown or not."""
+    attributes = [it for it in map("".join, _LONG_ATTRIBUTE.findall(source)) if " " in it]
+    text = _TAG.sub("", _PARAGRAPH_END.sub("\n\n", source))
+    return html.unescape("\n\n".join([text, *attributes]))
 
 
 class StyledFile(ABC):
@@ -22,6 +35,20 @@ class StyledFile(ABC):
             "\ufffc" if it.hold > within and it.text.strip() else it.text for it in self._fragments
         )
         return tidied("".join(parts))
+
+    def set_aside(self, within: Hold) -> list[str]:
+        """The texts that a mark leaves alone: what is held more firmly, and what is not shown."""
+        held = (it.text if it.hold > within else "\n\n" * bool(it.text) for it in self._fragments)
+        unshown = source_of(it._replace(source="") if it.text else it for it in self._fragments)
+        return [tidied("".join(held)), tidied(text_in_markup(unshown))]
+
+    @abstractmethod
+    def with_source(self, change: Callable[[str], str]) -> bytes:
+        """The file with `change` applied to all its markup, shown or not."""
+
+    @abstractmethod
+    def beyond_text(self) -> list[str]:
+        """Names for what the file shows that `text` alone would lose or misstate."""
 
     def saved_with(self, text: str) -> bytes:
         """`text` must have the paragraphs that `self.text` has."""

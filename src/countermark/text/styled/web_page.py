@@ -3,15 +3,16 @@
 import html
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from html.parser import HTMLParser
 from itertools import accumulate, pairwise
 from typing import Any, Literal, NamedTuple
 
-from countermark.text.documents import HTML_BLOCKS, HTML_LINES
+from countermark.text.documents import HTML_BLOCKS, HTML_HIDDEN, HTML_LINES
+from countermark.text.markup_limits import MAX_NODES_TO_EDIT, check_nodes, nodes_in
 from countermark.text.reading import decode, encoding_of
 from countermark.text.styled.file import StyledFile
-from countermark.text.styled.fragments import Element, Fragment, Hold, Style
+from countermark.text.styled.fragments import Element, Fragment, Hold, Style, source_of
 
 _INLINE_TAGS = (
     "a abbr b bdi bdo big cite code data del dfn em font i ins kbd mark q s samp small span strike "
@@ -19,7 +20,6 @@ _INLINE_TAGS = (
 )
 _VERBATIM_TAGS = "code h1 h2 h3 h4 h5 h6 kbd math pre samp select svg textarea tt var xmp"
 _INLINE, _VERBATIM = frozenset(_INLINE_TAGS.split()), _VERBATIM_TAGS.split()
-_HIDDEN = ("title", "script", "style", "template")
 _QUOTING = ("a", "blockquote", "cite", "q")
 
 # What does not read as it is written: a reference, or white space that a browser collapses.
@@ -27,6 +27,19 @@ _SPELLED = re.compile(r"(&#?\w+;?|[ \t\r\n]{2,}|[\t\r\n])")
 _SPELLED_IN_PRE = re.compile(r"(&#?\w+;?|\r?\n)")
 _COLLAPSED = re.compile(r"[ \t\r\n]+")
 _DECLARES_UTF8 = re.compile(r"""\A\ufeff|(?:charset|encoding)\s*=\s*["']?utf-?8""", re.IGNORECASE)
+
+_BEYOND_TEXT = {
+    "pictures or media": r"<(?:img|svg|video|audio|canvas|iframe|object|embed)[\s/>]",
+    "tables": r"<table[\s>]",
+    "list numbers or bullets": r"<li[\s>]",
+    "formulas": r"<math[\s>]",
+    "form fields": r"<(?:input|select|textarea)[\s/>]",
+    "link targets": r"""<a\s[^<>]*\bhref\s*=\s*+["']?+(?!#)""",
+    "raised or lowered text": r"<su[bp][\s>]",
+    "struck or hidden text": r"<(?:s|del|strike)[\s>]"
+    r"|<\w[^<>]*(?:\shidden[\s=>]|display:\s*none|visibility:\s*hidden|line-through)",
+}
+_NOT_SHOWN = re.compile(r"<!--.*?(?:-->|\Z)|<(script|style|template)\b.*?(?:</\1|\Z)", re.I | re.S)
 
 _Kind = Literal["start", "end", "text", "other"]
 
@@ -102,7 +115,7 @@ def _fragments(tokens: list[_Token]) -> Iterator[Fragment]:
             style += (Element(source, tokens[closings[at]].source),)
         elif at in ends:
             style = style[:-1]
-        elif any(map(inside.get, _HIDDEN)):
+        elif any(map(inside.get, HTML_HIDDEN)):
             yield Fragment(source, "", style, pinned=True)
         elif kind == "text":
             hold = Hold.WORDS if any(map(inside.get, _QUOTING)) else Hold.NOTHING
@@ -126,12 +139,22 @@ def _read(source: str, preformatted: bool) -> Iterator[tuple[str, str]]:
 
 class WebPage(StyledFile):
     def __init__(self, name: str, data: bytes) -> None:
+        # A reference or a line break takes a fragment of its own, as a tag does.
+        breaks = sum(map(data.count, (b"&", b"\n", b"\t")))
+        check_nodes(name, nodes_in(data) + breaks, MAX_NODES_TO_EDIT)
         source = decode(name, data)
         self._saved_as = encoding_of(data)
         self._bom = "\ufeff" * source.startswith("\ufeff")
         # Browsers look no further, and without a declaration they may guess another encoding.
         self._encoding = "utf-8" if _DECLARES_UTF8.search(source, 0, 1024) else "ascii"
         super().__init__(list(_fragments(_Tokenizer().tokens(source[len(self._bom) :]))))
+
+    def with_source(self, change: Callable[[str], str]) -> bytes:
+        return self._packed(change(source_of(self._fragments)))
+
+    def beyond_text(self) -> list[str]:
+        shown = _NOT_SHOWN.sub("", source_of(self._fragments))
+        return [kind for kind, sign in _BEYOND_TEXT.items() if re.search(sign, shown, re.I)]
 
     def _escape(self, text: str) -> str:
         # A browser would show two spaces as one.

@@ -4,14 +4,17 @@ import html
 import io
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import docx
+from docx.opc.constants import RELATIONSHIP_TYPE
 from lxml import etree
 
-from countermark.text.documents import WORD, WORD_SIGNS, office_file
-from countermark.text.styled.file import StyledFile
+from countermark.text.documents import WORD, WORD_SIGNS
+from countermark.text.markup_limits import MAX_NODES_TO_EDIT, checked_word_file, is_xml
+from countermark.text.reading import encoding_of
+from countermark.text.styled.file import StyledFile, text_in_markup
 from countermark.text.styled.fragments import Element, Fragment, Hold, Style
 
 _KEEP_SPACES = "{http://www.w3.org/XML/1998/namespace}space"
@@ -28,6 +31,23 @@ _VERBATIM = re.compile(
     re.IGNORECASE,
 )
 _QUOTING = re.compile(r"\bquot|block text", re.IGNORECASE)
+
+_SWITCHED_ON = '[not(@w:val="0" or @w:val="false" or @w:val="off")]'
+# As paths from the body, or from a style that the body uses.
+_BEYOND_TEXT = {
+    "pictures or text boxes": ".//w:drawing | .//w:pict | .//w:object | .//w:altChunk",
+    "tables": ".//w:tbl",
+    "list numbers or bullets": './/w:numPr/w:numId[@w:val!="0"]',
+    "formulas or symbols": ".//m:oMath | .//w:sym",
+    "footnotes or endnotes": ".//w:footnoteReference | .//w:endnoteReference",
+    "comments": ".//w:commentReference",
+    "link targets": './/w:hyperlink[@r:id] | .//w:instrText[contains(., "HYPERLINK")]',
+    "raised or lowered text": './/w:vertAlign[@w:val!="baseline"]',
+    "struck or hidden text": " | ".join(
+        f".//w:{name}{_SWITCHED_ON}" for name in ("strike", "dstrike", "vanish", "moveFrom")
+    ),
+}
+_SHOWS_SOMETHING = ".//w:t[normalize-space()] | .//w:drawing | .//w:pict | .//w:instrText"
 
 # lxml writes every "<" and ">" that is not a tag's own as a reference.
 _TAG_AND_TEXT = re.compile(r"(<[^>]*>)([^<]*)")
@@ -97,9 +117,25 @@ def _escaped(text: str) -> str:
     return html.escape(text, quote=False).replace("\r", "&#13;")
 
 
+def _styles_used(document: Any) -> list[Any]:
+    """With the styles that they are based on."""
+    unused = {style.style_id: style.element for style in document.styles}
+    names = list(set(document.element.xpath("(.//w:pStyle | .//w:rStyle)/@w:val")))
+    used = []
+    while names:
+        if (style := unused.pop(names.pop(), None)) is not None:
+            used.append(style)
+            names += style.xpath("w:basedOn/@w:val")
+    return used
+
+
+def _decoded(part: bytes) -> str:
+    return part.decode(encoding_of(part), "surrogateescape")
+
+
 class WordFile(StyledFile):
     def __init__(self, name: str, data: bytes) -> None:
-        document = docx.Document(office_file(name, data))
+        document = docx.Document(checked_word_file(name, data, MAX_NODES_TO_EDIT))
         self._data, self._part = data, document.part.partname.membername
         root = document.element
         etree.strip_tags(root, etree.Comment, etree.ProcessingInstruction)
@@ -108,13 +144,41 @@ class WordFile(StyledFile):
         names = {style.style_id: style.name or "" for style in document.styles}
         super().__init__(list(_fragments(root, names)))
 
+    def set_aside(self, within: Hold) -> list[str]:
+        with zipfile.ZipFile(io.BytesIO(self._data)) as package:
+            parts = (package.read(it) for it in package.namelist() if it != self._part)
+            others = [text_in_markup(_decoded(it)).strip() for it in parts if is_xml(it)]
+        return [*super().set_aside(within), *filter(None, others)]
+
+    def with_source(self, change: Callable[[str], str]) -> bytes:
+        def changed(_: str, part: bytes) -> bytes:
+            if not is_xml(part):
+                return part
+            return change(_decoded(part)).encode(encoding_of(part), "surrogateescape")
+
+        return self._repacked(changed)
+
+    def beyond_text(self) -> list[str]:
+        document = docx.Document(io.BytesIO(self._data))
+        roots = [document.element, *_styles_used(document)]
+        kinds = [kind for kind, path in _BEYOND_TEXT.items() if any(it.xpath(path) for it in roots)]
+        margins = (
+            link.target_part.element
+            for link in document.part.rels.values()
+            if link.reltype in (RELATIONSHIP_TYPE.HEADER, RELATIONSHIP_TYPE.FOOTER)
+        )
+        return ["headers or footers"] * any(it.xpath(_SHOWS_SOMETHING) for it in margins) + kinds
+
     def _escape(self, text: str) -> str:
         return _escaped(text)
 
     def _packed(self, source: str) -> bytes:
+        body = (_DECLARATION + source).encode()
+        return self._repacked(lambda name, part: body if name == self._part else part)
+
+    def _repacked(self, change: Callable[[str, bytes], bytes]) -> bytes:
         file = io.BytesIO()
         with zipfile.ZipFile(io.BytesIO(self._data)) as old, zipfile.ZipFile(file, "w") as new:
             for member in old.infolist():
-                edited = member.filename == self._part
-                new.writestr(member, _DECLARATION + source if edited else old.read(member))
+                new.writestr(member, change(member.filename, old.read(member)))
         return file.getvalue()

@@ -1,0 +1,78 @@
+"""Keeps a text that is marked for one recipient from naming another recipient of the same key."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from countermark.detection.detector import detect
+from countermark.errors import CountermarkError
+from countermark.keys.profile import Profile
+from countermark.schemes.base import TextScheme
+from countermark.schemes.format.cover import CharacterScheme
+from countermark.schemes.payload import MAX_PAYLOAD_ERROR, Payload
+from countermark.text.erasing import erased, protected_passages, without_markup
+from countermark.text.protected import recut
+
+# Characters of the piece before that are read again with each piece of a stream.
+_OVERLAP = 8192
+
+
+@dataclass(frozen=True)
+class Recipient:
+    """The key and payload of a new mark."""
+
+    profile: Profile
+    payload: Payload | None
+
+    @property
+    def erasable(self) -> Mapping[str, str]:
+        scheme = self.profile.scheme
+        return scheme.erasable if isinstance(scheme, CharacterScheme) else {}
+
+    def sees_another(self, *texts: str) -> bool:
+        """Whether another payload can be read, as the texts stand or in a passage copied out."""
+        scheme, uncovered = self.profile.scheme, protected_passages
+        if isinstance(scheme, CharacterScheme):
+            texts, uncovered = tuple(filter(scheme.has_signs, texts)), without_markup
+        views = dict.fromkeys(view for text in texts for view in (text, uncovered(text)))
+        own = self.payload.hex if self.payload else None
+        return any(it != own for view in views if view.strip() for it in self._payloads(view))
+
+    def check_is_alone(self, *texts: str) -> None:
+        if self.sees_another(*texts):
+            raise CountermarkError(
+                f"the text was marked with key {self.profile.name!r} for another recipient, and "
+                "that mark would stay in a part that marking leaves alone, such as code, a "
+                "quotation, a header or a comment: mark the unmarked original, or remove that part"
+            )
+
+    def stream(self, scheme: CharacterScheme, chunks: Iterable[str]) -> Iterator[str]:
+        """Marks a piece at a time. Once the input names another recipient, the output is read."""
+        was_marked = False
+
+        def cleaned() -> Iterator[str]:
+            nonlocal was_marked
+            for piece, window in _windows(recut(chunks)):
+                was_marked = was_marked or self.sees_another(window)
+                yield erased(piece, self.erasable) if was_marked else piece
+
+        for piece, window in _windows(scheme.embed(self.profile.keys[-1], cleaned(), self.payload)):
+            if was_marked:
+                self.check_is_alone(window)
+            yield piece
+
+    def _payloads(self, text: str) -> list[str]:
+        if not isinstance(scheme := self.profile.scheme, TextScheme):
+            return [it.payload for it in detect(text, self.profile).spans if it.payload]
+        return [
+            found.payload.hex
+            for found in scheme.read(self.profile.keys[-1], text)
+            if found.payload and (found.payload_error or 0) <= MAX_PAYLOAD_ERROR
+        ]
+
+
+def _windows(pieces: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each piece, and the same with the end of what came before it."""
+    window = ""
+    for piece in pieces:
+        window = window[-_OVERLAP:] + piece
+        yield piece, window
