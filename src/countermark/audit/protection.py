@@ -26,10 +26,9 @@ from countermark.errors import CountermarkError
 from countermark.generation import rewriting
 from countermark.generation.rewriting import Rewriter, pieces_of, reworded
 from countermark.generation.styled_rewording import fitting_wordings
-from countermark.keys.keyring import as_profile
+from countermark.keys.keyring import Keyring, as_profile
 from countermark.keys.profile import Profile
-from countermark.schemes.tokens.green import GreenListScheme
-from countermark.schemes.tokens.gumbel import Gumbel
+from countermark.keys.secret_files import secret_files
 from countermark.text import embedding
 from countermark.text.records import files, texts
 from countermark.text.writing import write_atomically
@@ -47,7 +46,10 @@ _ANSWER = re.compile(r"\b(?:Answers?|Solution)\s*:|^[ \t]*\(?[A-Ea-e][:.)]\s|^##
 
 @dataclass(frozen=True)
 class Protection:
-    """Counts of distinct pieces: those `reworded`, and those `kept` as they were, by the reason."""
+    """Counts of distinct pieces: those `reworded`, and those `kept` as they were, by the reason.
+
+    Files of other kinds are `skipped`. Those that hold a key or the service's state are `withheld`.
+    """
 
     key: str
     files: int
@@ -56,6 +58,7 @@ class Protection:
     reworded: int
     kept: dict[str, int]
     skipped: tuple[str, ...]
+    withheld: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -68,11 +71,17 @@ def check_places(source: Path, folder: Path) -> None:
         raise CountermarkError(f"{folder} is inside {source}: name a folder elsewhere")
 
 
-def plan_copies(source: Path) -> tuple[dict[str, Path], tuple[str, ...]]:
-    """Each copy's name with its original, and the files of other kinds."""
+def plan_copies(
+    source: Path, profile: Profile, keyring: Keyring | None
+) -> tuple[dict[str, Path], tuple[str, ...], tuple[str, ...]]:
+    """Each copy's name with its original, the files of other kinds, and the secret files."""
     planned: dict[str, Path] = {}
     skipped = []
-    for path in filter(Path.is_file, files([source])):
+    paths = list(filter(Path.is_file, files([source])))
+    withheld = secret_files(paths, profile, keyring)
+    if withheld and len(withheld) == len(paths):
+        raise CountermarkError(f"{source} holds a key or the service's state, and no documents")
+    for path in (it for it in paths if it not in withheld):
         name = copy_name(path.relative_to(source if source.is_dir() else source.parent))
         if name is None:
             skipped.append(str(path))
@@ -82,7 +91,7 @@ def plan_copies(source: Path) -> tuple[dict[str, Path], tuple[str, ...]]:
         raise CountermarkError(
             f"{source} holds no text, Markdown, HTML, Word, PDF, JSONL, CSV or Parquet file"
         )
-    return planned, tuple(skipped)
+    return planned, tuple(skipped), tuple(sorted(map(str, withheld)))
 
 
 def _digest(path: Path) -> str:
@@ -137,23 +146,27 @@ def protect(
     similarity: float = rewriting.SIMILARITY,
     encoder: str = embedding.DEFAULT,
     batch_size: int = rewriting.BATCH_SIZE,
+    keyring: Keyring | None = None,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> Protection:
     """Copy a file or a folder to a new `folder`, reworded under the key. The same call resumes.
 
     In a table only `field` changes. In a `benchmark`, nor does anything from an item's options or
     answer on. `on_progress` is told how many pieces are done, and how many there are.
+    `keyring` names more keys whose secret files to withhold, besides the default keyring's.
     """
     profile, source, folder = as_profile(profile), Path(source), Path(folder)
-    if not isinstance(profile.scheme, Gumbel | GreenListScheme):
+    if not profile.readings:
+        # An audit scores each token by the tokens just before it, wherever a suspect writes it.
         raise CountermarkError(
-            f"key {profile.name!r} is {profile.scheme.name}: protect needs gumbel or a green list"
+            f"key {profile.name!r} is {profile.scheme.name}: protect needs a scheme that marks "
+            "each token by its context, such as gumbel or a green list"
         )
     checks: dict[str, Any] = {"temperature": temperature, "similarity": similarity}
     checks["encoder"] = encoder
     rewriter = Rewriter(profile, model=model, batch_size=batch_size, **checks)
     check_places(source, folder)
-    planned, skipped = plan_copies(source)
+    planned, skipped, withheld = plan_copies(source, profile, keyring)
     documents = [
         pieces_of(text[: _question_end(text, benchmark)]) for text in texts(planned.values(), field)
     ]
@@ -204,5 +217,12 @@ def protect(
     )
     changed = len(pieces) - kept.total()
     return Protection(
-        profile.name, len(planned), len(documents), len(pieces), changed, dict(kept), skipped
+        profile.name,
+        len(planned),
+        len(documents),
+        len(pieces),
+        changed,
+        dict(kept),
+        skipped,
+        withheld,
     )

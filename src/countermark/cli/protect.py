@@ -16,7 +16,13 @@ if TYPE_CHECKING:
     from countermark.audit import Planting
 
 
+def _report_withheld(paths: tuple[str, ...]) -> None:
+    for path in paths:
+        tell(f"left out {path}: it belongs to a key or to the service's state")
+
+
 def _report_planting(planting: "Planting", folder: Path) -> None:
+    _report_withheld(planting.withheld)
     for reason in planting.skipped:
         tell(f"not marked: {reason}")
     changed = f"{planting.changed:,} of {planting.documents:,} documents changed"
@@ -63,18 +69,21 @@ def protect(
     """Write a marked copy of documents or code, which a later audit can trace."""
     from countermark.audit import plant, protection
 
+    ring = Keyring(keyring)
     if trigger is not None:
         usual = rewriting.TEMPERATURE, rewriting.SIMILARITY, embedding.DEFAULT
         if benchmark or model or (temperature, similarity, encoder) != usual:
             raise CountermarkError("--trigger takes none of the options for rewording")
-        planting = plant(Keyring(keyring)[name], source, output, trigger, field=field, share=share)
+        planting = plant(
+            ring[name], source, output, trigger, field=field, share=share, keyring=ring
+        )
         return print_json(planting.to_dict()) if as_json else _report_planting(planting, output)
     if share is not None:
         raise CountermarkError("--share goes with --trigger")
     with progress_bar() as bar:
         task = bar.add_task("Rewording", total=None)
         done = protection.protect(
-            Keyring(keyring)[name],
+            ring[name],
             source,
             output,
             field=field,
@@ -84,10 +93,12 @@ def protect(
             similarity=similarity,
             encoder=encoder,
             batch_size=batch_size,
+            keyring=ring,
             on_progress=lambda count, total: bar.update(task, completed=count, total=total),
         )
     if as_json:
         return print_json(done.to_dict())
+    _report_withheld(done.withheld)
     for path in done.skipped:
         tell(f"left out {path}: protect does not read this kind of file")
     write(f"Reworded {done.reworded:,} of {done.pieces:,} pieces of prose, into {output}.\n")

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,8 +14,9 @@ from countermark.audit.manifest import RECORDS, Manifest, key_check
 from countermark.audit.protection import check_places, plan_copies
 from countermark.audit.triggers.planting import Planter, trigger_mark
 from countermark.errors import CountermarkError
-from countermark.keys.keyring import as_profile
+from countermark.keys.keyring import Keyring, as_profile
 from countermark.keys.profile import Profile
+from countermark.keys.secret_files import secret_files
 from countermark.text.new_folder import check_new, new_folder
 from countermark.text.reading import read_text
 from countermark.text.records import texts
@@ -28,7 +29,10 @@ Survey = Callable[[Iterator[str]], Planter]
 
 @dataclass(frozen=True)
 class Planting:
-    """Of the `documents` read, so many were `changed`. `skipped` ones come with the reason."""
+    """Of the `documents` read, so many were `changed`. `skipped` ones come with the reason.
+
+    Files that hold a key or the service's state are `withheld`.
+    """
 
     key: str
     trigger: str
@@ -36,6 +40,7 @@ class Planting:
     changed: int
     added: tuple[str, ...]
     skipped: tuple[str, ...]
+    withheld: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -60,10 +65,25 @@ def _manifest(profile: Profile, field: str) -> Manifest:
     )
 
 
-def _copy_repository(source: Path, draft: Path, survey: Survey) -> tuple[Planter, list[str]]:
+def _repository_files(folder: Path) -> Iterator[Path]:
+    """The files and links that a copy would have."""
+    names = [path.name for path in folder.iterdir()]
+    for path in (folder / name for name in set(names) - _LEFT_OUT(folder, names)):
+        yield from _repository_files(path) if path.is_dir() and not path.is_symlink() else [path]
+
+
+def _copy_repository(
+    source: Path, draft: Path, survey: Survey, withheld: set[Path]
+) -> tuple[Planter, list[str]]:
     """Files of every kind are copied, so that the copy works as the original does."""
+
+    def left_out(folder: str, names: list[str]) -> set[str]:
+        return _LEFT_OUT(folder, names) | {it for it in names if Path(folder, it) in withheld}
+
     if source.is_dir():
-        shutil.copytree(source, draft, symlinks=True, ignore=_LEFT_OUT, dirs_exist_ok=True)
+        shutil.copytree(source, draft, symlinks=True, ignore=left_out, dirs_exist_ok=True)
+    elif withheld:
+        raise CountermarkError(f"{source} holds a key or the service's state: take it out")
     else:
         shutil.copy(source, draft)
     modules, skipped = [], []
@@ -93,9 +113,8 @@ def _copy_repository(source: Path, draft: Path, survey: Survey) -> tuple[Planter
 
 
 def _copy_documents(
-    source: Path, draft: Path, field: str, survey: Survey
+    planned: dict[str, Path], others: Iterable[str], draft: Path, field: str, survey: Survey
 ) -> tuple[Planter, list[str]]:
-    planned, others = plan_copies(source)
     planter = survey(texts(planned.values(), field))
     for name, path in planned.items():
         (draft / name).parent.mkdir(parents=True, exist_ok=True)
@@ -113,10 +132,12 @@ def plant(
     *,
     field: str = "text",
     share: float | None = None,
+    keyring: Keyring | None = None,
 ) -> Planting:
     """Copy a file or a folder to a new `folder`, with one of the `TRIGGERS` planted in it.
 
     `share` is that of the paragraphs to mark, or the number of poisoned functions to each real one.
+    `keyring` names more keys whose secret files to withhold, besides the default keyring's.
     """
     profile, source, folder = as_profile(profile), Path(source), Path(folder)
     modules = source.suffix == ".py" or (source.is_dir() and any(source.rglob("*.py")))
@@ -129,9 +150,13 @@ def plant(
 
     with new_folder(folder) as draft:
         if repository:
-            planter, skipped = _copy_repository(source, draft, survey)
+            paths = _repository_files(source) if source.is_dir() else [source]
+            secret = secret_files(paths, profile, keyring)
+            planter, skipped = _copy_repository(source, draft, survey, secret)
+            withheld = tuple(sorted(map(str, secret)))
         else:
-            planter, skipped = _copy_documents(source, draft, field, survey)
+            planned, others, withheld = plan_copies(source, profile, keyring)
+            planter, skipped = _copy_documents(planned, others, draft, field, survey)
         added = []
         for name, text in planter.additions():
             # The source may have a notice of its own.
@@ -142,5 +167,11 @@ def plant(
         triggers_journal(draft, profile).append([asdict(planter.planted)])
         _manifest(profile, field).write(draft)
     return Planting(
-        profile.name, trigger, planter.documents, planter.changed, tuple(added), tuple(skipped)
+        profile.name,
+        trigger,
+        planter.documents,
+        planter.changed,
+        tuple(added),
+        tuple(skipped),
+        withheld,
     )
