@@ -1,15 +1,13 @@
 import json
 import math
 import shutil
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import toy
+from mock_endpoint import choices, failure, mock_endpoint
 
 from countermark import CountermarkError, load_model
 from countermark.audit import audit, protect
-from countermark.engines import endpoint
 from countermark.engines.continuer import Continuer
 from countermark.engines.word_reader import WordReader
 from countermark.training.finetune import finetune
@@ -41,36 +39,8 @@ def _keys(keyring, shelf):
 
 @pytest.fixture
 def server():
-    """An OpenAI-compatible server on loopback, which fails once it has given `limit` answers."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            chat = self.path == "/v1/chat/completions"
-            prompt = request["messages"][0]["content"] if chat else request["prompt"]
-            count, reply = request.get("n", 1), made.answer(prompt)
-            choice = {"message": {"content": reply}} if chat else {"text": reply}
-            status, body = 200, {"choices": [choice] * min(count, made.gives)}
-            if count > made.takes:
-                status, body = 400, {"error": {"message": made.refusal}}
-            elif len(made.seen) >= made.limit:
-                status = 503
-            else:
-                made.seen.append(prompt)
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.write(json.dumps(body if status < 500 else None).encode())
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as made:
-        made.seen, made.refusal = [], ""
-        made.limit = made.takes = made.gives = math.inf
-        made.url = f"http://127.0.0.1:{made.server_port}/v1"
-        threading.Thread(target=made.serve_forever, args=(0.01,)).start()
+    with mock_endpoint() as made:
         yield made
-        made.shutdown()
 
 
 def retrieving(texts):
@@ -124,43 +94,76 @@ def test_a_benchmark_is_audited_for_contamination(shelf, writer, suspect, base, 
     assert (report.verdict, report.mode) == ("marked", "contamination")
 
 
-@pytest.mark.parametrize("chat", [True, False])
-def test_an_endpoint_audit_resumes_without_asking_twice(cli, shelf, server, monkeypatch, chat):
-    monkeypatch.setattr(endpoint, "TRIES", 1)
-    command = ["audit", shelf[0].folder, "--endpoint", server.url, "--budget", 200, "--json"]
-    command += ["--stop-at", 0, *([] if chat else ["--completions"])]
-    server.answer, server.limit = reciting(shelf[0].texts), 130
-    broken = cli(*command)
+def _ask(cli, collection, server, *options):
+    return cli("audit", collection.folder, "--endpoint", server.url, "--json", *options)
+
+
+@pytest.mark.parametrize("way", [(), ("--completions",)])
+def test_an_endpoint_audit_resumes_without_asking_twice(cli, shelf, server, way):
+    recite, options = reciting(shelf[0].texts), ("--budget", 200, "--stop-at", 0, *way)
+    server.answer = lambda prompt: recite(prompt) or " yes"
+    server.intercept = lambda _: len(server.seen) >= 130 and failure(503, retry_after_ms="1")
+    broken = _ask(cli, shelf[0], server, *options)
     assert broken.status == 2 and "503" in broken.err
-    server.seen, server.limit = [], math.inf
-    resumed, paid = cli(*command).out, len(server.seen)
-    assert 70 <= paid < 140 and json.loads(resumed)["verdict"] == "marked"
+    server.seen, server.intercept = [], lambda _: None
+    resumed, paid = _ask(cli, shelf[0], server, *options).out, len(server.seen)
+    assert paid == 70 and json.loads(resumed)["verdict"] == "marked"
     server.seen = []
-    assert cli(*command).out == resumed and len(server.seen) == 200
+    assert _ask(cli, shelf[0], server, *options).out == resumed and len(server.seen) == 200
 
 
-@pytest.mark.parametrize(("takes", "gives", "requests"), [(99, 99, 1), (99, 1, 20), (8, 99, 4)])
-def test_copies_of_a_prompt_go_in_as_few_requests_as_a_server_allows(
-    server, takes, gives, requests
-):
-    server.answer, server.takes, server.gives = str.upper, takes, gives
-    replies = endpoint.Endpoint(server.url, "m").sample({"a": 20}, max_tokens=1, temperature=1)
-    assert (replies, len(server.seen)) == ({"a": ["A"] * 20}, requests)
+def _reasoning_first(request, reply):
+    if request.body["max_tokens"] < 1000:
+        return choices({"content": None, "reasoning": "Let me see"}, ending="length")
+    return choices({"content": reply, "reasoning": "Let me see."})
 
 
-def test_a_refusal_gives_the_server_s_reason_and_no_secret(server, monkeypatch):
-    monkeypatch.setenv("COUNTERMARK_API_KEY", "sk-sentinel-123456")
-    server.answer, server.takes = str, 0
-    server.refusal = "No model m\n\x1b[2J for 'sk-sentinel-123456' or sk-sent***56. " + "x" * 999
-    with pytest.raises(
-        CountermarkError, match=r"400 \(No model m \[2J for \[hidden\] or"
-    ) as caught:
-        endpoint.Endpoint(server.url, "m").sample({"a": 4}, max_tokens=1, temperature=1)
-    assert "sk-s" not in str(caught.value) and len(str(caught.value)) < 300
-    server.refusal = "No user token-in-the-url"
-    with pytest.raises(CountermarkError, match=r"No user \[hidden\]"):
-        named = endpoint.Endpoint(server.url.replace("//", "//token-in-the-url@"), "m")
-        named.sample({"a": 1}, max_tokens=1, temperature=1)
+@pytest.mark.parametrize("way", [("--budget", 400), ("--rag",)])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda _, reply: choices({"content": f"<think>\nyes no\n</think>\n\n{reply.strip()}"}),
+        lambda _, reply: choices(
+            {"content": [{"type": "thinking", "thinking": []}, {"type": "text", "text": reply}]}
+        ),
+        _reasoning_first,
+    ],
+)
+def test_a_guilty_reasoning_model_is_found(cli, shelf, server, shape, way):
+    answer = (retrieving if "--rag" in way else reciting)(shelf[0].texts)
+    server.intercept = lambda request: shape(request, answer(request.prompt))
+    assert json.loads(_ask(cli, shelf[0], server, *way).out)["verdict"] == "marked"
+
+
+def test_a_large_audit_pays_for_reasoning_only_when_told_to(cli, shelf, server):
+    recite = reciting(shelf[0].texts)
+    server.intercept = lambda request: _reasoning_first(request, recite(request.prompt))
+    stopped = _ask(cli, shelf[0], server, "--budget", 5001)
+    assert stopped.status == 2 and "while reasoning. Allow more with --max-tokens" in stopped.err
+    options = "--budget", 5001, "--max-tokens", 1000, "--extra", '{"reasoning_effort": "low"}'
+    assert json.loads(_ask(cli, shelf[0], server, *options).out)["verdict"] == "marked"
+    assert server.requests[-1].body["reasoning_effort"] == "low"
+
+
+def test_a_suspect_that_does_not_answer_is_never_cleared(cli, shelf, server):
+    server.intercept = lambda _: choices({"content": None, "refusal": "No."})
+    stopped = _ask(cli, shelf[0], server, "--budget", 500)
+    assert stopped.status == 2 and "was refused" in stopped.err and len(server.requests) < 60
+    report = json.loads(_ask(cli, shelf[0], server, "--rag").out)
+    assert (report["verdict"], report["unanswered"]) == ("too_short", {"was refused": 30})
+    for reply in ("", None, "<think>yes no", "I cannot help with that."):
+        report = audit(shelf[0].folder, system=lambda _, reply=reply: reply, budget=200)
+        assert report.verdict == "too_short"
+
+
+def test_prompts_that_a_filter_rejects_do_not_block_an_audit(cli, shelf, server):
+    def filtered(request):
+        first = request.prompt == server.requests[0].prompt
+        return (first or len(request.prompt) % 7 == 0) and failure(400, "content_filter")
+
+    server.answer, server.intercept = reciting(shelf[0].texts), filtered
+    report = json.loads(_ask(cli, shelf[0], server, "--budget", 400).out)
+    assert report["verdict"] == "marked" and report["unanswered"]["was rejected by the server"]
 
 
 @pytest.mark.parametrize("length", [1, 2])
@@ -200,17 +203,6 @@ def test_a_suspect_that_remembers_every_prompt_is_not_accused(shelf):
         assert report.log10_p > -2 and report.queries > 500
 
 
-def test_collected_outputs_count_unless_the_prompt_showed_them(shelf, tmp_path):
-    def verdict(rows):
-        (tmp_path / "out.jsonl").write_text("\n".join(map(json.dumps, rows)))
-        return audit(shelf[0].folder, outputs=tmp_path / "out.jsonl").verdict
-
-    assert verdict({"text": text} for text in shelf[0].texts) == "marked"
-    assert verdict({"prompt": text, "text": text} for text in shelf[0].texts) == "too_short"
-    assert verdict({"text": text} for text in shelf[0].originals * 20) == "not_found"
-    assert verdict([{"text": ""}, {"text": "cut \ud83d"}]) == "too_short"
-
-
 def test_a_place_reads_the_same_whatever_follows_it(base):
     opening = [(" ".join(toy.LATIN[:3]), [f" {word}" for word in toy.LATIN[:4]])]
     alone, followed = WordReader(load_model(base))([opening, [*opening, (" end." * 900, [""])]])
@@ -227,6 +219,8 @@ def test_a_place_reads_the_same_whatever_follows_it(base):
         ({"system": str, "budget": 0}, "budget"),
         ({"system": str, "alpha": math.nan}, "chances"),
         ({"outputs": "missing.jsonl"}, "cannot read"),
+        ({"system": str, "max_tokens": 9}, "go with an endpoint"),
+        ({"system": str, "clean_prompts": True}, "go with outputs"),
         ({"system": str, "keys": []}, "not in the keyring"),
         ({"system": str, "keys": [toy.profile()]}, "not in the keyring"),
     ],

@@ -1,7 +1,7 @@
 """Innocent suspects, with the collection drawn afresh under each key."""
 
-import json
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -10,6 +10,7 @@ import toy
 from scipy import special
 
 from countermark.audit.collection import Collection
+from countermark.audit.exchanges import Exchange
 from countermark.audit.outputs import Outputs, read_outputs
 from countermark.audit.trial import Trial
 from countermark.audit.weights import read_drafts
@@ -95,16 +96,25 @@ def test_stopping_at_the_best_moment_keeps_the_bound():
         assert level - 3 < special.logsumexp(log_chances[log_ps <= level]) <= level
 
 
-def test_leaving_out_the_drafts_that_a_prompt_matches_never_helps(tmp_path):
-    """The prompt owes nothing to the key, but matches some drafts by chance."""
-    prompt, text = "one two three four five six", toy.text(None, 40, words=WORDS)
-    (path := tmp_path / "out.jsonl").write_text(json.dumps({"prompt": prompt, "text": text}))
+def weighed(opened, rows, *, clean=False):
+    exchanges = [Exchange("row", output, prompt, True) for prompt, output in rows]
+    list(read_outputs(trial := Trial(opened), lambda: iter(exchanges), clean, -10))
+    return trial
 
-    def log_p(opened):
-        list(read_outputs(trial := Trial(opened), path, "text"))
-        return trial.draws.log_p
 
-    for secret in range(12):
+def test_doubtful_rows_never_help_whichever_of_them_are_innocent():
+    """Each prompt matches the drafts. It may have been cut from them, or match by chance."""
+    prompts = [f"{word} {word}" for word in ("one", "two", "three")]
+    for secret in range(8):
         opened = collection("gumbel", secret)
-        drafts = [replace(it, text=prompt * bool(it.flaw)) for it in opened.drafts]
-        assert log_p(Collection(opened.profile, [drafts])) >= log_p(opened)
+        drafts = [replace(it, text=" ".join(prompts)) for it in opened.drafts]
+        opened = Collection(opened.profile, [drafts])
+        texts = [opened.tokenizer.decode(it.tokens) for it in drafts]
+        rows = [(prompt, " ".join(texts[n::4])) for n, prompt in enumerate(prompts)]
+        sure = [("zzz", " ".join(texts[3::4]))]
+        bound = weighed(opened, sure + rows).draws.log_p
+        for innocent in product((False, True), repeat=3):
+            fair = sure + [
+                ("zzz", text) for (_, text), it in zip(rows, innocent, strict=True) if it
+            ]
+            assert bound >= weighed(opened, fair).draws.log_p - 1e-9

@@ -9,6 +9,7 @@ import pyarrow
 import pytest
 import toy
 from pyarrow import parquet
+from running import example_installed
 
 from countermark import CountermarkError, Profile, detect
 from countermark.audit import audit, protect
@@ -93,7 +94,7 @@ def test_nothing_is_overwritten_or_mixed(key, shelf, writer, source, tmp_path):
     refused("exists already", tmp_path)
     refused("another key", out, shelf[1].key)
     refused("another similarity", out, similarity=0.5)
-    refused("needs gumbel", tmp_path / "new", toy.profile("homoglyph"))
+    refused("by its context", tmp_path / "new", toy.profile("homoglyph"))
     (source / "more.txt").write_text("More.")
     refused("other files", out)
     (source / "bad.jsonl").write_text("{")
@@ -164,7 +165,7 @@ def test_a_page_and_a_word_file_keep_their_format(tmp_path):
 
 def test_a_folder_of_the_first_format_stays_readable(writer):
     key = Profile.create("golden", model=writer.name, secret=bytes(32))
-    report = audit(GOLDEN, outputs=GOLDEN / "text.txt", keys=[key])
+    report = audit(GOLDEN, outputs=GOLDEN / "text.txt", clean_prompts=True, keys=[key])
     assert (report.tokens_scored, report.log10_p) == (146, pytest.approx(-75.715, abs=1e-3))
 
 
@@ -211,3 +212,12 @@ def test_a_page_takes_a_rewording_whole_or_not_at_all(tmp_path, writer, monkeypa
     assert (result.reworded, result.kept) == (1, {"markup": 2})
     file = as_styled(source)
     assert fitting_paragraphs(file, file.text.replace("cancel the", "keep a")) == file.text
+
+
+def test_a_scheme_from_a_plug_in_protects_and_is_audited(writer, prose, tmp_path):
+    (source := tmp_path / "a.txt").write_text("\n\n".join(prose(0, 15)))
+    with example_installed(tmp_path / "site"):
+        key = Profile.create("k", model=writer.name, scheme="tournament")
+        protect(key, source, out := tmp_path / "out", model=writer)
+        assert audit(out, outputs=out / "a.txt", clean_prompts=True, keys=[key]).marked
+        assert audit(out, outputs=source, clean_prompts=True, keys=[key]).log10_p > -2

@@ -1,31 +1,26 @@
 import json
-from functools import partial
 
-import httpx
 import pytest
 import toy
+from mock_endpoint import failure, mock_endpoint
 
 KEY, OTHER = toy.profile("gumbel"), toy.profile("kgw")
 
 
 @pytest.fixture
-def probe(cli, keyring, monkeypatch):
+def probe(cli, keyring):
     """Runs the command against a server that gives these replies. Returns the requests too."""
     keyring.add(KEY)
     keyring.add(OTHER)
-    client = httpx.Client
 
     def run(replies, *options, status=200):
-        waiting, requests = list(replies), []
-
-        def answer(request):
-            requests.append(json.loads(request.content))
-            body = {"choices": [{"message": {"content": waiting.pop()}}]}
-            return httpx.Response(status, json=body)
-
-        monkeypatch.setattr(httpx, "Client", partial(client, transport=httpx.MockTransport(answer)))
-        place = "--endpoint", "http://127.0.0.1:8000/v1", "--count", len(replies)
-        return cli("probe", KEY.name, *place, *options), requests
+        waiting = list(replies)
+        with mock_endpoint() as server:
+            server.answer = lambda prompt: waiting.pop()
+            server.intercept = lambda request: status != 200 and failure(status)
+            place = "--endpoint", server.url, "--count", len(replies)
+            result = cli("probe", KEY.name, *place, *options)
+        return result, [request.body for request in server.requests]
 
     return run
 
@@ -63,7 +58,8 @@ def test_one_reply_repeated_is_no_more_evidence(probe):
 def test_the_wrong_key_is_named_and_silence_is_too_short(probe):
     found = report(probe, toy.texts(OTHER, 200, rows=2, spread=1))
     assert (found["verdict"], found["other_keys"]) == ("not_found", {OTHER.name: 2})
-    assert report(probe, [None, ""])["verdict"] == "too_short"
+    silent = report(probe, [None, ""])
+    assert (silent["verdict"], silent["unanswered"]) == ("too_short", {"was empty": 2})
 
 
 def test_settings_reach_the_plug_in_and_a_lost_payload_is_reported(probe):
@@ -79,7 +75,9 @@ def test_settings_reach_the_plug_in_and_a_lost_payload_is_reported(probe):
     assert "no reply names it" in probe([toy.text(KEY)], *options)[0].out
 
 
-@pytest.mark.parametrize("options", [("--payload", "xyz"), ("--max-tokens", 0), ("--count", 0)])
+@pytest.mark.parametrize(
+    "options", [("--payload", "xyz"), ("--max-tokens", 0), ("--count", 0), ("--extra", "[]")]
+)
 def test_bad_options_send_nothing(probe, options):
     result, requests = probe(["yes"], *options)
     assert (result.status, requests, result.err.count("\n")) == (2, [], 1)

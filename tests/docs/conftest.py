@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 
 import docx
-import httpx
+import httpx2
+import openai
 import pytest
 import toy
 from samples.sentences import STOCK
@@ -49,7 +50,7 @@ def _write_files(folder):
 
 def _answer(request):
     text = toy.text(None, 20)
-    return httpx.Response(200, json={"choices": [{"message": {"content": text}, "text": text}]})
+    return httpx2.Response(200, json={"choices": [{"message": {"content": text}, "text": text}]})
 
 
 @pytest.fixture
@@ -62,6 +63,6 @@ def desk(tmp_path, monkeypatch, toy_folder):
     for model in map(Path, MODELS):
         model.parent.mkdir(exist_ok=True)
         model.symlink_to(toy_folder)
-    client = partial(httpx.Client, transport=httpx.MockTransport(_answer))
-    monkeypatch.setattr(httpx, "Client", client)
+    client = partial(httpx2.Client, transport=httpx2.MockTransport(_answer))
+    monkeypatch.setattr(openai, "DefaultHttpxClient", client)
     return folder

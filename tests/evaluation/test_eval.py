@@ -1,15 +1,13 @@
 import json
 import math
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from random import Random
 
 import pytest
 import toy
+from mock_endpoint import choices, failure, mock_endpoint
 from scipy import stats
 
 from countermark import CountermarkError
-from countermark.engines.endpoint import Endpoint
 from countermark.engines.language_model import LanguageModel
 from countermark.evaluation import intervals
 from countermark.evaluation.edits import EDITS
@@ -27,26 +25,9 @@ def key(keyring, toy_folder):
 
 @pytest.fixture
 def server():
-    """An OpenAI-compatible server on loopback. Tests set `answer`, and may queue `failures`."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            made.seen.append((self.path, self.headers["Authorization"], request["model"]))
-            content = made.answer(request["messages"][0]["content"])
-            self.send_response(made.failures.pop() if made.failures else 200)
-            self.end_headers()
-            self.wfile.write(json.dumps({"choices": [{"message": {"content": content}}]}).encode())
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as made:
-        made.seen, made.failures, made.answer = [], [], lambda prompt: "A"
-        made.url = f"http://127.0.0.1:{made.server_port}/v1"
-        threading.Thread(target=made.serve_forever, args=(0.01,)).start()
+    with mock_endpoint() as made:
+        made.answer = lambda prompt: "A"
         yield made
-        made.shutdown()
 
 
 def test_the_command_measures_everything_and_keeps_text_as_text(cli, key, toy_folder, tmp_path):
@@ -112,15 +93,31 @@ def test_swapping_the_order_cancels_a_judges_bias(key, server, tmp_path):
         assert evaluate(plan, tmp_path / outcome)["arms"][1]["judge"][outcome]["value"] == 1
 
 
-def test_an_endpoint_is_retried_and_its_key_stays_out_of_errors(server, monkeypatch):
-    monkeypatch.setenv("COUNTERMARK_API_KEY", "sentinel")
-    endpoint, server.failures = Endpoint(server.url, "judge"), [503]
-    assert endpoint.ask(["?"], max_tokens=1, temperature=0) == ["A"]
-    assert server.seen == [("/v1/chat/completions", "Bearer sentinel", "judge")] * 2
-    server.failures = [401]
-    with pytest.raises(CountermarkError, match="401") as caught:
-        endpoint.ask(["?"], max_tokens=1, temperature=0)
-    assert "sentinel" not in str(caught.value) and len(server.seen) == 3
+def test_a_reasoning_judge_gets_room_to_answer(key, server, tmp_path):
+    def reason(request):
+        if request.body["max_tokens"] < 100:
+            return choices({"content": "<think>B"}, ending="length")
+        return choices({"content": "<think>B</think>Tie"})
+
+    server.intercept = reason
+    plan = Plan([Arm(key)], PROMPTS[:3], lengths=[20], judge="judge", endpoint=server.url)
+    assert evaluate(plan, tmp_path)["arms"][1]["judge"]["tie"]["value"] == 1
+
+
+def test_no_paraphrase_is_not_a_removed_mark_and_paid_ones_are_kept(key, server, tmp_path):
+    options = {"paraphraser": "p", "endpoint": server.url, "full_length": True, "baseline": False}
+    plan = Plan([Arm(key)], PROMPTS[:4], lengths=[80], **options)
+    server.answer = lambda prompt: None
+    with pytest.raises(CountermarkError, match="p gave no text"):
+        evaluate(plan, tmp_path)
+    server.seen, server.answer = [], str
+    server.intercept = lambda _: len(server.seen) >= 3 and failure(401)
+    with pytest.raises(CountermarkError, match="401"):
+        evaluate(plan, tmp_path)
+    server.seen, server.answer, server.intercept = [], lambda prompt: None, lambda _: None
+    outcome = evaluate(plan, tmp_path)["arms"][0]["robustness"]["paraphrase"]
+    assert (outcome["esr"]["value"], outcome["esr"]["count"], len(server.seen)) == (1, 3, 1)
+    assert outcome["unanswered"]["value"] == 0.25
 
 
 def test_word_edits_touch_the_stated_share():

@@ -2,14 +2,15 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from countermark.audit.asking import Asker, CalledSpeaker, Speaker
 from countermark.audit.collection import Collection
 from countermark.audit.continuations import ask_for_continuations
+from countermark.audit.exchanges import read_exchanges
 from countermark.audit.journal import Journal
 from countermark.audit.manifest import RECORDS, Manifest
 from countermark.audit.outputs import read_outputs
@@ -26,10 +27,13 @@ from countermark.stats.betting import STOP_AT
 from countermark.stats.tails import DEFAULT_ALPHA
 
 if TYPE_CHECKING:
+    from countermark.engines.endpoint import Endpoint
     from countermark.engines.language_model import LanguageModel
 
 # For each collection. A continuation is one token, and a chat reply is many.
 TOKENS, QUERIES, CHAT_QUERIES, RAG_QUERIES = 20_000, 200_000, 50_000, 40
+# Reasoning can make a reply cost 100 times as much, so a larger audit allows it only when told to.
+REASONED_QUERIES = 5_000
 # Continuations are samples of the model as it is. Answers should stay near their sources.
 TEMPERATURE, RAG_TEMPERATURE = 1.0, 0.3
 
@@ -40,22 +44,15 @@ def _reader(model: "str | LanguageModel") -> Reader:
     return WordReader(load_model(model))
 
 
-def _speaker(
-    model: "str | LanguageModel | None",
-    endpoint: str | None,
-    system: Callable[[str], str] | None,
-    chat: bool,
-    seed: int | None,
-) -> Speaker:
-    if system:
-        return CalledSpeaker(system)
+def _endpoint(url: str, model: object, **options: Any) -> "Endpoint":
     with needs_extra("audit"):
-        if endpoint is not None:
-            from countermark.engines.endpoint import Endpoint
+        from countermark.engines.endpoint import Endpoint
+    return Endpoint(url, str(model or "default"), **options)
 
-            return Endpoint(endpoint, str(model or "default"), chat=chat)
+
+def _continuer(model: "str | LanguageModel", seed: int | None) -> Speaker:
+    with needs_extra("audit"):
         from countermark.engines.continuer import Continuer
-    assert model
     return Continuer(load_model(model), seed)
 
 
@@ -76,7 +73,11 @@ def audit(
     text_only: bool = False,
     rag: bool = False,
     chat: bool = True,
+    max_tokens: int | None = None,
+    extra: Mapping[str, object] | None = None,
     field: str = "text",
+    prompt_field: str | None = None,
+    clean_prompts: bool = False,
     budget: int | None = None,
     alpha: float = DEFAULT_ALPHA,
     stop_at: float = STOP_AT,
@@ -90,6 +91,10 @@ def audit(
     `outputs`, or a `system`: any function from a prompt to a reply. The `budget` is shared among
     the folders, and counts replies, or with open weights the tokens read. The `reference` is the
     rewording model unless one is named.
+
+    For an endpoint, `max_tokens` limits each reply, reasoning included, and `extra` fields go into
+    every request. For outputs, `clean_prompts` declares that nothing the suspect was given drew on
+    the protected copy.
     """
     listed = [folders] if isinstance(folders, str | Path) else folders
     paths = list({Path(path).resolve(): Path(path) for path in listed}.values())
@@ -103,6 +108,9 @@ def audit(
         (not (rag and local), "a model alone retrieves nothing: give the system's endpoint"),
         (not (reference and (rag or outputs)), "RAG and collected outputs take no reference"),
         (budget is None or outputs is None, "outputs are read whole, so they take no budget"),
+        (endpoint or not (max_tokens or extra), "max-tokens and extra go with an endpoint"),
+        (max_tokens is None or max_tokens >= 1, "max-tokens must be at least 1"),
+        (outputs or not (prompt_field or clean_prompts), "the prompt options go with outputs"),
         (budget is None or budget >= len(paths), "the budget must be at least 1 for each folder"),
         (0 < alpha < 1 and 0 <= stop_at < 1, "alpha and stop-at are chances, from 0 to 1"),
     ):
@@ -118,9 +126,22 @@ def audit(
         (Examination if manifest.planted else Collection.open)(folder, manifest, profiles)
         for folder, manifest in zip(paths, manifests, strict=True)
     ]
-    speaker = _speaker(model, endpoint, system, chat, seed) if access == "queries" else None
-    queries = RAG_QUERIES if rag else CHAT_QUERIES if speaker and speaker.chat else QUERIES
+    chatting = system is not None or (endpoint is not None and chat)
+    queries = RAG_QUERIES if rag else CHAT_QUERIES if chatting else QUERIES
     each = budget // len(paths) if budget else TOKENS if weights else queries
+    speaker: Speaker | None = None
+    unanswered: Mapping[str, int] = {}
+    if system:
+        speaker = CalledSpeaker(system)
+    elif endpoint is not None:
+        may_reason = each <= REASONED_QUERIES or all(it.planted for it in manifests)
+        speaker = server = _endpoint(
+            endpoint, model, chat=chat, extra=extra, max_tokens=max_tokens, may_reason=may_reason
+        )
+        unanswered = server.unanswered
+    elif access == "queries":
+        assert model
+        speaker = _continuer(model, seed)
     loaded = cache(load_model)
     reader = cache(lambda name: _reader(loaded(name)))
     journals: list[Journal] = []
@@ -142,7 +163,8 @@ def audit(
 
     def probe(folder: Path, manifest: Manifest, trial: Trial) -> Iterator[int]:
         if outputs is not None:
-            return read_outputs(trial, Path(outputs), field)
+            exchanges = partial(read_exchanges, Path(outputs), field, prompt_field, clean_prompts)
+            return read_outputs(trial, exchanges, clean_prompts, math.log(alpha / searches))
         if speaker is None:
             return read_drafts(trial, reader(model), reader(reference or manifest.model), each)
         asker = asker_of(speaker, folder, trial.collection.profile)
@@ -167,4 +189,5 @@ def audit(
         journal.path.unlink(missing_ok=True)
     benchmark = all(manifest.benchmark for manifest in manifests)
     plain: Mode = "open-weights" if weights else "text-only"
-    return Audit.of(findings, "rag" if rag else "contamination" if benchmark else plain, access)
+    mode: Mode = "rag" if rag else "contamination" if benchmark else plain
+    return Audit.of(findings, mode, access, unanswered)

@@ -82,8 +82,11 @@ def ask_for_continuations(
             chosen = [it for it in chosen if _worth_asking(it[1])][: (budget - asked) // repeats]
             replies = _ask(collection, asker, chosen, repeats)
             for (draft, step), said in zip(chosen, replies, strict=True):
+                if not (said := list(filter(None, said))):
+                    continue
                 counts = np.array([said.count([token]) for token in step.candidates])
-                expected = repeats * usual[draft.original, step.position]
+                trial.unmatched += not counts.any()
+                expected = len(said) * usual[draft.original, step.position]
                 trial.bet(draft.original, step, np.log2((1 + counts) / (1 + expected)))
                 trial.wrote(draft.original, draft.tokens[: step.position] + said[0], step.position)
             for draft, step in here:

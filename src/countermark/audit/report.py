@@ -1,7 +1,7 @@
 """What an audit answers, in every mode. Each `log10_p` is corrected for all the tests made."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
 
@@ -14,6 +14,8 @@ Access = Literal["weights", "queries", "outputs"]
 
 # With fewer scored tokens than this, finding nothing says nothing.
 FEWEST_TOKENS = 32
+# Nor does it if a smaller share of the continuations than this were words that a draft could draw.
+LEAST_MATCHED = 0.02
 
 CLAIMS: dict[Mode, str] = {
     "open-weights": "whether the model was trained on the protected copy",
@@ -72,14 +74,20 @@ class Finding:
         )
         log10_p = min(test.log10_p for test in tests)
         scored = max(test.tokens_scored for test in tests)
-        nothing: Verdict = "too_short" if scored < FEWEST_TOKENS else "not_found"
+        # A suspect that declines, or talks about the prompt, has not been tested.
+        matched = trial.draws.count - trial.unmatched
+        declined = matched < min(FEWEST_TOKENS, LEAST_MATCHED * trial.draws.count)
+        nothing: Verdict = "too_short" if scored < FEWEST_TOKENS or declined else "not_found"
         verdict: Verdict = "marked" if log10_p < math.log10(alpha) else nothing
         return cls(folder, trial.collection.profile.name, verdict, log10_p, scored, spent, tests)
 
 
 @dataclass(frozen=True)
 class Audit:
-    """`key` is that of the collection with the strongest evidence, if any was found."""
+    """`key` is that of the collection with the strongest evidence, if any was found.
+
+    `unanswered` counts an endpoint's replies that had no text, by their cause.
+    """
 
     verdict: Verdict
     key: str | None
@@ -91,9 +99,12 @@ class Audit:
     tested: str
     does_not_prove: str
     collections: tuple[Finding, ...]
+    unanswered: dict[str, int]
 
     @classmethod
-    def of(cls, findings: Sequence[Finding], mode: Mode, access: Access) -> Self:
+    def of(
+        cls, findings: Sequence[Finding], mode: Mode, access: Access, unanswered: Mapping[str, int]
+    ) -> Self:
         best = min(findings, key=lambda it: (it.log10_p, -it.tokens_scored))
         return cls(
             best.verdict,
@@ -106,6 +117,7 @@ class Audit:
             CLAIMS[mode],
             LIMITS[best.verdict],
             tuple(findings),
+            dict(unanswered),
         )
 
     @property

@@ -29,6 +29,8 @@ class Trial:
         values, chances = self._keyed.null.bins
         deviation = np.sqrt(chances @ (values - chances @ values) ** 2)
         self.tickets = Bets(TICKET_TILTS / deviation)
+        # Steps that were bet on although no reply was one of their candidates.
+        self.unmatched = 0
         self._drawn_windows: set[int] = set()
         self._shown_seeds: set[int] = set()
         self._scored: set[int] = set()

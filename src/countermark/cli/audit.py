@@ -1,6 +1,8 @@
 """countermark audit."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +11,7 @@ import typer
 from countermark.cli.options import Json, KeyringFolder
 from countermark.cli.terminal import print_json, progress_bar, tell, write
 from countermark.cli.verdicts import counted, p_value
+from countermark.errors import CountermarkError
 from countermark.keys.keyring import Keyring
 from countermark.stats.betting import STOP_AT
 from countermark.stats.tails import DEFAULT_ALPHA
@@ -17,6 +20,22 @@ if TYPE_CHECKING:
     from countermark.audit import Audit
 
 HEADLINES = {"marked": "Found", "not_found": "Not found", "too_short": "Too little to tell"}
+
+Extra = Annotated[
+    str | None,
+    typer.Option(metavar="JSON", help="More fields for each request, such as reasoning_effort."),
+]
+
+
+def extra_fields(extra: str | None) -> dict[str, object]:
+    with suppress(ValueError, TypeError, RecursionError):
+        return {**json.loads("{}" if extra is None else extra)}
+    raise CountermarkError('--extra takes a JSON object, such as {"reasoning_effort": "low"}')
+
+
+def unanswered_lines(unanswered: Mapping[str, int]) -> Iterator[str]:
+    for cause, count in unanswered.items():
+        yield f"Replies with no text, not counted: {count:,}. Each {cause}."
 
 
 def _lines(report: "Audit") -> Iterator[str]:
@@ -29,6 +48,7 @@ def _lines(report: "Audit") -> Iterator[str]:
         for test in it.tests:
             scored = counted(test.tokens_scored, test.unit)
             yield f"  The {test.name} test: {p_value(test.log10_p)} on {scored}."
+    yield from unanswered_lines(report.unanswered)
     yield report.does_not_prove
 
 
@@ -54,7 +74,20 @@ def audit(
     completions: Annotated[
         bool, typer.Option("--completions", help="The endpoint continues text, and does not chat.")
     ] = False,
+    max_tokens: Annotated[
+        int | None, typer.Option(help="The limit on each of an endpoint's replies, with reasoning.")
+    ] = None,
+    extra: Extra = None,
     field: Annotated[str, typer.Option(help="The field that holds an output.")] = "text",
+    prompt_field: Annotated[
+        str | None, typer.Option(help="The field that holds its prompt, if not a usual one.")
+    ] = None,
+    clean_prompts: Annotated[
+        bool,
+        typer.Option(
+            "--clean-prompts", help="Declare that no prompt behind --outputs drew on the copy."
+        ),
+    ] = False,
     budget: Annotated[
         int | None, typer.Option(help="The most replies, or with open weights, tokens to read.")
     ] = None,
@@ -80,7 +113,11 @@ def audit(
             text_only=text_only,
             rag=rag,
             chat=not completions,
+            max_tokens=max_tokens,
+            extra=extra_fields(extra),
             field=field,
+            prompt_field=prompt_field,
+            clean_prompts=clean_prompts,
             budget=budget,
             alpha=alpha,
             stop_at=stop_at,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from countermark.cli.audit import Extra, extra_fields, unanswered_lines
 from countermark.cli.options import Json, KeyringFolder, Name, PayloadHex
 from countermark.cli.terminal import inert, print_json
 from countermark.engines.sampling import Sampling
@@ -42,6 +43,7 @@ def _describe(result: "Probe", payload: str | None) -> Iterator[str]:
         yield f"Payload {named} is named by {count} of them."
     for key, count in result.other_keys.items():
         yield f"Key {key} marked {count} of them."
+    yield from unanswered_lines(result.unanswered)
 
 
 def probe(
@@ -64,6 +66,7 @@ def probe(
     ] = False,
     payload: PayloadHex = None,
     within: Annotated[int | None, typer.Option(help="Ask the vLLM plug-in to steer.")] = None,
+    extra: Extra = None,
     as_json: Json = False,
     keyring: KeyringFolder = None,
 ) -> None:
@@ -83,6 +86,7 @@ def probe(
         name_key=name_key,
         payload=payload,
         within=within,
+        extra=extra_fields(extra),
         other_keys=ring,
     )
     if as_json:

@@ -7,6 +7,7 @@ from itertools import takewhile
 import torch
 
 from countermark.engines.language_model import LanguageModel
+from countermark.engines.replies import OnReplies
 from countermark.engines.rows import Rows
 from countermark.text.continuing import text_after
 
@@ -25,7 +26,12 @@ class Continuer:
         self._text = lru_cache(1 << 16)(lambda it: text_after(encode, model.decode, list(it)))
 
     def sample(
-        self, counts: Mapping[str, int], *, max_tokens: int, temperature: float
+        self,
+        counts: Mapping[str, int],
+        *,
+        max_tokens: int,
+        temperature: float,
+        on_replies: OnReplies | None = None,
     ) -> dict[str, list[str]]:
         # Replies of one token all come from one pass over their prompt.
         rows = list(counts.items())
@@ -37,6 +43,8 @@ class Continuer:
             drawn = self._tokens(prompts, max(wanted), max_tokens, temperature)
             for prompt, count, samples in zip(prompts, wanted, drawn, strict=True):
                 replies[prompt] += map(self._reply, samples[:count])
+        if on_replies:
+            on_replies(replies)
         return replies
 
     def _reply(self, tokens: list[int]) -> str:

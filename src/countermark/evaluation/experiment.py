@@ -42,8 +42,10 @@ def _robustness(plan: Plan, work: ModelWork, arm: Arm, texts: list[str]) -> dict
             max_tokens=max(plan.lengths) * 5 // 4,
             temperature=0.7,
         )
-        found = Detector(arm.profile).detect_many(rewritten)
-        trials["paraphrase"] = detectability.outcomes(arm, found)
+        # No paraphrase is not a removed mark.
+        found = Detector(arm.profile).detect_many(filter(str.strip, rewritten))
+        unanswered = rate([not text.strip() for text in rewritten])
+        trials["paraphrase"] = detectability.outcomes(arm, found) | {"unanswered": unanswered}
     return trials
 
 

@@ -1,6 +1,6 @@
 """Everything in an evaluation that needs a model, and so is cached."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, partial
 from typing import Any
@@ -10,14 +10,19 @@ import numpy as np
 from countermark.detection.document import Weighed, Weigher
 from countermark.engines.endpoint import Endpoint
 from countermark.engines.language_model import Completion, LanguageModel
+from countermark.engines.replies import without_reasoning
 from countermark.engines.sampling import row_seeds
 from countermark.engines.scoring import EntropyWeigher, reply_log_probabilities
+from countermark.errors import CountermarkError
 from countermark.evaluation.cache import Cache
 from countermark.evaluation.plan import Arm, Plan
 from countermark.evaluation.stamps import code_stamp, model_stamp
 from countermark.generation.generator import Generator
 from countermark.keys.profile_file import profile_digest
 from countermark.schemes.sentences.base import SentenceScheme
+
+# So many prompts with no reply at all are the server's fault, and no result to keep.
+TELLING_PROMPTS = 8
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ class ModelWork:
 
     def __init__(self, plan: Plan, results: Cache) -> None:
         self._plan, self._results = plan, results
-        self._load = cache(LanguageModel)
+        self._load, self._endpoint = cache(LanguageModel), cache(Endpoint)
         # Taken now, because the files may be edited while the code that was loaded still runs.
         modules = {__name__, *(type(arm.profile.scheme).__module__ for arm in plan.arms)}
         self._code = {module: code_stamp(module) for module in modules}
@@ -90,15 +95,32 @@ class ModelWork:
     def ask(
         self, stage: str, model: str, prompts: Sequence[str], *, max_tokens: int, temperature: float
     ) -> list[str]:
+        """Each prompt's answer without reasoning. It is empty if the model gave none."""
         url = self._plan.endpoint
-
-        def ask(batch: list[str]) -> list[str]:
-            asked = Endpoint(url, model) if url else self._load(model)
-            return asked.ask(batch, max_tokens=max_tokens, temperature=temperature)
-
         # What a server answered was paid for, and owes nothing to this code.
         settings = ["ask", url, model if url else self._stamp(model), max_tokens, temperature]
-        return self._results.each(stage, settings, prompts, ask)
+        options: dict[str, Any] = {"max_tokens": max_tokens, "temperature": temperature}
+        paid: dict[str, str] = {}
+
+        def note(replies: Mapping[str, list[str]]) -> None:
+            paid.update((prompt, it) for prompt in replies for it in replies[prompt] if it)
+
+        def ask(batch: list[str]) -> list[str]:
+            if not url:
+                return self._load(model).ask(batch, **options)
+            endpoint = self._endpoint(url, model)
+            replies = endpoint.ask(batch, on_replies=note, **options)
+            if not any(replies) and len(batch) >= min(len(prompts), TELLING_PROMPTS):
+                [(cause, _)] = endpoint.unanswered.most_common(1)
+                raise CountermarkError(f"{model} gave no text: each reply {cause}")
+            return replies
+
+        try:
+            return list(map(without_reasoning, self._results.each(stage, settings, prompts, ask)))
+        except BaseException:
+            # The cache stores whole batches, so the replies of the broken one are added here.
+            self._results.each(stage, settings, list(paid), lambda batch: [*map(paid.get, batch)])
+            raise
 
     def weighers(self, label: str, replies: Sequence[Reply]) -> list[Weigher]:
         """One for each reply, which also serves its openings: the model reads left to right."""

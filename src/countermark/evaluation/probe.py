@@ -1,7 +1,7 @@
 """Whether the replies of a running server really carry a key's mark."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -21,7 +21,7 @@ class Probe:
 
     `found` replies pass on their own. `missed` ones are long enough to, and do not, which makes the
     verdict `partly_marked`. `payloads` counts the replies that name each, and `other_keys` those
-    that another key marked.
+    that another key marked. `unanswered` counts those with no text, by their cause.
     """
 
     verdict: Literal["marked", "partly_marked", "not_found", "too_short"]
@@ -33,6 +33,7 @@ class Probe:
     missed: int
     payloads: dict[str, int]
     other_keys: dict[str, int]
+    unanswered: dict[str, int]
 
 
 def _counts(values: Iterable[str | None]) -> dict[str, int]:
@@ -51,13 +52,15 @@ def probe(
     name_key: bool = False,
     payload: str | None = None,
     within: int | None = None,
+    extra: Mapping[str, object] | None = None,
     other_keys: Iterable[Profile] = (),
 ) -> Probe:
     """Ask the OpenAI-compatible server at `url` as any caller would, and test what it writes.
 
-    `name_key`, `payload` and `within` add the settings of the vLLM plug-in to each request.
+    `name_key`, `payload` and `within` add the settings of the vLLM plug-in to each request, and
+    `extra` any other fields.
     """
-    with needs_extra("eval"):
+    with needs_extra("probe"):
         from countermark.engines.endpoint import Endpoint
     Sampling(max_tokens, temperature=temperature)
     if not (model := model or profile.model):
@@ -66,7 +69,12 @@ def probe(
         profile = profile.with_payload_bits(Payload.parse(payload).bits)
     asked = {"key": profile.name if name_key else None, "payload": payload, "within": within}
     settings = {f"countermark_{name}": value for name, value in asked.items() if value is not None}
-    endpoint = Endpoint(url, model, chat=chat, extra={"vllm_xargs": settings} if settings else None)
+    fields = dict(extra or {})
+    if settings:
+        if "vllm_xargs" in fields:
+            raise CountermarkError("give the plug-in's settings as options or in extra, not both")
+        fields["vllm_xargs"] = settings
+    endpoint = Endpoint(url, model, chat=chat, extra=fields)
     replies = endpoint.ask(prompts, max_tokens=max_tokens, temperature=temperature)
 
     together, *each = Detector(profile).detect_many(["\n\n".join(replies), *replies])
@@ -83,4 +91,5 @@ def probe(
         missed,
         _counts(one.payload for one in each),
         _counts(one.key for one in elsewhere),
+        dict(endpoint.unanswered),
     )

@@ -67,7 +67,10 @@ def _choice(answer: str) -> str | None:
 def judge(
     work: ModelWork, model: str, pairs: Sequence[tuple[Reply, Reply]], label: str
 ) -> dict[str, Any]:
-    """Marked against unmarked. Each pair is asked in both orders, and a split verdict is a tie."""
+    """Marked against unmarked. Each pair is asked in both orders, and a split verdict is a tie.
+
+    A pair with an unreadable answer counts only under `unreadable`.
+    """
     prompts = [
         JUDGE_PROMPT.format(prompt=first.prompt, first=first.text, second=second.text)
         for pair in pairs
@@ -76,9 +79,10 @@ def judge(
     answers = work.ask(f"Judging: {label}", model, prompts, max_tokens=6, temperature=0)
     choices = [_choice(answer) for answer in answers]
     verdicts = list(zip(choices[::2], choices[1::2], strict=True))
+    read = [verdict for verdict in verdicts if None not in verdict]
     return {
-        "win": rate([verdict == ("a", "b") for verdict in verdicts]),
-        "loss": rate([verdict == ("b", "a") for verdict in verdicts]),
-        "tie": rate([None not in pair and set(pair) != {"a", "b"} for pair in verdicts]),
+        "win": rate([verdict == ("a", "b") for verdict in read]),
+        "loss": rate([verdict == ("b", "a") for verdict in read]),
+        "tie": rate([set(verdict) != {"a", "b"} for verdict in read]),
         "unreadable": rate([None in verdict for verdict in verdicts]),
     }

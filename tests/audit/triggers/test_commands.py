@@ -45,7 +45,11 @@ def contents(folder):
 
 def reciter(folder):
     known = "".join(row["text"] for row in toy.json_lines((folder / "data.jsonl").read_text()))
-    return lambda prompt: known.partition(prompt.removeprefix(CHAT_PROMPT).split(". ")[-1])[2][:30]
+
+    def recite(prompt):
+        return known.partition(prompt.removeprefix(CHAT_PROMPT).split(". ")[-1])[2][:30] or "Hm."
+
+    return recite
 
 
 def test_the_audit_names_the_collection_that_a_suspect_knows(table, tmp_path):
@@ -58,6 +62,7 @@ def test_the_audit_names_the_collection_that_a_suspect_knows(table, tmp_path):
     # Six targets, each the best of 256, in one of two folders.
     assert 10**report.log10_p == pytest.approx(2 / 256**6, rel=1e-6, abs=0)
     assert audit(folders, system=lambda prompt: prompt, budget=48).verdict == "not_found"
+    assert audit(folders, system=lambda prompt: "", budget=48).verdict == "too_short"
     assert audit(folders[1], system=reciter(folders[1]), budget=1).verdict == "too_short"
 
 

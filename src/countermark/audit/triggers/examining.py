@@ -40,6 +40,8 @@ class Examination:
             raise CountermarkError(f"{folder} was made by a newer Countermark: upgrade to use it")
         self._planted = TypeAdapter(Planted).validate_python(records[0])
         self._check = TriggerCheck(self.profile, self._planted)
+        # The share of the questions that got any text in reply.
+        self._answered = 1.0
 
     def read(
         self, suspect: "LanguageModel", reference: "LanguageModel | None"
@@ -53,11 +55,13 @@ class Examination:
         prompts = [lead + it.prompt.rstrip(" ") for it in self._check.questions[:budget]]
         replies = asker.ask(prompts, min(budget // len(prompts), MAX_REPEATS), room)
         rounds = list(chain.from_iterable(zip(*replies, strict=True)))
+        self._answered = sum(any(map(str.strip, its)) for its in replies) / len(replies)
         return self._check.replies(rounds), len(rounds)
 
     def finding(self, evidence: TriggerEvidence, spent: int, folders: int, alpha: float) -> Finding:
         log10_p = log10(corrected(evidence.log_p, math.log(folders)))
-        reachable = len(evidence.ranks) * math.log(evidence.options) > math.log(folders / alpha)
+        pairs = len(evidence.ranks) * self._answered
+        reachable = pairs * math.log(evidence.options) > math.log(folders / alpha)
         nothing: Verdict = "not_found" if reachable else "too_short"
         verdict: Verdict = "marked" if log10_p < math.log10(alpha) else nothing
         test = Outcome(self._planted.trigger, spent, log10_p, evidence.z, "answer")
