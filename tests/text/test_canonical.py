@@ -4,10 +4,11 @@ import unicodedata
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from countermark.text.canonical import views
+from countermark.text.mojibake import repaired
 from countermark.text.twins import SPACES, TWINS
 
 ARTICLE = """\
@@ -194,7 +195,17 @@ def test_a_span_points_at_the_characters_of_the_input():
 
 
 @pytest.mark.parametrize(
-    "unit", [" ", ">", "> ", "a", "\n", "\r\n", "\u0301\u0316", "\u200d", "\u0430", "\u202f"]
+    "unit",
+    [
+        *" >a\n\u200d\u0430\u202f\ufb01",
+        "> ",
+        "\r\n",
+        "\u0301\u0316",
+        "ab-\n",
+        "   \n",
+        "Ã©",
+        "Ã©\n",
+    ],
 )
 def test_long_runs_finish(unit):
     """Anything quadratic would take minutes here."""
@@ -206,6 +217,10 @@ FRAGMENTS = [
     *" \t\n\r>-#ae1’\xa0\xad\u0301\u200b\u200d\u2004\u202f\u0430\u0436\u2170\ud800字😀",
     "\r\n",
     "\n> ",
+    "\ufb03",
+    "   \n",
+    "\xe2\u20ac\u2122",
+    "a short line of\nwrapped prose. It\n" * 4,
     "a line of prose that is long enough to be full",
 ]
 any_text = st.text() | st.lists(st.sampled_from(FRAGMENTS), max_size=30).map("".join)
@@ -220,7 +235,8 @@ def test_any_string_gives_distinct_views_with_ordered_offsets(text):
         offsets = view.source_offsets(np.arange(len(view.text) + 1))
         assert offsets[0] >= 0
         assert offsets[-1] <= len(text)
-        assert (np.diff(offsets) > 0).all()
+        assert (np.diff(offsets) > 0).all() or re.search("[\ufb00-\ufb06]", text)
+        assert (np.diff(offsets) >= 0).all()
         assert view.source_span(0, len(view.text)) == (offsets[0], offsets[-1])
         for character, offset in zip(view.text, offsets, strict=False):
             if character.isascii() and character.isalnum() and text[offset].isascii():
@@ -231,6 +247,8 @@ def test_any_string_gives_distinct_views_with_ordered_offsets(text):
 @given(any_text)
 def test_the_first_view_is_idempotent(text):
     once = texts(text)[0]
+    # Mojibake is left alone among homoglyphs, where it belongs to a marked text's cover.
+    assume(repaired(once).text == once)
     assert texts(once)[0] == once
 
 
@@ -254,3 +272,111 @@ written = st.lists(
 def test_no_way_of_saving_changes_what_is_scored(text, mark, line_end, form, tail):
     saved = mark + unicodedata.normalize(form, text + tail).replace("\n", line_end)
     assert texts(saved) == texts(text)
+
+
+STORY = (
+    "The ferry sailed again on Monday, after a refit that took far longer than anyone in the town "
+    "had been promised. Her captain, who has crossed the sound for thirty years, said that the "
+    "new engines were remarkably quiet and that the first crossing had been entirely uneventful. "
+    "Passengers found a well-known face behind the counter, and the office staff handed out "
+    "coffee to everyone who had waited on the pier since dawn. The council expects the service "
+    "to pay for itself within five years, although several members doubt the figures and have "
+    "asked for an independent review of the long-term accounts before the winter timetable starts."
+)
+STORIES = f"{STORY}\n\n{STORY}"
+
+
+def each_line(text, change):
+    return "\n".join(map(change, text.split("\n")))
+
+
+def broken(width, gap="\n", **options):
+    def fill(line):
+        return gap.join(textwrap.wrap(line, width, **options))
+
+    return each_line(STORIES, fill)
+
+
+def justified(line, width):
+    words = line.split(" ")
+    for extra in range((width - len(line)) * (len(words) > 1 and not line.endswith("starts."))):
+        words[extra % (len(words) - 1)] += " "
+    return " ".join(words)
+
+
+LAYOUTS = {
+    "plain": broken,
+    "padded by a terminal": lambda width: each_line(
+        broken(width), lambda line: f"  {line}".ljust(width + 4)
+    ),
+    "flowed": lambda width: broken(width, " \n", break_on_hyphens=False),
+    "flowed with delsp": lambda width: broken(width, "  \n", break_on_hyphens=False),
+    "indented": lambda width: textwrap.indent(broken(width), "    "),
+    "quoted": lambda width: quote(broken(width)),
+    "indented and quoted": lambda width: quote(broken(width), "  > "),
+    "boxed": lambda width: quote(broken(width), "│ "),
+    "justified": lambda width: each_line(broken(width), lambda line: justified(line, width)),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_width_is_rejoined(layout):
+    assert [width for width in range(15, 201) if texts(LAYOUTS[layout](width))[-1] != STORIES] == []
+
+
+@pytest.mark.parametrize("width", [20, 40, 80])
+def test_lines_cut_inside_words_are_rejoined(width):
+    cut = "\n".join(STORY[start : start + width] for start in range(0, len(STORY), width))
+    assert texts(cut)[-1] == STORY
+
+
+def test_a_narrow_column_is_rejoined_beside_a_wide_one():
+    assert texts(f"{wrap(STORY, 100)}\n\n{wrap(STORY, 20)}")[-1] == STORIES
+
+
+@pytest.mark.parametrize("hyphen", ["-", "\u2010", "\xad"])
+def test_added_hyphens_go_and_real_ones_stay(hyphen):
+    text = wrap(STORY, 40, break_on_hyphens=False).replace("-", "-\n")
+    for word in ("prom-ised", "cross-ing", "remark-ably", "Passen-gers", "inde-pendent"):
+        text = text.replace(word.replace("-", ""), word.replace("-", f"{hyphen}\n"))
+    assert texts(text)[-1] == STORY
+
+
+def test_an_unknown_compound_keeps_its_hyphen_where_nothing_is_hyphenated():
+    text = "After many long months in the yard, the storm-\nbattered ferry sailed again."
+    assert texts(text)[-1] == text.replace("\n", "")
+
+
+@pytest.mark.parametrize("sign", "—–/")
+def test_a_break_after_a_dash_or_a_slash_leaves_no_space(sign):
+    first, rest = wrap(STORY, 40).split("\n", 1)
+    assert texts(f"{first}{sign}\n{rest}")[-1] == first + sign + STORY[len(first) + 1 :]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "You will need these things.\nbrown sugar\nplain flour\nsalted butter\nfresh lemons\n"
+        "ground ginger\nwhole milk\ndried fruit\nlarge eggs\nbaking powder\nicing sugar",
+        "the tide goes out\nand leaves a line of weed\ngulls\nwalk along it, slowly\nlooking\n"
+        "for what the sea forgot\nthen night\ncomes in.",
+        "The harbour lights are burning low tonight,  \nand all the boats are home.",
+        "def main():\n    total = 0\n    \n    total += 1\n    \n    return total",
+        "| Day | Boats |\n|---|---|\n| Monday | 3 |",
+        "    an indented line\n    And another",
+    ],
+)
+def test_the_models_own_layout_is_the_only_view(text):
+    assert texts(text) == [text]
+
+
+def test_ligatures_are_expanded_and_keep_their_place():
+    source = "The o\ufb03ce sta\ufb00 \ufb01nd\r\nit."
+    [view] = views(source)
+    assert view.text == "The office staff find\nit."
+    words = [source[slice(*view.source_span(*it.span()))] for it in re.finditer(r"\S+", view.text)]
+    assert words == source.split()
+
+
+def test_padding_beside_no_break_spaces_is_dropped():
+    assert texts("The\u200a\xa0ferry\xa0\u2006sailed\xa0again")[-1] == "The ferry sailed again"

@@ -6,7 +6,6 @@ homoglyphs, invisible characters, ligatures and CRLF. The bold one also undoes t
 prefixes, padding, wrapping and hyphenation. Each view costs the detector a Bonferroni factor.
 """
 
-import os
 import re
 import unicodedata
 from functools import cache
@@ -18,7 +17,7 @@ from countermark.kernels.jit import kernel
 from countermark.text.codepoints import Codes, codes_of, table_of, text_of
 from countermark.text.hyphenation import dehyphenated
 from countermark.text.lookalikes import SUSPECT, fold_lookalikes
-from countermark.text.mojibake import repaired
+from countermark.text.mojibake import may_be_mojibake, repaired
 from countermark.text.twins import NARROW_SPACES, SPACES
 from countermark.text.view import View
 from countermark.text.wrapping import rejoined
@@ -72,88 +71,115 @@ _PLAIN_TYPOGRAPHY = {
 # Takes one space after the last ">" and leaves the rest, which is the quoted text's indentation.
 _REPLY_PREFIX = re.compile(r"(>(?<![^\n]>)(?:[> ]*>)? ?)")
 
+_PADDED_LINE_END = re.compile(r"\n(?<=   \n)")
 _TRAILING_SPACES = re.compile(r"( (?<!  ) *+)(?=\n)")
 # What may stand before every line of a block that was indented, quoted or boxed.
 _MARGIN_CHARACTERS = " \t>|\u2502"
+_MARGIN = re.compile(rf"(?m)^([{_MARGIN_CHARACTERS}]{{0,80}}+)(?=.)")
+
+# Bits that say which kinds of character a text has, and so which steps it needs.
+_HAS_INVISIBLE, _HAS_HOMOGLYPH, _HAS_ODD_SPACE, _HAS_MARK = 1, 2, 4, 8
+_HAS_LIGATURE, _HAS_TYPOGRAPHY, _HAS_MOJIBAKE = 16, 32, 64
 
 
 def views(text: str) -> list[View]:
     """The cautious view of `text`, then the bold one if it differs."""
-    cautious = _undo_foreign_changes(repaired(text))
-    bold = _undo_editing(cautious)
+    if text.isascii():
+        cautious, kinds = _with_plain_line_ends(View(text)), 0
+    else:
+        cautious, kinds = _undo_foreign_changes(text)
+    cautious = cautious.with_text(cautious.text.rstrip())
+    bold = _undo_editing(cautious, kinds)
     return [cautious] if bold.text == cautious.text else [cautious, bold]
 
 
 @cache
 def _kinds() -> NDArray[np.uint16]:
     everything = text_of(np.arange(0x10000, dtype=np.uint32))
-    patterns = (_INVISIBLE, SUSPECT, _ODD_SPACE, _MARK, _LIGATURE)
-    return table_of({"".join(it.findall(everything)): 1 << n for n, it in enumerate(patterns)})
+    patterns = {
+        _HAS_INVISIBLE: _INVISIBLE,
+        _HAS_HOMOGLYPH: SUSPECT,
+        _HAS_ODD_SPACE: _ODD_SPACE,
+        _HAS_MARK: _MARK,
+        _HAS_LIGATURE: _LIGATURE,
+        _HAS_TYPOGRAPHY: re.compile(f"[{''.join(_PLAIN_TYPOGRAPHY)}]"),
+    }
+    tables = [table_of({"".join(it.findall(everything)): bit}) for bit, it in patterns.items()]
+    kinds: NDArray[np.uint16] = np.bitwise_or.reduce(tables)
+    return kinds
 
 
 @kernel
-def _kinds_within(codes: Codes, kinds: NDArray[np.uint16]) -> tuple[int, int, int, int, int]:
-    """Whether the text holds each kind of character: much faster than a search for each."""
+def _kinds_within(codes: Codes, kinds: NDArray[np.uint16]) -> int:
+    """The `_HAS` bits of a text: one pass is much faster than a search for each."""
     found = 0
     for code in codes:
         found |= kinds[min(code, len(kinds) - 1)]
-    return found & 1, found & 2, found & 4, found & 8, found & 16
+    return found | _HAS_MOJIBAKE * may_be_mojibake(codes)
 
 
-def _undo_foreign_changes(view: View) -> View:
-    """Undo what a model practically never writes itself."""
-    if "\r" in view.text:
-        view = view.replace(_CRLF, lambda _: "\n")
-        view = view.with_text(view.text.replace("\r", "\n"))
-    if not view.text.isascii():
-        invisible, suspect, odd_space, mark, ligature = _kinds_within(codes_of(view.text), _kinds())
-        if ligature:
-            view = view.replace(_LIGATURE, lambda it: unicodedata.normalize("NFKC", it))
-        if invisible:
-            view = view.replace(_STRAY_INVISIBLE, lambda _: "")
-        if suspect:
-            view = view.with_text(fold_lookalikes(view.text))
-        if odd_space:
-            view = view.replace(_PADDING, lambda _: "")
-            view = view.with_text(_fold_carrier_spaces(view.text))
-        if mark:
-            view = view.replace(_MARKED_LETTER, _compose)
-    return view.with_text(view.text.rstrip())
+def _with_plain_line_ends(view: View) -> View:
+    if "\r" not in view.text:
+        return view
+    view = view.replace(_CRLF, lambda _: "\n")
+    return view.with_text(view.text.replace("\r", "\n"))
 
 
-def _undo_editing(view: View) -> View:
+def _undo_foreign_changes(text: str) -> tuple[View, int]:
+    """Undo what a model practically never writes itself. Also gives the `_HAS` bits."""
+    kinds = _kinds_within(codes_of(text), _kinds())
+    view = repaired(text) if kinds & _HAS_MOJIBAKE else View(text)
+    if view.text is not text:
+        kinds = _kinds_within(codes_of(view.text), _kinds())
+    view = _with_plain_line_ends(view)
+    if kinds & _HAS_LIGATURE:
+        view = view.replace(_LIGATURE, lambda it: unicodedata.normalize("NFKC", it))
+    if kinds & _HAS_INVISIBLE:
+        view = view.replace(_STRAY_INVISIBLE, lambda _: "")
+    if kinds & _HAS_HOMOGLYPH:
+        view = view.with_text(fold_lookalikes(view.text))
+    if kinds & _HAS_ODD_SPACE:
+        view = view.replace(_PADDING, lambda _: "")
+        view = view.with_text(_fold_carrier_spaces(view.text))
+    if kinds & _HAS_MARK:
+        view = view.replace(_MARKED_LETTER, _compose)
+    return view, kinds
+
+
+def _undo_editing(view: View, kinds: int) -> View:
     """Undo what editors and mail programs do, but a model might have written too."""
     text = view.text
-    if not text.isascii():
+    if kinds & _HAS_TYPOGRAPHY:
         for fancy, plain in _PLAIN_TYPOGRAPHY.items():
             text = text.replace(fancy, plain)
         view = view.with_text(text)
-    if "  " in text:
+    if has_double_space := "  " in text:
         view = view.replace(_DOUBLE_SPACE, lambda _: " ")
     if ">" in text:
         view = view.replace(_REPLY_PREFIX, lambda _: "")
         view = view.with_text(view.text.rstrip())
     if "\n" not in text:
         return view
-    if "   \n" in text and _is_padded(view.text):
+    if has_double_space and _is_padded(view.text):
         view = _without_margin(view.replace(_TRAILING_SPACES, lambda _: ""))
     view = _undo_wrapping(view)
-    return view.replace(_SOFT_BREAK, lambda _: "") if "\xad" in text else view
+    return view.replace(_SOFT_BREAK, lambda _: "") if kinds & _HAS_INVISIBLE else view
 
 
 def _is_padded(text: str) -> bool:
     """Whether most lines end in spaces, as when copied from a terminal."""
-    return text.count("   \n") >= 2 and 3 * text.count(" \n") > 2 * text.count("\n")
+    return len(_PADDED_LINE_END.findall(text)) >= 2 and 3 * text.count(" \n") > 2 * text.count("\n")
 
 
 def _without_margin(view: View) -> View:
-    """Drop what all lines start with. The first line may lack it, since readers strip a text."""
-    text = view.text
-    if not text.startswith(tuple(_MARGIN_CHARACTERS), text.rfind("\n") + 1):
+    """Drop the indentation, quote signs or box edge that all lines start with."""
+    if view.text[:1] not in _MARGIN_CHARACTERS:
         return view
-    lines = [line for line in text.split("\n")[1:] if line.strip(_MARGIN_CHARACTERS)]
-    shared = os.path.commonprefix(lines)
-    if not (margin := shared[: len(shared) - len(shared.lstrip(_MARGIN_CHARACTERS))]):
+    margins = set(_MARGIN.findall(view.text)) or {""}
+    margin, last = min(margins), max(margins)
+    while not last.startswith(margin):
+        margin = margin[:-1]
+    if not margin:
         return view
     # Blank lines often have the margin without its last spaces.
     pattern = rf"(?m)^({re.escape(margin)}|[{_MARGIN_CHARACTERS}]+$)"

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from countermark.kernels.arrays import Ints
-from countermark.kernels.jit import kernel
+from countermark.kernels.jit import inlined, kernel
 from countermark.text.codepoints import Codes, codes_of
 from countermark.text.view import View
 
@@ -22,7 +22,7 @@ _MOST_ROUNDS = 3
 
 _LEADS = (range(0xC2, 0xE0), range(0xE0, 0xF0), range(0xF0, 0xF5))  # of 2, 3 and 4 bytes
 _CONTINUATIONS = range(0x80, 0xC0)
-_LEAD_SHIFT = 16
+_LEAD_SHIFT, _PAIR_SHIFT = len(_PAGES), 2 * len(_PAGES)
 
 # What is left of common characters where a byte was lost. A strict cp1252 decoder drops 0x81, 0x90
 # and 0x9D, or puts "?" or U+FFFD for them, and web pages turn 0xA0 into a space.
@@ -50,6 +50,15 @@ def repaired(text: str) -> View:
             break
         view = view.replace(page.sequence, page.decoded)
     return view
+
+
+@inlined
+def may_be_mojibake(codes: Codes) -> bool:
+    """A quick test for use inside kernels. Where it is false, `repaired` changes nothing."""
+    found = False
+    for at in range(1, len(codes)):
+        found |= ((codes[at - 1] >= 0x80) & (codes[at] >= 0x80)) | (codes[at] == _A_CIRCUMFLEX)
+    return found
 
 
 class _Page:
@@ -90,11 +99,12 @@ _page = cache(_Page)
 def _bytes_of(name: str) -> dict[str, int]:
     """The byte behind each character that is not ASCII.
 
-    Windows decodes an unassigned byte as the C1 control of that number, as Latin-1 does.
+    In its own pages, Windows decodes an unassigned byte as a C1 control, as Latin-1 does.
     """
     characters = bytes(range(0x80, 0x100)).decode(name, errors="replace")
     assigned = {it: byte for byte, it in enumerate(characters, start=0x80) if it != "\ufffd"}
-    return {chr(byte): byte for byte in range(0x80, 0xA0)} | assigned
+    controls = range(0x80, 0xA0) if name.startswith("cp125") else ()
+    return {chr(byte): byte for byte in controls} | assigned
 
 
 def _page_of(text: str) -> _Page | None:
@@ -114,7 +124,8 @@ def _page_of(text: str) -> _Page | None:
 def _roles() -> NDArray[np.int32]:
     """For each character, bit i says that in page i it continues a UTF-8 sequence.
 
-    Bit i + _LEAD_SHIFT says that it starts one. U+FFFF stands for all characters above it.
+    Bit i + _LEAD_SHIFT says that it starts one, and bit i + _PAIR_SHIFT that it starts one of two
+    bytes. U+FFFF stands for all characters above it.
     """
     roles = np.zeros(0x10000, np.int32)
     for bit, name in enumerate(_PAGES):
@@ -123,7 +134,11 @@ def _roles() -> NDArray[np.int32]:
                 roles[ord(character)] |= 1 << bit
             elif any(byte in leads for leads in _LEADS):
                 roles[ord(character)] |= 1 << bit + _LEAD_SHIFT
-    roles[0xFFFD] = 1
+            if byte in _LEADS[0]:
+                roles[ord(character)] |= 1 << bit + _PAIR_SHIFT
+    # For the damaged sequences of cp1252.
+    roles[0xFFFD] |= 1
+    roles[0xE2] |= 1 << _PAIR_SHIFT
     return roles
 
 
@@ -148,7 +163,8 @@ def _suspect_lines(codes: Codes, roles: NDArray[np.int32]) -> Ints:
             while at + 1 < len(codes) and codes[at + 1] >= 0x80:
                 at += 1
             if at > first:
-                fits = roles[min(codes[first], 0xFFFF)] >> _LEAD_SHIFT
+                shift = _PAIR_SHIFT if at == first + 1 else _LEAD_SHIFT
+                fits = roles[min(codes[first], 0xFFFF)] >> shift & (1 << _LEAD_SHIFT) - 1
                 fits &= roles[min(codes[first + 1], 0xFFFF)] & roles[min(codes[at], 0xFFFF)]
             else:
                 # A no-break space after a word, of which only the first byte is left.

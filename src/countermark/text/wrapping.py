@@ -29,8 +29,9 @@ _BREAK_BEFORE_BLOCK = re.compile(rf"\n(?=[\x00-\t\x0b- ]*+(?:{_BLOCK}))")
 
 _NO_CAPITAL_NEXT = rf"(?=[ \t]*+(?!{_BLOCK})[^\W\d_A-Z\u0391-\u03a9\u0400-\u042f])"
 _CODE_SYMBOLS = r"=(){}\[\]_#|<>"
+# Prose, with no symbols of code in it, stops at a word or a comma and goes on without a capital.
 _MID_SENTENCE_BREAK = re.compile(
-    rf"\n(?<=[\w, \xad-]\n){_NO_CAPITAL_NEXT}(?<=[^{_CODE_SYMBOLS}]{{{_NARROWEST}}}\n)"
+    rf"\n(?<=[\w, \xad-]\n){_NO_CAPITAL_NEXT}(?<=[^{_CODE_SYMBOLS}]{{{_USUAL_NARROWEST}}}\n)"
 )
 # Two spaces before a break are Markdown's way to keep it, so at most one is allowed here.
 _BREAK_AFTER_LONG_LINE = re.compile(
@@ -60,25 +61,28 @@ def unwrap(view: View) -> View:
 def rejoined(view: View) -> tuple[View, list[int]]:
     """What `unwrap` gives, and the offsets in it of the hyphens that had ended a line."""
     text = view.text
-    if "\n" not in text or not (first := _MID_SENTENCE_BREAK.search(text)):
+    if not (first := _MID_SENTENCE_BREAK.search(text)):
+        return view, []
+    found = list(map(re.Match.start, _MID_SENTENCE_BREAK.finditer(text, first.start())))
+    found_long = [at for at in found if _BREAK_AFTER_LONG_LINE.match(text, at)]
+    if len(found) < 2 and not found_long:
         return view, []
     codes = codes_of(text)
     breaks = _breaks(codes)
-    letter, small = _letters(7 if text.isascii() else int(codes.max()).bit_length())
 
-    def matches(pattern: re.Pattern[str], start: int) -> Flags:
-        found = np.zeros(len(codes), np.bool_)
-        found.put(list(map(re.Match.start, pattern.finditer(text, start))), True)
-        return found.take(breaks[:, _BREAK])
+    def among(newlines: list[int]) -> Flags:
+        listed = np.zeros(len(codes), np.bool_)
+        listed.put(newlines, True)
+        return listed.take(breaks[:, _BREAK])
 
-    mid_sentence = matches(_MID_SENTENCE_BREAK, first.start())
-    after_long_line = matches(_BREAK_AFTER_LONG_LINE, first.start())
-    widths, certain = _widths(codes, breaks, mid_sentence, after_long_line)
+    mid_sentence = among(found)
+    widths, certain = _widths(codes, breaks, mid_sentence, among(found_long))
     if not widths.any():
         return view, []
-    joined = _joined(codes, breaks, widths, certain, letter, small)
-    joined &= ~matches(_BREAK_BEFORE_BLOCK, 0)
-    kept, gaps, hyphens = _join(codes, breaks[joined], _cut_column(codes, breaks, mid_sentence))
+    letters = _letters(7 if text.isascii() else int(codes.max()).bit_length())
+    joined = _joined(codes, breaks, widths, certain, *letters)
+    joined &= ~among(list(map(re.Match.start, _BREAK_BEFORE_BLOCK.finditer(text))))
+    kept, gaps, hyphens = _join(codes, breaks[joined], _cut_column(breaks[mid_sentence]))
     return view.without(gaps, text_of(kept)), hyphens.tolist()
 
 
@@ -125,53 +129,64 @@ def _breaks(codes: Codes) -> Ints:
     return breaks[:count]
 
 
-@kernel
 def _widths(
     codes: Codes, breaks: Ints, mid_sentence: Flags, after_long_line: Flags
 ) -> tuple[Floats, Flags]:
-    """The wrapping width at each break, all 0 without evidence, and which breaks are evidence."""
+    """The wrapping width at each break, all 0 without evidence, and which breaks alone prove it."""
     lengths = breaks[:, _END] - breaks[:, _START]
     certain = after_long_line & (lengths <= _USUAL_WIDEST)
-    widths = np.zeros(len(breaks))
-    if certain.any():
-        # A little under the true column, and not misled by a few lines wrapped at another.
-        widths[:] = np.median(lengths[certain])
     chosen = np.flatnonzero(mid_sentence & (lengths <= _WIDEST))
-    chosen_lengths, reaches = lengths[chosen], breaks[:, _REACH][chosen]
-    local, is_prose = np.zeros(len(chosen)), False
-    for index in range(len(chosen)):
-        low = max(0, min(index - _WINDOW // 2, len(chosen) - _WINDOW))
-        local[index] = _width(chosen_lengths[low : low + _WINDOW], reaches[low : low + _WINDOW])
-        # A list of short lower-case items is as regular as wrapped text, but ends no sentence.
-        is_prose = is_prose or (local[index] > 0 and _has_stop(codes, breaks[chosen[index], _NEXT]))
-    if not is_prose:
-        return widths, certain
-    if not certain.any():
-        widths[:] = np.median(local[local > 0])
-    for index in np.flatnonzero(local):
-        # Each width holds from the break before its own, or from the start, to the one after.
-        low = chosen[index - 1] + 1 if index else 0
-        high = chosen[index + 1] if index + 1 < len(chosen) else len(breaks)
-        widths[low:high] = local[index]
-        certain[chosen[index]] |= reaches[index] >= 0.75 * local[index]
+    widths = np.zeros(len(breaks))
+    is_regular = _set_local_widths(codes, breaks, chosen, widths)
+    if not is_regular:
+        widths[:] = 0
+    if not widths.all() and (is_regular or certain.any()):
+        # A little under the true column, and not misled by a few lines wrapped at another.
+        usual = np.median(lengths[certain] if certain.any() else widths[widths > 0])
+        widths[widths == 0] = usual
     return widths, certain
 
 
 @kernel
-def _width(lengths: Ints, reaches: Ints) -> float:
-    """The width at which these lines were wrapped, or 0 if they are too few or too ragged."""
-    if len(lengths) < 2 or (len(lengths) < _SEVERAL and lengths.sum() < _SEVERAL_CHARACTERS):
+def _set_local_widths(codes: Codes, breaks: Ints, chosen: Ints, widths: Floats) -> bool:
+    """Set `widths` wherever the `chosen` breaks are regular, and say whether prose stands there."""
+    is_prose = False
+    for index, row in enumerate(chosen):
+        # The window is centred if it can be. Where the width changes, it lies to one side.
+        width = 0.0
+        for before in (_WINDOW // 2, 0, _WINDOW - 1):
+            low = max(0, min(index - before, len(chosen) - _WINDOW))
+            width = width or _width(breaks, chosen[low : low + _WINDOW])
+        if width:
+            # It also holds for the other breaks on either side.
+            low = chosen[index - 1] + 1 if index else 0
+            for at in range(low, chosen[index + 1] if index + 1 < len(chosen) else len(breaks)):
+                widths[at] = width
+            # A list of short lower-case items is as regular as wrapped text, but ends no sentence.
+            is_prose = is_prose or _has_stop(codes, breaks[row, _NEXT])
+    return is_prose
+
+
+@kernel
+def _width(breaks: Ints, rows: Ints) -> float:
+    """The least reach that makes a line full, or 0 if these lines are too few or too ragged."""
+    total = longest = 0
+    least_reach = _WIDEST + 1
+    for row in rows:
+        length = breaks[row, _END] - breaks[row, _START]
+        total, longest = total + length, max(longest, length)
+        least_reach = min(least_reach, breaks[row, _REACH])
+    several = len(rows) >= _SEVERAL or (len(rows) >= 2 and total >= _SEVERAL_CHARACTERS)
+    if not several or longest < _NARROWEST:
         return 0.0
-    longest = lengths.max()
-    if longest < _NARROWEST:
-        return 0.0
-    if reaches.min() > longest:
-        return float(longest + 1)
+    if least_reach > longest:
+        return longest + 1.0
     # In a proportional font, equally wide lines differ a little in length.
-    width, full = float(np.median(lengths)), 0
-    for index, length in enumerate(lengths):
-        full += reaches[index] > 1.05 * width and length < 1.3 * width
-    return width if full >= 0.85 * len(lengths) else 0.0
+    mean, full = total / len(rows), 0
+    for row in rows:
+        length = breaks[row, _END] - breaks[row, _START]
+        full += breaks[row, _REACH] > 1.05 * mean and length < 1.3 * mean
+    return mean if full >= 0.85 * len(rows) else 0.0
 
 
 @inlined
@@ -198,30 +213,27 @@ def _joined(
         stub = start == after_full_line and mid_sentence
         # Only a narrow column is often left half empty by one long word.
         shortest = width / 2 if width >= _USUAL_NARROWEST else 0
-        full = certain[index] or (reach >= width and shortest < end - start < 1.5 * width)
+        needed = 0.8 * width if mid_sentence and width < _USUAL_NARROWEST else width
+        full = certain[index] or (reach >= needed and shortest < end - start < 1.5 * width)
+        in_word = codes[end - 1] in (_HYPHEN, _SOFT_HYPHEN) and letter[codes[max(0, end - 2)]]
+        full = full or (in_word and small[codes[first]])
         if full:
             after_full_line = newline + 1
         joined[index] = (full or stub) and codes[start] != _HASH
     return joined
 
 
-@kernel
-def _cut_column(codes: Codes, breaks: Ints, mid_sentence: Flags) -> int:
-    """The column at which a terminal cut every line, even inside a word, or else 0."""
-    rows = breaks[mid_sentence]
-    lengths = rows[:, _END] - rows[:, _START]
-    if len(rows) < _SEVERAL - 1:
-        return 0
-    column = int(np.median(lengths))
+def _cut_column(breaks: Ints) -> int:
+    """The column at which a terminal cut these lines, even inside a word, or else 0."""
     # Cutting keeps a space that falls at the column, before or after the break.
-    spaces = rows[:, _NEXT] - rows[:, _END] - 1
-    filled = spaced = unspaced = 0
-    for index, length in enumerate(lengths):
-        filled += column - 1 <= length <= column
-        spaced += spaces[index] == 1
-        unspaced += spaces[index] == 0 and length == column
-    is_cut = filled >= 0.9 * len(rows) and unspaced >= len(rows) / 3 and spaced >= len(rows) / 12
-    return column if is_cut else 0
+    spaces = breaks[:, _NEXT] - breaks[:, _END] - 1
+    if len(breaks) < _SEVERAL - 1 or np.count_nonzero(spaces == 1) < len(breaks) / 12:
+        return 0
+    lengths = breaks[:, _END] - breaks[:, _START]
+    column = int(np.median(lengths))
+    filled = (lengths == column) | (lengths == column - 1)
+    touching = (lengths == column) & (spaces == 0)
+    return column if filled.mean() >= 0.9 and touching.mean() >= 1 / 3 else 0
 
 
 @kernel
