@@ -7,6 +7,7 @@ of this package, and names its schemes.
 import importlib
 import pkgutil
 
+import numpy as np
 import toy
 
 from countermark import mark
@@ -14,16 +15,30 @@ from countermark.generation.marking import finish
 from countermark.schemes import SCHEMES
 
 
+def repetitive_text(length):
+    """Unmarked toy text of few words, so that contexts and pairs recur as they do in real text."""
+    words = np.random.default_rng(0).zipf(1.3, length) % len(toy.LATIN)
+    return "".join(f" {toy.LATIN[word]}" for word in words)
+
+
 class Samples:
     names = ()
     # The evidence that `marked(key, long=True)` must give.
     overwhelming_log10_p = -100
+    # How many random keys test the p-values. A slow reader gets fewer.
+    null_trials = 1500
+    # The least share of those keys that must give p < 1, or the test would prove nothing.
+    share_below_one = 0.3
 
     def profile(self, name, secret=0):
         return toy.profile(name, secret)
 
     def unmarked(self, name):
         return toy.text(None)
+
+    def null_texts(self, name):
+        """Texts that owe nothing to the trial keys. Only the longer is searched for spans."""
+        return [repetitive_text(30), repetitive_text(300)]
 
     def marked(self, key, *, long=False, payload=None):
         """`long` asks for far more evidence than is needed."""

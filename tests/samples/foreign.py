@@ -55,6 +55,9 @@ class SynthId(Foreign, Samples):
     names = ("transformers-synthid",)
     # However long the text, another list of nine numbers could share the strongest ones.
     overwhelming_log10_p = -20
+    null_trials = 500
+    # It rounds any p above 0.1 up to 1.
+    share_below_one = 0.03
 
 
 NAMES = Foreign.names + SynthId.names

@@ -1,4 +1,4 @@
-"""A page mark is read from a PDF's pages, which its extracted text carries along."""
+"""Marks in characters and on pages. A PDF's extracted text carries its pages along."""
 
 from functools import cache
 
@@ -15,16 +15,34 @@ def _cover(words):
     return toy.text(None, words)
 
 
-class Pages(Samples):
+class Characters(Samples):
+    names = ("homoglyph", "unispach", "whitesteg")
+    null_trials = 40
+    # A random key almost never solves for a message that has the right check bits.
+    share_below_one = 0
+
+    def cover(self):
+        """The text that `marked` marks."""
+        return _cover(200)
+
+    def null_texts(self, name):
+        """Plain text has nothing to read, so a stranger's mark is the harder case."""
+        return [self.marked(self.profile(name, secret=10**6))]
+
+
+class Pages(Characters, Samples):
     names = ("line-shift", "word-shift")
     # The code repeats after two pages, and repeats are no evidence.
     overwhelming_log10_p = -40
 
+    def cover(self):
+        return _cover(500)
+
     def unmarked(self, name):
-        return extract("plain.pdf", pdf_of(laid_out(_cover(500))))
+        return extract("plain.pdf", pdf_of(laid_out(self.cover())))
 
     def marked(self, key, *, long=False, payload=None):
-        cover, payload = _cover(2000 if long else 500), payload and Payload.parse(payload)
+        cover, payload = _cover(2000) if long else self.cover(), payload and Payload.parse(payload)
         return extract("marked.pdf", key.scheme.typeset(key.keys[0], cover, payload))
 
     def survives(self, name, way_of_saving):

@@ -49,6 +49,7 @@ def write(key, count):
 class SentenceSamples(Samples):
     names = ("semstamp", "k-semstamp")
     overwhelming_log10_p = -15
+    null_trials = 1000
 
     def profile(self, name, secret=0):
         scheme = _scheme(name)
@@ -57,6 +58,10 @@ class SentenceSamples(Samples):
 
     def unmarked(self, name):
         return " ".join(STOCK[:14])
+
+    def null_texts(self, name):
+        """Only the longer is searched for spans, and it repeats sentences."""
+        return [self.unmarked(name), " ".join(STOCK[:30] + STOCK[:10])]
 
     def marked(self, key, *, long=False, payload=None):
         return write(key, 36 if long else 14)

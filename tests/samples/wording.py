@@ -23,6 +23,12 @@ def cover(name):
 class Wording(Samples):
     names = ("equimark", "deeptextmark", "cals", "invariant", "syntax")
     overwhelming_log10_p = -6
+    null_trials = 100
+    # `cals` and `invariant` give p = 1 unless a first pass without the model looks promising.
+    share_below_one = 0.01
+
+    def null_texts(self, name):
+        return [cover(name)]
 
     def unmarked(self, name):
         return cover(name)

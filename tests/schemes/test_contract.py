@@ -1,5 +1,6 @@
 """What every registered scheme must do. A new scheme is covered by being in the registry."""
 
+import itertools
 import json
 import math
 import textwrap
@@ -12,9 +13,7 @@ import samples
 import toy
 from scipy import stats
 
-from countermark import Detector, detect
-from countermark.detection.document import Document
-from countermark.schemes.base import SealedScheme
+from countermark import Detector, capacity, detect
 
 
 @pytest.fixture(params=samples.NAMES)
@@ -64,17 +63,46 @@ def test_repetition_is_not_evidence(name, made):
         assert not detector.detect(padded).marked
 
 
-@pytest.mark.parametrize("length", [30, 300])
-def test_p_values_hold_over_random_keys(variant, length):
-    # Few words, so that contexts and pairs recur as they do in real text.
-    words = np.random.default_rng(0).zipf(1.3, length) % len(toy.LATIN)
-    document = Document("".join(f" {toy.LATIN[word]}" for word in words))
-    found = [Detector(toy.profile(variant, secret)).examine(document) for secret in range(1500)]
-    p_values = 10 ** np.array([one.log10_p for one in found])
-    for alpha in (0.2, 0.02):
-        flagged = int((p_values <= alpha).sum())
-        assert stats.binomtest(flagged, len(p_values), alpha, "greater").pvalue > 1e-3
-    assert (p_values < 0.2).mean() > 0.02
+def null_p_values(detectors, texts):
+    """[texts, detectors], checked to be super-uniform: P(p <= alpha) <= alpha for each text."""
+    # One text at a time, since the readers that use a model remember only the latest.
+    p_values = 10 ** np.array([[it.detect(text).log10_p for it in detectors] for text in texts])
+    for row, alpha in itertools.product(p_values, (0.5, 0.2, 0.02)):
+        flagged = int((row <= alpha).sum())
+        assert stats.binomtest(flagged, len(row), alpha, "greater").pvalue > 1e-3
+    return p_values
+
+
+def test_p_values_hold_over_random_keys(name, made):
+    detectors = [Detector(made.profile(name, secret)) for secret in range(made.null_trials)]
+    p_values = null_p_values(detectors, made.null_texts(name))
+    assert (p_values < 1).mean(axis=1).min() >= made.share_below_one
+
+
+@pytest.mark.parametrize("issued", [0, 100])
+@pytest.mark.parametrize("name", ["gumbel", "mpac"])
+def test_p_values_hold_over_random_keys_with_payloads(name, made, issued):
+    keys = (made.profile(name, secret).with_payload_bits(8) for secret in range(150))
+    listed = [f"{payload:02x}" for payload in range(issued)]
+    null_p_values([Detector(key, issued=listed) for key in keys], made.null_texts(name))
+
+
+def test_p_values_are_multiplied_by_the_number_of_keys(name, made):
+    """Random keys cannot show this where a scheme's p-value is a loose bound."""
+    keys = [made.profile(name, secret) for secret in range(3)]
+    text = made.marked(keys[0])
+    alone = detect(text, keys[0]).log10_p
+    for count, detector in ((3, Detector(keys)), (5, Detector(keys[0], keys_searched=5))):
+        assert detector.detect(text).log10_p == pytest.approx(alone + math.log10(count), rel=1e-9)
+
+
+@pytest.mark.parametrize("name", [it for it in samples.NAMES if hasattr(samples.of(it), "cover")])
+def test_a_payloads_bits_are_not_evidence(name, made):
+    """Under a random key, some payload of B bits fits all C bits with a chance of 2^(B - C)."""
+    key = made.profile(name)
+    found = detect(made.marked(key, payload="c0de"), key)
+    assert found.payload == "c0de"
+    assert -found.log10_p * math.log2(10) <= capacity(key, made.cover()) - 16
 
 
 def quoted(text):
@@ -165,4 +193,4 @@ def test_an_outer_only_export_finds_the_first_layer_alone(name, made):
         return
     found = detect(made.golden_text(key, None), key.outer_only())
     assert found.marked and [layer.name for layer in found.layers] == [key.scheme.layer_names[0]]
-    assert found.intact is None or not isinstance(key.scheme, SealedScheme)
+    assert found.intact is None or key.model is None

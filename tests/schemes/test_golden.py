@@ -6,17 +6,22 @@ A new scheme adds its own vector, with `python tests/schemes/test_golden.py`.
 import json
 import shutil
 import sys
+import unicodedata
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from countermark import Keyring, detect
+from countermark import Keyring, detect, mark
 from countermark.engines.marker import Marker
 from countermark.schemes import SCHEMES, foreign
 from countermark.schemes.payload import Payload
 from countermark.text.documents import extract
 from countermark.text.pages.printed import Printed
+
+# pytest sets this path, but the file is also run as a script.
+sys.path.append(str(Path(__file__).parents[1]))
+import samples
 
 GOLDEN = Path(__file__).with_name("golden")
 VECTORS = [json.loads(path.read_text()) for path in sorted(GOLDEN.glob("vectors/*.json"))]
@@ -24,8 +29,6 @@ VECTORS = [json.loads(path.read_text()) for path in sorted(GOLDEN.glob("vectors/
 
 def observe(key, payload):
     """Integers only: the tickets that detection draws, and what one marking step does."""
-    if not key.readings:
-        return {}
     payload = payload and Payload.parse(payload)
     keyed = key.writer(payload)
     scored = keyed.scored(np.array([5, 70_000, 151_935, 0, 5, 70_000, 9]))
@@ -38,6 +41,11 @@ def observe(key, payload):
     }
 
 
+def stored_text(vector):
+    pdf = vector.get("pdf", "").encode("latin-1")
+    return extract("stored.pdf", pdf) if pdf else vector["text"]
+
+
 def test_every_scheme_has_a_vector():
     assert {profile.scheme.name for profile in Keyring(GOLDEN / "keyring")} == set(SCHEMES)
 
@@ -48,9 +56,7 @@ def test_stored_keys_find_stored_text(vector, tmp_path):
     key = keyring[vector["key"]]
     if vector["secret"] is not None:
         assert key.keys == key.scheme.keys_from(vector["secret"].to_bytes(32))
-    assert observe(key, vector["payload"]) == vector["observed"]
-    pdf = vector.get("pdf", "").encode("latin-1")
-    found = detect(extract("stored.pdf", pdf) if pdf else vector["text"], keyring)
+    found = detect(stored_text(vector), keyring)
     assert (found.key, found.payload, found.intact) == (
         key.name,
         vector["payload"],
@@ -59,10 +65,26 @@ def test_stored_keys_find_stored_text(vector, tmp_path):
     assert all(layer.found for layer in found.layers)
 
 
-def add_missing_vectors():
-    sys.path.append(str(GOLDEN.parents[1]))
-    import samples
+@pytest.mark.parametrize("vector", VECTORS, ids=lambda vector: vector["key"])
+def test_stored_keys_write_what_they_wrote(vector, tmp_path):
+    """A scheme that hashes contexts repeats its recorded step, and any other its whole text."""
+    key = Keyring(shutil.copytree(GOLDEN / "keyring", tmp_path / "copy"))[vector["key"]]
+    if vector["observed"]:
+        assert observe(key, vector["payload"]) == vector["observed"]
+        return
+    stored, payload = stored_text(vector), vector["payload"]
+    if key.scheme.name == "homoglyph":
+        # These vectors have a cover of their own, which NFKC restores.
+        written = mark(key, unicodedata.normalize("NFKC", stored), payload=payload)
+    else:
+        written = samples.of(key.name.rpartition("-")[0]).golden_text(key, payload)
+    assert written == stored
+    if "pdf" in vector:
+        # The mark is in the layout, and a PDF's bytes depend on the library that wrote it.
+        assert written.pages == stored.pages
 
+
+def add_missing_vectors():
     keyring = Keyring(GOLDEN / "keyring")
     cases = [(name, None) for name in samples.NAMES]
     cases += [("gumbel", "5a"), ("gumbel", "deadbeef"), ("gumbel", "0123456789abcdef")]
@@ -82,7 +104,7 @@ def add_missing_vectors():
             "payload": payload,
             "text": text,
             "intact": detect(text, key).intact,
-            "observed": observe(key, payload),
+            "observed": observe(key, payload) if key.readings else {},
         }
         if isinstance(text, Printed):
             vector["pdf"] = text.data.decode("latin-1")
