@@ -59,5 +59,5 @@ def fit(examples: Sequence[Example], prior: Mapping[str, float]) -> Coefficients
 
 @cache
 def shipped() -> dict[str, float]:
-    """Fitted by `benchmarks/wording.py fit`. Keys that were not fitted depend on it."""
+    """Fitted by the benchmark `deeptextmark_fit`. Keys that were not fitted depend on it."""
     return dict(json.loads(files(__package__).joinpath("data/detector-1.json").read_text()))

@@ -1,0 +1,1 @@
+"""The measurements behind docs/results. Start with `python -m benchmarks list`."""

@@ -1,0 +1,1 @@
+"""Benchmarks of audits, trigger marks and marks in weights."""

@@ -1,0 +1,1 @@
+"""What the benchmarks share: their declaration, results, inputs and clocks."""

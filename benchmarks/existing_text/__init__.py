@@ -1,0 +1,1 @@
+"""Benchmarks of marks that are added to existing text."""

@@ -1,0 +1,1 @@
+"""Benchmarks of marks that are written while a model generates."""
