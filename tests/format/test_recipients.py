@@ -11,6 +11,7 @@ from format.covers import long_prose
 from samples.wording import ESSAY, PLAIN
 
 from countermark import CountermarkError, detect, mark, mark_document, mark_stream
+from countermark.schemes.format.fountain import STAND_INS
 from countermark.text.documents import text_in
 
 OLD, NEW = "0000000a", "0000000b"
@@ -98,6 +99,20 @@ def test_a_whole_copy_is_marked_again_and_its_own_code_stays(name):
     key, code = toy.profile(name), "```\nlet  wide = 10\u2009000\n```"
     again = mark(key, mark(key, f"{REST}\n\n{code}", payload=OLD), payload=NEW)
     assert recipients(again, key) == {NEW} and again.endswith(code)
+
+
+@pytest.mark.parametrize("settings", [{}, {"letters": False}, {"code": "positional"}])
+def test_a_copy_with_paragraphs_set_as_code_names_its_new_recipient(settings):
+    key, document = toy.profile("homoglyph", **settings), docx.Document()
+    for seed in range(6):
+        document.add_paragraph(long_prose(500, seed))
+    document.save(file := io.BytesIO())
+    document = docx.Document(io.BytesIO(mark_document(key, "a.docx", file.getvalue(), payload=OLD)))
+    for paragraph in document.paragraphs[2:]:
+        paragraph.runs[0].font.name = "Courier New"
+    document.save(file := io.BytesIO())
+    text = text_in("a.docx", mark_document(key, "a.docx", file.getvalue(), payload=NEW))
+    assert recipients(text, key) == {NEW} and not set(text[-2000:]) & set(STAND_INS)
 
 
 def test_signs_that_name_no_other_recipient_stay():

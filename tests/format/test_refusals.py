@@ -45,6 +45,11 @@ def test_prose_is_marked_under_any_ordinary_name(name):
     assert mark_document(KEY, name, letter.encode()).decode() == mark(KEY, letter)
 
 
+def test_a_program_is_refused_as_a_string_too():
+    with pytest.raises(CapacityError, match="is source code"):
+        mark(KEY, f'"""\n{PROSE}\n"""\nimport civil\n')
+
+
 def test_markdown_may_hold_any_code():
     assert mark_document(KEY, "a.md", DOCUMENT.encode()).decode() == mark(KEY, DOCUMENT)
 

@@ -68,6 +68,13 @@ def test_a_model_s_key_rewords_a_page_beneath_a_spacing_mark(cli, keyring, tmp_p
     }
 
 
+def test_a_rewording_is_refused_if_a_quotation_names_another_recipient(rewording):
+    key = toy.profile("gumbel").with_payload_bits(8)
+    [old] = toy.texts(key, 200, rows=1, payload="0a", spread=1)
+    with pytest.raises(CountermarkError, match="for another recipient"):
+        mark(key, f"{PROSE}\n\n```\n{old}\n```", payload="c0")
+
+
 def test_hllmw_rewords_only_when_asked(rewording):
     key = toy.profile("hllmw")
     layers = [detect(mark(key, PROSE, rewrite=asked), key).layers for asked in (False, True)]

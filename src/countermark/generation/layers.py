@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from countermark.detection.detector import detect
 from countermark.errors import CapacityError, CountermarkError
 from countermark.generation.recipients import Recipient
-from countermark.generation.shortage import cause_of_shortage
+from countermark.generation.shortage import PROGRAM, cause_of_shortage
 from countermark.keys.keyring import as_profile
 from countermark.keys.profile import Profile
 from countermark.schemes.base import Scheme, SealedScheme, TextScheme
@@ -20,6 +20,7 @@ from countermark.schemes.format.spacing import SpacingScheme
 from countermark.schemes.payload import Payload
 from countermark.stats.tails import DEFAULT_ALPHA
 from countermark.text.protected import PIECE_LENGTH
+from countermark.text.source_code import is_program
 
 if TYPE_CHECKING:
     from countermark.engines.language_model import LanguageModel
@@ -89,10 +90,16 @@ class Layer:
                 yield chunk
 
         try:
-            yield from self._embedded(carrier, watched())
+            marked = self._embedded(carrier, watched())
+            # No scheme writes before it has read the whole opening.
+            first = next(marked)
         except CapacityError as error:
             cause = cause_of_shortage(opening, wording=self.stage == Stage.WORDING)
             raise CapacityError(error.needed, error.available, cause) from None
+        if is_program(opening):
+            raise CapacityError(carrier.bits_needed(self.payload), 0, PROGRAM)
+        yield first
+        yield from marked
 
     def _embedded(self, carrier: TextScheme, chunks: Iterable[str]) -> Iterator[str]:
         profile, key = self.profile, self.profile.keys[-1]

@@ -86,13 +86,16 @@ def _shortage(layer: Layer, file: StyledFile, error: CapacityError) -> CapacityE
 def _edited(layer: Layer, name: str, data: bytes) -> bytes:
     if not (file := styled_file(name, data)):
         return layer.marked(_prose(name, data)).encode(encoding_of(data))
-    recipient = layer.recipient
-    if recipient.erasable and recipient.sees_another(file.text, *file.set_aside(Hold.WORDS)):
+    recipient, within = layer.recipient, _most_edited(layer.stage)
+    with parsing(name):
+        set_aside = file.set_aside(within)
+    if recipient.erasable and recipient.sees_another(file.text, *set_aside):
         file = styled_file(name, file.with_source(partial(erased, plain=recipient.erasable)))
         assert file
+        set_aside = file.set_aside(within)
     saved = _restyled(layer, name, file)
     text = extract(name, saved)
-    recipient.check_is_alone(text, *file.set_aside(_most_edited(layer.stage)))
+    recipient.check_is_alone(text, *set_aside)
     if not layer.is_in(text):
         if layer.stage != Stage.REWRITING:
             try:
@@ -106,7 +109,9 @@ def _edited(layer: Layer, name: str, data: bytes) -> bytes:
 
 
 def _check_pages_lose_nothing(name: str, data: bytes) -> None:
-    if (file := styled_file(name, data)) and (lost := file.beyond_text()):
+    with parsing(name):
+        lost = file.beyond_text() if (file := styled_file(name, data)) else []
+    if lost:
         raise CountermarkError(
             f"a key for pages sets plain text, and {name} would lose its {'; '.join(lost)}: "
             "use a homoglyph or unispach key, or save it as plain text first"

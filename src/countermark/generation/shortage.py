@@ -7,6 +7,7 @@ from countermark.text.codepoints import text_of, without_twins
 from countermark.text.english.quotations import quotations
 from countermark.text.protected import PIECE_LENGTH, pieces
 
+PROGRAM = "the text is source code, which a mark would damage"
 SET_ASIDE = "most of the text is code, headings, links or quotations, which this mark leaves alone"
 
 _SCRIPT = "most of the text is not in Latin script, which this mark needs"

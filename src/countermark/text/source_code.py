@@ -41,8 +41,10 @@ _FEWEST_CODE_LINES, _CODE_SHARE = 3, 1 / 3
 _OPENING = 200_000
 
 
-def _is_python(text: str) -> bool:
-    """A module may be nearly all docstrings, whose lines look like prose."""
+def is_program(text: str) -> bool:
+    """Whether it is beyond doubt a script or a Python module, though its docstrings be prose."""
+    if (text := text.removeprefix("\ufeff")).startswith(("#!/", "#! /", "<?php")):
+        return True
     try:
         with warnings.catch_warnings(action="ignore"):
             statements = ast.parse(text).body
@@ -52,7 +54,7 @@ def _is_python(text: str) -> bool:
 
 
 def _looks_like_code(text: str) -> bool:
-    if text.startswith(("#!", "<?")) or _is_python(text):
+    if text.startswith("<?xml") or is_program(text):
         return True
     lines = [
         line.rstrip() for line in _LINE.findall(_BLOCK_COMMENT.sub("/*", _FENCED.sub("", text)))

@@ -27,7 +27,7 @@ PDFIUM = threading.Lock()
 _LONG_SIDE = round(grid.HEIGHT / grid.STEP)
 
 
-def _keeping_pages(method: Callable[..., str]) -> Any:
+def _keeping_pages(method: Any) -> Any:
     def changed(self: "Printed", *args: Any, **options: Any) -> "Printed":
         return self.of(self._name, method(self, *args, **options), self.data, self._render)
 
