@@ -86,3 +86,9 @@ def test_bad_options_send_nothing(probe, options):
 def test_a_refusal_is_an_error_and_no_verdict(probe):
     result, _ = probe(["yes"], status=400)
     assert (result.status, result.out) == (2, "") and "answered 400" in result.err
+
+
+def test_a_system_prompt_is_not_dropped_in_silence(probe, tmp_path):
+    (path := tmp_path / "prompts.jsonl").write_text('{"system": "Be brief.", "prompt": "yes"}')
+    result, requests = probe(["yes"], "--prompts", path)
+    assert (result.status, requests) == (2, []) and '"system"' in result.err

@@ -6,14 +6,13 @@ from typing import Annotated
 import typer
 
 from countermark.cli.options import KeyringFolder, PayloadHex
-from countermark.cli.terminal import inert, progress_bar
+from countermark.cli.terminal import inert, progress_bar, tell
 from countermark.errors import CountermarkError, needs_extra
 from countermark.evaluation.plan import Arm, Plan
-from countermark.generation.prompts import bundled_prompts
+from countermark.generation.prompts import bundled_prompts, read_text_prompts
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
 from countermark.schemes.payload import Payload
-from countermark.text.reading import read_prompts
 from countermark.text.records import texts
 
 
@@ -83,7 +82,7 @@ def evaluate(
     choices = keys or [key.name for key in ring if _generates(key)]
     plan = Plan(
         arms=[_arm(ring, choice, within, payload) for choice in choices],
-        prompts=(read_prompts(prompts) if prompts else bundled_prompts())[:count],
+        prompts=(read_text_prompts(prompts, tell) if prompts else bundled_prompts())[:count],
         lengths=lengths or Plan.lengths,
         temperature=temperature,
         full_length=full_length,

@@ -9,11 +9,10 @@ import typer
 
 from countermark.cli.audit import Extra, extra_fields, unanswered_lines
 from countermark.cli.options import Json, KeyringFolder, Name, PayloadHex
-from countermark.cli.terminal import inert, print_json
+from countermark.cli.terminal import inert, print_json, tell
 from countermark.engines.sampling import Sampling
 from countermark.keys.keyring import Keyring
 from countermark.schemes.payload import Payload
-from countermark.text.reading import read_prompts
 
 if TYPE_CHECKING:
     from countermark.evaluation.probe import Probe
@@ -72,13 +71,13 @@ def probe(
 ) -> None:
     """Check that a running OpenAI-compatible server marks its replies."""
     from countermark.evaluation.probe import probe as run
-    from countermark.generation.prompts import bundled_prompts
+    from countermark.generation.prompts import bundled_prompts, read_text_prompts
 
     ring = Keyring(keyring)
     result = run(
         ring[name],
         endpoint,
-        (read_prompts(prompts) if prompts else bundled_prompts())[:count],
+        (read_text_prompts(prompts, tell) if prompts else bundled_prompts())[:count],
         model=model,
         max_tokens=max_tokens,
         temperature=temperature,

@@ -175,7 +175,7 @@ class Endpoint:
         return replies
 
     def _client(self) -> openai.OpenAI:
-        hooks = {"request": [_drop_ambient_headers], "response": [_expose_error]}
+        hooks: dict[str, Any] = {"request": [_drop_ambient_headers], "response": [_expose_error]}
         return openai.OpenAI(
             base_url=self._url,
             # The client wants some key, and would take OPENAI_API_KEY. The header replaces it.
