@@ -9,7 +9,6 @@ from countermark.kernels.arrays import Floats, Ints, Logits, Words
 from countermark.schemes.payload import Payload
 from countermark.schemes.tokens.base import telling
 from countermark.schemes.tokens.keyed import KeyedScheme, Scored
-from countermark.schemes.tokens.ring import Ring
 from countermark.schemes.tokens.ring_error import log_error
 from countermark.stats.stretches import (
     EDGE_DOUBT,
@@ -133,21 +132,24 @@ class TokenSearch:
         ring = self.keyed.ring
         if ring is None:
             return None
-        message, log_chance = self._read(ring, stretch)
+        message, log_chance = self._read(stretch)
         if len(self.scored) > stretch.end - stretch.start > len(self.scored) / 2:
             # The whole text was a test of its own, which pays for no choice of edges.
-            whole_message, whole_log_chance = self._read(ring, self.whole)
+            whole_message, whole_log_chance = self._read(self.whole)
             if whole_message == message:
                 log_chance = min(log_chance, whole_log_chance)
         return ring.payload(message), math.exp(log_chance)
 
-    def _read(self, ring: Ring, stretch: Stretch) -> tuple[int, float]:
+    def _read(self, stretch: Stretch) -> tuple[int, float]:
+        scored = self.scored[stretch.start : stretch.end]
         table, message = self._table, self.whole.message
         if not self.is_whole(stretch):
-            table = self.keyed.symbol_table(self.scored[stretch.start : stretch.end])
+            table = self.keyed.symbol_table(scored)
             message = self._decode(table)
-        bound = log_error(ring, table, message, self._candidates)
-        return message, corrected(bound, self._log_tests(stretch))
+        listed = None if self._candidates is None else len(self._candidates)
+        return message, log_error(
+            self.keyed, scored, table, message, listed=listed, log_searches=self._log_tests(stretch)
+        )
 
     def _log_tests(self, stretch: Stretch) -> float:
         return self._log_whole_tests if self.is_whole(stretch) else self._log_stretch_tests

@@ -114,13 +114,53 @@ def every_total(table: Logits) -> Logits:
 
 
 @kernel
-def differing_slots(messages: Words, message: np.uint64, bits: int, width: int) -> Words:
-    """For stride 1: bit j is set where a message's symbol j is not that of `message`."""
-    masks = np.zeros_like(messages)
-    for shift in range(width):
-        for index in range(len(messages)):
-            masks[index] |= _rotated(messages[index] ^ message, bits, shift)
-    return masks & (~np.uint64(0) >> np.uint64(64 - bits))
+def least_arc_totals(values: Floats, most: int) -> Floats:
+    """[r, u]: the least sum of u slots of a ring that lie in at most r arcs, for r up to `most`."""
+    size = len(values)
+    least = np.full((most + 1, size + 1), np.inf)
+    for wraps in (False, True):
+        # By arcs begun and slots taken. An arc that wraps round is counted where it begins.
+        inside, outside = np.full((2, most + 1, size + 1), np.inf)
+        (inside if wraps else outside)[:, 0] = 0.0
+        for slot, value in enumerate(values):
+            for arcs in range(most, -1, -1):
+                for taken in range(slot + 1, -1, -1):
+                    outside[arcs, taken] = min(outside[arcs, taken], inside[arcs, taken])
+                    before = inside[arcs, taken - 1] if taken else np.inf
+                    if arcs and taken:
+                        before = min(before, outside[arcs - 1, taken - 1])
+                    inside[arcs, taken] = before + value
+        least = np.minimum(least, inside if wraps else np.minimum(inside, outside))
+    return least
+
+
+@kernel
+def best_detours(table: Logits, symbols: Ints) -> Floats:
+    """[start, length] for stride 1: the most evidence on an arc for any other message.
+
+    The other message has these `symbols` just outside the arc, and none of them inside it.
+    Where no message does, the entry is -inf.
+    """
+    slots, half = len(table), table.shape[1] // 2
+    best = np.full((slots, slots), -np.inf)
+    totals, after = np.empty(2 * half, np.float32), np.empty(2 * half, np.float32)
+    for start in range(slots):
+        totals[:] = -np.inf
+        totals[symbols[start - 1]] = 0
+        for length in range(1, slots):
+            slot = (start + length - 1) % slots
+            evidence = table[slot]
+            upper_evidence, upper = evidence[half:], after[half:]
+            for state in range(half):
+                even, odd = totals[2 * state], totals[2 * state + 1]
+                shared = odd if odd > even else even
+                after[state] = shared + evidence[state]
+                upper[state] = shared + upper_evidence[state]
+            totals, after = after, totals
+            totals[symbols[slot]] = -np.inf
+            # To rejoin at the next slot, it may differ only in the bit that drops out.
+            best[start, length] = totals[symbols[slot] ^ 1]
+    return best
 
 
 @kernel

@@ -10,6 +10,8 @@ from countermark.schemes.tokens.green import Bias, GreenListScheme
 
 DIGIT_BITS = 2
 COLOURS = 1 << DIGIT_BITS
+# A context's tokens all fall in one slot, so one recipient's favourite word could sway that slot.
+VOTES = 4
 
 
 class Mpac(GreenListScheme, PayloadScheme):
@@ -53,3 +55,14 @@ class Mpac(GreenListScheme, PayloadScheme):
             scores = self.scores(self.tickets(seeds, tokens, np.full(len(tokens), digit)))
             table[:, digit] = np.bincount(slots, self.null(1).log_ratios(scores), len(table))
         return table
+
+    def colour_counts(self, seeds: Words, tokens: Ints, slots: Ints, size: int) -> Ints:
+        """[size, colours]: the tokens of each colour in each slot, up to `VOTES` for a context."""
+        order = np.argsort(seeds[:, 0], kind="stable")
+        contexts = seeds[order, 0]
+        rows = order[np.arange(len(order)) - contexts.searchsorted(contexts) < VOTES]
+        tickets = self.tickets(seeds[rows], tokens[rows], np.zeros(len(rows), np.int64))
+        # The digit that turns a ticket into the top quarter.
+        colours = COLOURS - 1 - (tickets[:, 0] >> (32 - DIGIT_BITS)).astype(np.int64)
+        cells = np.bincount(slots[rows] * COLOURS + colours, minlength=size * COLOURS)
+        return cells.reshape(size, COLOURS)
