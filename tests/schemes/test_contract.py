@@ -77,6 +77,9 @@ def test_p_values_hold_over_random_keys(name, made):
     detectors = [Detector(made.profile(name, secret)) for secret in range(made.null_trials)]
     p_values = null_p_values(detectors, made.null_texts(name))
     assert (p_values < 1).mean(axis=1).min() >= made.share_below_one
+    # A second, longer text is searched for spans too. The whole then gets half of alpha and the
+    # spans' loose bound adds little, so a rate near alpha means that the halving was lost.
+    assert ((p_values[1:] <= 0.2).mean(axis=1) < 0.175).all()
 
 
 @pytest.mark.parametrize("issued", [0, 100])
