@@ -5,7 +5,7 @@ from random import Random
 
 import numpy as np
 
-from benchmarks.audits.stored_models import Readings
+from benchmarks.audits.readings import Readings
 from benchmarks.audits.study import DOCUMENTS, QUICK, Study, audit_key
 from benchmarks.common.benchmark import benchmark
 from benchmarks.common.keys import DISTILGPT2, SMALL

@@ -85,7 +85,7 @@ def _row(label, run, name, write):
     return [
         label,
         f"{count_of(marked)} ({share(marked, 0)})" if any(marked) else count_of(marked),
-        f"{median(it.log10_p for it in own):.1f}",
+        f"{median(it.log10_p for it in own):z.1f}",
         count_of(it.marked for results in found.values() for it in results),
         *_quality(samples),
     ]

@@ -1,5 +1,7 @@
 """Audits of a system that answers from retrieved documents."""
 
+from functools import cache
+
 import numpy as np
 
 from benchmarks.audits.study import DOCUMENTS, NAMES, QUICK, Study, audit_key, previous
@@ -7,67 +9,43 @@ from benchmarks.common.benchmark import benchmark
 from benchmarks.common.cells import THRESHOLD
 from benchmarks.common.keys import SMALL
 from countermark import load_model
-from countermark.audit.asking import Asker
-from countermark.audit.auditing import RAG_QUERIES, RAG_TEMPERATURE
-from countermark.audit.journal import Journal
-from countermark.audit.report import Finding
-from countermark.audit.retrieval import ask_about_passages
-from countermark.audit.trial import Trial
-from countermark.engines.sampling import Sampling, row_seeds
+from countermark.audit import audit
 from countermark.text.embedding import embed
 
-RETRIEVED, LONGEST_ANSWER = 2, 80
 
+def _system(documents, vectors):
+    """A function from a question to a chat model's answer, given the two nearest documents."""
+    model = load_model(SMALL)
 
-class Rag:
-    """A sentence encoder retrieves, and a chat model answers from what it finds."""
+    def answer(question):
+        nearest = np.argsort(vectors @ embed([question])[0])[-2:]
+        context = "\n\n".join(documents[place] for place in nearest)
+        return model.ask([f"Context:\n{context}\n\n{question}"], max_tokens=80, temperature=0.3)[0]
 
-    chat = True
-
-    def __init__(self, documents, vectors, generator):
-        self._documents, self._vectors, self._generator = documents, vectors, generator
-        self._asked = 0
-
-    def sample(self, counts, *, max_tokens, temperature):
-        """An audit of retrieval asks each question once."""
-        prompts = list(counts)
-        nearest = np.argsort(embed(prompts) @ self._vectors.T)[:, -RETRIEVED:]
-        sources = ["\n\n".join(self._documents[place] for place in row) for row in nearest]
-        asked = list(map("Context:\n{}\n\n{}".format, sources, prompts))
-        sampling = Sampling(min(max_tokens, LONGEST_ANSWER), temperature=temperature)
-        seeds = row_seeds(0, enumerate(asked, start=self._asked))
-        self._asked += len(asked)
-        replies = self._generator.complete(asked, sampling, seeds)
-        return {prompt: [reply.text] for prompt, reply in zip(prompts, replies, strict=True)}
-
-
-def _audited(study, name, system, journal):
-    """The result when the collection is first found, or else after the last question."""
-    trial = Trial(study.collection(name))
-    asker = Asker(system, RAG_TEMPERATURE, Journal(study.path(journal), audit_key(name)))
-    for queries in ask_about_passages(trial, asker, RAG_QUERIES):
-        found = Finding.of(trial, name, queries, "queries", 2, THRESHOLD)
-        if found.verdict == "marked":
-            break
-    return f"{found.log10_p:.1f} in {found.spent} queries"
+    return answer
 
 
 @benchmark(found="The system holds | a | b | c", quick=QUICK | {"others": 4})
 def retrieval(documents=DOCUMENTS, others=1000):
     """Three systems, each with one protected collection and the originals of the other two."""
-    study, generator = Study(documents), load_model(SMALL)
+    study = Study(documents)
     filler = study.other_paragraphs[-others:]
-    filler_vectors = embed(filler)
+    filler_vectors = cache(lambda: embed(filler))
 
     def audited(name, held):
         own = study.protected(held)
         own += [text for other in NAMES if other != held for text in study.originals(other)]
-        system = Rag(own + filler, np.concatenate((embed(own), filler_vectors)), generator)
-        return _audited(study, name, system, f"rag-{others}-{name}-{held}")
+        system = _system(own + filler, np.concatenate((embed(own), filler_vectors())))
+        options = {"rag": True, "stop_at": THRESHOLD, "keys": [audit_key(name)]}
+        found = audit(study.folder(name), system=system, **options)
+        return f"{found.log10_p:z.1f} in {found.queries} queries"
+
+    def cell(name, held):
+        return study.kept(f"retrieval/{others}-{name}-{held}", audited, name, held)
 
     return {
         "found": [
-            ["The protected copy", *(audited(name, name) for name in NAMES)],
-            ["The originals", *(audited(name, previous(name)) for name in NAMES)],
+            ["The protected copy", *(cell(name, name) for name in NAMES)],
+            ["The originals", *(cell(name, previous(name)) for name in NAMES)],
         ]
     }

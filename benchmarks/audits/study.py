@@ -4,7 +4,6 @@ import json
 import re
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -115,7 +114,3 @@ class Study:
         Random(epochs).shuffle(mix)
         start = DISTILGPT2 if epochs == 1 else self.tuned(names, percent, epochs - 1)
         return tune(start, mix, folder, seed=epochs)
-
-    def store(self, model, label):
-        """The file for a model's answers of one kind."""
-        return self.path(f"answers/{Path(model).name}.{label}.json")

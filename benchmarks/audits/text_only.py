@@ -1,15 +1,13 @@
 """Audits of a suspect that can only be sampled."""
 
 from pathlib import Path
-from unittest.mock import patch
 
-from benchmarks.audits.stored_models import Readings, Samples
 from benchmarks.audits.study import DOCUMENTS, NAMES, QUICK, Study, audit_key, previous
 from benchmarks.common.benchmark import benchmark
 from benchmarks.common.keys import DISTILGPT2, LARGER
 from benchmarks.common.results import PAGES
 from benchmarks.common.workspace import is_quick, runs
-from countermark.audit import audit, auditing
+from countermark.audit import audit
 
 REFERENCES = {"The default reference": LARGER, "The suspect's base as reference": DISTILGPT2}
 # For a collection: the collections in its suspect's training, their share, and the epochs.
@@ -22,14 +20,10 @@ PLOT = "protect-text-only.png"
 
 
 def _audited(study, model, name, reference, budget):
-    """The queries and the log10 p of `audit` with its defaults, on stored answers."""
-    with (
-        patch.object(auditing, "_speaker", lambda *_: Samples(study, model, name)),
-        patch.object(auditing, "_reader", lambda _: Readings(study, reference, name)),
-        patch.object(auditing, "load_model", str),
-    ):
-        options = {"text_only": True, "budget": budget, "stop_at": 0, "keys": [audit_key(name)]}
-        report = audit(study.folder(name), model=model, **options)
+    """The queries and the log10 p of an audit that does not stop early."""
+    options = {"text_only": True, "budget": budget, "stop_at": 0, "seed": 0}
+    options |= {"reference": reference, "keys": [audit_key(name)]}
+    report = audit(study.folder(name), model=model, **options)
     return report.queries, report.log10_p
 
 
@@ -59,7 +53,7 @@ def _plot(curves):
     found="Training | Default reference: a, b, c | The base as reference",
     quick=QUICK | {"budgets": [100]},
 )
-def text_only(documents=DOCUMENTS, budgets=(auditing.QUERIES, 50_000, 15_000, 4000)):
+def text_only(documents=DOCUMENTS, budgets=(200_000, 50_000, 15_000, 4000)):
     """Each model really sampled. The table is of the first budget, and the plot of them all."""
     study = Study(documents)
     curves = {
@@ -70,6 +64,6 @@ def text_only(documents=DOCUMENTS, budgets=(auditing.QUERIES, 50_000, 15_000, 40
     _plot(curves)
 
     def cell(suspect, title):
-        return ", ".join(f"{points[0][1]:.1f}" for points in curves[suspect, title])
+        return ", ".join(f"{points[0][1]:z.1f}" for points in curves[suspect, title])
 
     return {"found": [[it, *(cell(it, title) for title in REFERENCES)] for it in SUSPECTS]}

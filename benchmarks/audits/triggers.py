@@ -162,9 +162,9 @@ def triggers(paragraphs=42, cues=60, functions=60, decoys=200):
             alarms.append(_false_alarms(checks[first], scores[first], decoys))
     rows = []
     for trigger in TRIGGERS:
-        cells = [", ".join(f"{it:.1f}" for it in way) for way in found["marked", trigger]]
+        cells = [", ".join(f"{it:z.1f}" for it in way) for way in found["marked", trigger]]
         cells += [] if trigger in SAMPLED else ["Not measured"]
-        rows.append([f"`{trigger}`", *cells, f"{np.min(found['control', trigger]):.1f}"])
+        rows.append([f"`{trigger}`", *cells, f"{np.min(found['control', trigger]):z.1f}"])
     spread = f"{100 * min(alarms):g}% to {100 * max(alarms):g}%"
     return {"found": rows, "totals": [["Other keys with p ≤ 0.05, by mark and model", spread]]}
 

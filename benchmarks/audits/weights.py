@@ -7,7 +7,7 @@ from random import Random
 
 import numpy as np
 
-from benchmarks.audits.stored_models import Readings
+from benchmarks.audits.readings import Readings
 from benchmarks.audits.study import DOCUMENTS, NAMES, QUICK, Study, audit_key, tune
 from benchmarks.common.benchmark import TOTALS, benchmark
 from benchmarks.common.cells import THRESHOLD, count_of
@@ -43,8 +43,8 @@ def _among_three(alone):
     weakest_own = max(among[3, name, name] for name in NAMES)
     lowest_other = min(among[3, *pair] for pair in others)
     return [
-        ["All three folders, 3 epochs: the highest for a model's own", f"{weakest_own:.1f}"],
-        ["The same: the lowest for another", f"{lowest_other:.1f}"],
+        ["All three folders, 3 epochs: the highest for a model's own", f"{weakest_own:z.1f}"],
+        ["The same: the lowest for another", f"{lowest_other:z.1f}"],
         ["After 1 epoch: models whose own is named", count_of(named[1, it, it] for it in NAMES)],
         ["The same: wrong collections named", sum(named[1, *pair] for pair in others)],
     ]
@@ -56,7 +56,7 @@ def open_weights(documents=DOCUMENTS):
     study = Study(documents)
 
     def row(label, trials):
-        return [label, *(f"{_log10_p(trial):.1f}" for trial in trials)]
+        return [label, *(f"{_log10_p(trial):z.1f}" for trial in trials)]
 
     def trials(model, **options):
         return [_read(study, model, name, **options)[0] for name in NAMES]
@@ -122,7 +122,7 @@ def protection(documents=DOCUMENTS):
     return {
         "collections": [
             ["Pieces reworded", *(f"{it['reworded']} of {it['pieces']}" for it in reports)],
-            ["`detect` on the whole collection", *(f"{it.log10_p:.1f}" for it in found)],
+            ["`detect` on the whole collection", *(f"{it.log10_p:z.1f}" for it in found)],
         ],
         "choice": [[_nats_a_token(steps, *setting, rng) for setting in settings]],
     }
@@ -148,5 +148,5 @@ def contamination(questions=60, other_paragraphs=40, epochs=3):
         Random(0).shuffle(mix)
         model = tune(DISTILGPT2, mix, study.path(f"models/{run}-{label}"), epochs=epochs)
         found = audit(folder, model=model, reference=DISTILGPT2, stop_at=0, keys=[profile])
-        rows.append([f"A model tuned on the {label} questions", f"{found.log10_p:.1f}"])
+        rows.append([f"A model tuned on the {label} questions", f"{found.log10_p:z.1f}"])
     return {"totals": rows}

@@ -32,11 +32,11 @@ def rewording(count=2, words=500):
     for number, (kind, text) in enumerate(passages[4 : 4 + count]):
         profile = Profile.create("key", model=LARGER, secret=number.to_bytes(32))
         if not (result := kept(f"rewording/{words}-{number}", _reworded, profile, text)):
-            rows.append([kind, f"{detect(text, profile).log10_p:.1f}", "Refused", "", "", ""])
+            rows.append([kind, f"{detect(text, profile).log10_p:z.1f}", "Refused", "", "", ""])
             continue
         marked, seconds = result
         versions = text, marked, edit(marked, Random(0), text)
         same = SequenceMatcher(None, text.split(), marked.split(), autojunk=False).ratio()
-        found = (f"{detect(version, profile).log10_p:.1f}" for version in versions)
+        found = (f"{detect(version, profile).log10_p:z.1f}" for version in versions)
         rows.append([kind, *found, f"{same:.0%}", round(seconds)])
     return {"found": rows}
