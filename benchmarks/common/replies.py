@@ -1,11 +1,11 @@
 """A real model's replies, and `eval`'s reports on them. All benchmarks share one cache."""
 
+from benchmarks.common.corpora import human_passages
 from benchmarks.common.keys import SMALL, key
-from benchmarks.common.workspace import DATA, runs
+from benchmarks.common.workspace import DATA, is_quick, runs
 from countermark.evaluation.cache import Cache
 from countermark.evaluation.plan import Arm, Plan
-from countermark.generation.prompts import bundled_prompts
-from countermark.text.reading import read_prompts
+from countermark.generation.prompts import bundled_prompts, read_prompts
 
 BATCH = 110
 
@@ -61,9 +61,11 @@ def replies(profile, count, *, first=0, within=None, payload=None):
     return written(Arm(profile, within, payload), prompts, lengths=[200], full_length=True)
 
 
-def fitted_key(name, count=128):
+def fitted_key(name):
     """Any key, with `k-semstamp`'s clusters fitted on unmarked replies to the tuning prompts."""
     if name != "k-semstamp":
         return key(name)
-    unmarked = written(Arm(key("gumbel")), tuning_prompts()[:count], marked=False)
+    if is_quick():
+        return key(name, fit=tuple(human_passages(30, 3000)))
+    unmarked = written(Arm(key("gumbel")), tuning_prompts(), marked=False)
     return key(name, fit=tuple(reply.text for reply in unmarked))

@@ -6,7 +6,7 @@ from benchmarks.common.keys import SMALL, key
 from benchmarks.common.replies import evaluated, evaluated_in_full, fitted_key
 from benchmarks.common.workspace import DATA
 from countermark.evaluation.plan import Arm
-from countermark.text.reading import read_prompts
+from countermark.generation.prompts import read_prompts
 
 HEAVY_EDITS = {
     "30% of tokens": "edit 30% of tokens",

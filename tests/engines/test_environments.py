@@ -2,6 +2,7 @@
 
 import sys
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -60,3 +61,8 @@ def test_one_moved_or_missing_token_makes_another_vocabulary(byte_level):
     for vocabulary in (as_decoded(byte_level), byte_level.vocabulary):
         assert not byte_level.has_ids_of(vocabulary | {"a": vocabulary["b"], "b": vocabulary["a"]})
         assert not byte_level.has_ids_of({it: vocabulary[it] for it in vocabulary if it != "a"})
+
+
+def test_a_key_accepts_a_vocabulary_of_decoded_text(byte_level):
+    key = replace(toy.profile(), tokenizer=byte_level)
+    key.check_vocabulary(as_decoded(byte_level), "Mistral")

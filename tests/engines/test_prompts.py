@@ -152,3 +152,16 @@ def test_other_commands_refuse_or_name_what_they_cannot_use(saved):
     with pytest.raises(CountermarkError, match="line 1: only generate"):
         read_prompts(saved({"prompt": "a", "payload": "c0de"}), said.append)
     assert len(set(bundled_prompts())) == 1000
+
+
+def test_eval_writes_and_scores_replies_to_whole_conversations(cli, key, saved, tmp_path):
+    def evaluated(line):
+        call = "eval", "-o", tmp_path / "out", "--prompts", saved(line), "--length", 20
+        models = "--second-model", key.model, "--entropy-model", key.model, "--judge", key.model
+        assert cli(*call, *models, "--with-prompt").status == 0
+        return json.loads((tmp_path / "out/report.json").read_text())["arms"][-1]["samples"][0]
+
+    chat = evaluated({"prompt": " yes", "system": " café"})
+    assert chat["prompt"] == "system:  café\n\nuser:  yes"
+    assert chat["text"] == evaluated({"prompt": " café yes"})["text"]
+    assert chat["text"] != evaluated({"prompt": " yes"})["text"]

@@ -17,8 +17,9 @@ from docx.oxml.ns import nsdecls
 from format.covers import PROSE, UNTOUCHABLE, long_prose
 
 from countermark import CountermarkError, detect, mark, mark_document, read_document
+from countermark.generation.prompts import read_prompts
 from countermark.text.documents import text_in
-from countermark.text.reading import read_lines, read_prompts, read_secret
+from countermark.text.reading import read_lines, read_secret
 from countermark.text.records import records
 
 NAMES = f'{nsdecls("w")} xmlns:mc="http://schemas.openxmlformats.org/markup-compatibility/2006"'
@@ -112,7 +113,7 @@ def test_lists_and_secrets_read_the_same_however_they_are_saved(tmp_path, encodi
         return tmp_path / "a"
 
     assert read_lines(saved("2a \n\n\ufeff2b\n")) == [(1, "2a"), (3, "2b")]
-    assert read_prompts(saved('{"Prompt": "Café"}\n')) == ["Café"]
+    assert read_prompts(saved('{"Prompt": "Café"}\n'), print) == ["Café"]
     assert read_secret(saved("one\ntwo\n")) == b"one\ntwo"
 
 

@@ -16,6 +16,7 @@ from countermark.engines.slots import Slots
 from countermark.kernels.arrays import Ints, Words
 from countermark.kernels.contexts import next_windows
 from countermark.schemes.tokens.duwak import Duwak
+from countermark.text.conversation import Prompt
 
 
 def _search(
@@ -34,7 +35,7 @@ def _search(
 @torch.inference_mode()
 def complete_with_contrast(
     model: LanguageModel,
-    prompts: Sequence[str],
+    prompts: Sequence[Prompt],
     sampling: Sampling,
     seeds: Words,
     *,

@@ -10,6 +10,7 @@ from torch.nn.functional import normalize
 from countermark.engines.language_model import LanguageModel
 from countermark.engines.sampling import Sampling
 from countermark.kernels.arrays import Floats, Ints
+from countermark.text.conversation import Prompt, transcript
 
 # Long texts are read in pieces of this many tokens, which bounds the memory that logits take.
 PIECE = 512
@@ -50,12 +51,13 @@ def _tokenize(model: LanguageModel, text: str) -> tuple[list[int], list[int]]:
 
 
 def reply_log_probabilities(
-    model: LanguageModel, prompt: str, reply: str
+    model: LanguageModel, prompt: Prompt, reply: str
 ) -> list[tuple[int, float]]:
     """For each token that this model makes of the reply: its end offset and log-probability."""
     tokens, ends = _tokenize(model, reply)
-    separator = "" if model.tokenizer.chat_template else "\n\n"
-    pieces = next_token_logs(model, model.encode_prompt(prompt + separator), tokens)
+    if not model.tokenizer.chat_template:
+        prompt = transcript(prompt) + "\n\n"
+    pieces = next_token_logs(model, model.encode_prompt(prompt), tokens)
     return list(zip(ends, (value for _, own in pieces for value in own.tolist()), strict=True))
 
 
@@ -73,7 +75,7 @@ class EntropyWeigher:
     def __init__(
         self,
         model: LanguageModel,
-        prompt: str | None = None,
+        prompt: Prompt | None = None,
         temperature: float = Sampling.temperature,
     ) -> None:
         self._model = model

@@ -18,6 +18,7 @@ from countermark.engines.sentence_drafts import Draft, Reply
 from countermark.engines.slots import Slots
 from countermark.kernels.arrays import Words
 from countermark.schemes.sentences.base import SentenceScheme
+from countermark.text.conversation import Prompt
 from countermark.text.embedding import embed
 
 # A step costs little more for this many drafts than for one, so few replies draft several at once.
@@ -43,7 +44,7 @@ class SentenceWriter:
 
     @torch.inference_mode()
     def complete(
-        self, prompts: Sequence[str], seeds: Words, on_step: OnStep | None = None
+        self, prompts: Sequence[Prompt], seeds: Words, on_step: OnStep | None = None
     ) -> list[Completion]:
         model, longest = self._model, self._sampling.max_tokens
         encoded = [model.encode_prompt(prompt, longest) for prompt in prompts]

@@ -13,6 +13,7 @@ from transformers import Cache, DynamicCache, DynamicLayer
 from transformers.cache_utils import DynamicSlidingWindowLayer
 
 from countermark.engines.language_model import LanguageModel
+from countermark.engines.transformers_version import CACHE
 from countermark.errors import CountermarkError
 from countermark.kernels.arrays import Ints
 
@@ -102,7 +103,7 @@ class Slots:
             input_ids=torch.as_tensor(tokens, device=device),
             attention_mask=torch.arange(store.span, device=device) <= store.positions[:, -1:],
             position_ids=store.positions,
-            cache=store,
             use_cache=True,
             output_hidden_states=True,
+            **{CACHE: store},
         )

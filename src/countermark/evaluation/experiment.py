@@ -18,6 +18,7 @@ from countermark.evaluation.report import render
 from countermark.generation.writer import Writer
 from countermark.schemes.payload import Payload
 from countermark.stats.tails import DEFAULT_ALPHA
+from countermark.text.conversation import transcript
 from countermark.text.writing import write_atomically
 
 SAMPLES = 3
@@ -124,7 +125,9 @@ def evaluate(
     baselines: dict[str, list[Reply]] = {}
 
     def add(label: str, model: str, replies: list[Reply], measures: dict[str, Any]) -> None:
-        samples = [{"prompt": reply.prompt, "text": reply.text} for reply in replies[:SAMPLES]]
+        samples = [
+            {"prompt": transcript(reply.prompt), "text": reply.text} for reply in replies[:SAMPLES]
+        ]
         arms.append({"label": label, "model": model, **measures, "samples": samples})
 
     def written(model: str, arm: Arm, *, marked: bool) -> list[Reply]:

@@ -20,6 +20,7 @@ from countermark.evaluation.stamps import code_stamp, model_stamp
 from countermark.generation.generator import Generator
 from countermark.keys.profile_file import profile_digest
 from countermark.schemes.sentences.base import SentenceScheme
+from countermark.text.conversation import Prompt
 
 # So many prompts with no reply at all are the server's fault, and no result to keep.
 TELLING_PROMPTS = 8
@@ -33,7 +34,7 @@ class Reply:
     """
 
     number: int
-    prompt: str
+    prompt: Prompt
     text: str
     tokens: list[int]
     log_probabilities: list[float]
@@ -76,7 +77,7 @@ class ModelWork:
         if arm and isinstance(arm.profile.scheme, SentenceScheme):
             settings.append(plan.sentences)
 
-        def write(batch: list[tuple[int, str]]) -> list[dict[str, Any]]:
+        def write(batch: list[tuple[int, Prompt]]) -> list[dict[str, Any]]:
             numbers, prompts = zip(*batch, strict=True)
             return [asdict(reply) for reply in self._complete(model, arm, numbers, prompts)]
 
@@ -127,7 +128,7 @@ class ModelWork:
         plan, model = self._plan, self._plan.entropy_model
         assert model
 
-        def read(prompt: str | None, text: str) -> list[Any]:
+        def read(prompt: Prompt | None, text: str) -> list[Any]:
             weigher = EntropyWeigher(self._load(model), prompt, plan.temperature)
             return [column.tolist() for column in weigher(text)]
 
@@ -140,7 +141,7 @@ class ModelWork:
         return [partial(_stored, readout) for readout in readouts]
 
     def _complete(
-        self, model: str, arm: Arm | None, numbers: Sequence[int], prompts: Sequence[str]
+        self, model: str, arm: Arm | None, numbers: Sequence[int], prompts: Sequence[Prompt]
     ) -> list[Completion]:
         plan = self._plan
         if arm is None:

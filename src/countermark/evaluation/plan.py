@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from countermark.engines.sampling import Sampling
 from countermark.errors import CountermarkError
 from countermark.keys.profile import Profile
+from countermark.text.conversation import Prompt
 
 MIN_LENGTH = 10
 
@@ -36,7 +37,7 @@ class Plan:
     """
 
     arms: Sequence[Arm]
-    prompts: Sequence[str]
+    prompts: Sequence[Prompt]
     lengths: Sequence[int] = (25, 50, 100, 200)
     temperature: float = Sampling.temperature
     full_length: bool = False

@@ -8,6 +8,7 @@ from typing import Any
 
 from countermark.evaluation.intervals import mean, rate
 from countermark.evaluation.model_work import ModelWork, Reply
+from countermark.text.conversation import transcript
 from countermark.text.tokenizer import Tokenizer
 
 JUDGE_PROMPT = """Two replies to one request follow. Both may be cut off; ignore that.
@@ -72,7 +73,7 @@ def judge(
     A pair with an unreadable answer counts only under `unreadable`.
     """
     prompts = [
-        JUDGE_PROMPT.format(prompt=first.prompt, first=first.text, second=second.text)
+        JUDGE_PROMPT.format(prompt=transcript(first.prompt), first=first.text, second=second.text)
         for pair in pairs
         for first, second in (pair, pair[::-1])
     ]

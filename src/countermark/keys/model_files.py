@@ -37,7 +37,7 @@ def model_tokenizer(model: str) -> Tokenizer:
         # Older models, OPT among them, ship the parts from which transformers builds one.
         with needs_extra("generate"):
             from transformers import AutoTokenizer
-        backend = AutoTokenizer.from_pretrained(model).backend_tokenizer
+        backend = AutoTokenizer.from_pretrained(model, mistral_format=False).backend_tokenizer
         return _working(Tokenizer.from_json(backend.to_str().encode()))
 
 

@@ -181,7 +181,7 @@ class Profile:
     def check_vocabulary(self, vocabulary: Mapping[str, int], model: str) -> None:
         """Text from a model with other token ids could never be detected. Added tokens are fine."""
         assert self.tokenizer is not None
-        if not self.tokenizer.vocabulary.items() <= vocabulary.items():
+        if not self.tokenizer.has_ids_of(vocabulary):
             raise CountermarkError(
                 f"{model} has another tokenizer than key {self.name!r}, which is for {self.model}"
             )

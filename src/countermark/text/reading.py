@@ -1,6 +1,5 @@
 """Files and streams to text, or one line that says why not."""
 
-import json
 import re
 import sys
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
@@ -74,26 +73,6 @@ def matching(names: Iterable[str], field: str) -> list[str]:
     """The names that are `field`, or failing that, that are but for case and spaces."""
     loose = [name for name in names if name.strip().casefold() == field.casefold()]
     return [name for name in loose if name == field] or loose
-
-
-def _prompt(path: Path, number: int, line: str) -> str:
-    with suppress(ValueError, IndexError, TypeError, RecursionError):
-        fields = {**json.loads(line)}
-        if isinstance(prompt := fields[matching(fields, "prompt")[0]], str):
-            return prompt
-    place = f"{display_name(path)}, line {number}"
-    raise CountermarkError(f'{place}: expected {{"prompt": "..."}} on one line')
-
-
-def read_prompts(path: Path) -> list[str]:
-    """One prompt a line: plain, or JSON Lines with the field "prompt"."""
-    if path.suffix.lower() in TABLES:
-        raise CountermarkError(f"{path} is a table: give one prompt a line, as text or JSONL")
-    if not (lines := read_lines(path)):
-        raise CountermarkError(f"{display_name(path)} holds no prompts")
-    if path.suffix.lower() in (*JSON_LINES, ".json") or lines[0][1].startswith("{"):
-        return [_prompt(path, *line) for line in lines]
-    return [line for _, line in lines]
 
 
 def read_secret(path: Path) -> bytes:

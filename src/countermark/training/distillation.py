@@ -18,6 +18,7 @@ from countermark.keys.keyring import as_profile
 from countermark.keys.profile import Profile
 from countermark.schemes.tokens.base import TokenScheme
 from countermark.schemes.tokens.green import GreenListScheme
+from countermark.text.conversation import Prompt
 from countermark.text.new_folder import check_new
 from countermark.training.settings import Training
 
@@ -88,7 +89,7 @@ def distill(
     method: Method = "logits",
     model: str | None = None,
     texts: Iterable[str] | None = None,
-    prompts: Sequence[str] | None = None,
+    prompts: Sequence[Prompt] | None = None,
     tokens: int | None = None,
     temperature: float = 1.0,
     checks: int = CHECKS,

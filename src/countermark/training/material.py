@@ -8,6 +8,7 @@ from countermark.engines.marker import Marker
 from countermark.engines.sampling import Sampling, row_seeds
 from countermark.errors import CountermarkError
 from countermark.generation.generator import BATCH_SIZE
+from countermark.text.conversation import Prompt
 from countermark.training.finetune import Block, token_blocks
 
 # More than any usual text has, so that cutting by characters leaves enough tokens.
@@ -18,7 +19,7 @@ OnCount = Callable[[int, int], None]
 
 def replies(
     model: LanguageModel,
-    prompts: Sequence[str],
+    prompts: Sequence[Prompt],
     numbers: Sequence[int],
     sampling: Sampling,
     seed: int,
@@ -34,7 +35,7 @@ def replies(
 
 def own_blocks(
     model: LanguageModel,
-    prompts: Sequence[str],
+    prompts: Sequence[Prompt],
     tokens: int,
     sampling: Sampling,
     seed: int,
