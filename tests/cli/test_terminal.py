@@ -2,8 +2,10 @@
 
 import io
 import json
+import re
 import sys
 import unicodedata
+from dataclasses import replace
 
 import openpyxl
 import pytest
@@ -88,3 +90,21 @@ def test_what_the_output_cannot_encode_is_escaped(key, tmp_path, monkeypatch, en
         main()
     shown = output.buffer.getvalue()
     assert not stop.value.code and rb"\u0442.txt: Marked" in shown and rb"\u0434\u0430" in shown
+
+
+def test_a_keys_model_and_a_coloured_text_stay_text(cli, keyring):
+    key = keyring.add(replace(toy.profile(), model="".join(NAMES[2:])))
+    text = (toy.text(key) + "".join(NAMES[2:])).encode()
+    for result in (cli("keys"), cli("detect", "--colour", stdin=text)):
+        result.out = re.sub("\x1b\\[[0-9;]*m", "", result.out)
+        assert_inert(result)
+        assert result.status == 0 and FORGED in result.out
+
+
+def test_a_named_keyring_needs_no_home(cli, key, monkeypatch):
+    for name in ("HOME", "XDG_DATA_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", lambda uid: {}[uid])
+    assert key.name in cli("keys").out
+    monkeypatch.delenv("COUNTERMARK_KEYRING")
+    assert "no home folder" in cli("keys").err

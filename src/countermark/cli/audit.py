@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from countermark.cli.options import Json, KeyringFolder
-from countermark.cli.terminal import print_json, progress_bar, tell, write
+from countermark.cli.terminal import print_json, progress_bar, say, tell
 from countermark.cli.verdicts import counted, p_value
 from countermark.errors import CountermarkError
 from countermark.keys.keyring import Keyring
@@ -128,6 +128,7 @@ def audit(
     if as_json:
         print_json(report.to_dict())
     else:
-        write("".join(f"{line}\n" for line in _lines(report)))
+        for line in _lines(report):
+            say(line)
         if not (report.marked or reference or rag or outputs):
             tell("The suspect's base model as --reference would make the audit much keener.")

@@ -6,11 +6,12 @@ from typing import Annotated
 import typer
 
 from countermark.cli.options import Field, Json, KeyringFolder, Name
-from countermark.cli.terminal import print_json, progress_bar, tell, write
+from countermark.cli.terminal import print_json, progress_bar, say, tell
 from countermark.errors import CountermarkError
 from countermark.generation.prompts import read_prompts
 from countermark.keys.keyring import Keyring
-from countermark.text.records import texts
+from countermark.keys.secret_files import secret_files
+from countermark.text.records import files, texts
 from countermark.training import distillation
 from countermark.training.distillation import CHECKS, LORA_RANK, REPLY_TOKENS, Method
 from countermark.training.settings import Training
@@ -52,6 +53,8 @@ def distill(
     if full and lora_rank:
         raise CountermarkError("give --full or --lora-rank, not both")
     ring = Keyring(keyring)
+    for path in sorted(secret_files(files(data), ring[name], ring)) if data else ():
+        raise CountermarkError(f"{path} holds a key, which the model could learn: move it away")
     with progress_bar() as bar:
         task = bar.add_task("Loading", total=None)
         result = distillation.distill(
@@ -79,6 +82,6 @@ def distill(
         print_json(result.to_dict())
     else:
         found = f" {result.found} of {checks} plain samples of {REPLY_TOKENS} tokens are found."
-        write(f"Saved the model in {output}.{found if checks else ''}\n")
+        say(f"Saved the model in {output}.{found if checks else ''}")
     if result.found < GOOD_SHARE * checks:
         tell("The model has not learned the mark well: give it more --tokens and --epochs.")

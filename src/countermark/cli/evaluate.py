@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from countermark.cli.options import KeyringFolder, PayloadHex
-from countermark.cli.terminal import inert, progress_bar, tell
+from countermark.cli.terminal import progress_bar, say, tell
 from countermark.errors import CountermarkError, needs_extra
 from countermark.evaluation.plan import Arm, Plan
-from countermark.generation.prompts import bundled_prompts, read_text_prompts
+from countermark.generation.prompts import bundled_prompts, read_prompts
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
 from countermark.schemes.payload import Payload
@@ -82,7 +82,7 @@ def evaluate(
     choices = keys or [key.name for key in ring if _generates(key)]
     plan = Plan(
         arms=[_arm(ring, choice, within, payload) for choice in choices],
-        prompts=(read_text_prompts(prompts, tell) if prompts else bundled_prompts())[:count],
+        prompts=(read_prompts(prompts, tell) if prompts else bundled_prompts())[:count],
         lengths=lengths or Plan.lengths,
         temperature=temperature,
         full_length=full_length,
@@ -112,5 +112,6 @@ def evaluate(
             bar.update(task, description=stage, completed=done, total=total)
 
         report = experiment.evaluate(plan, output, on_progress=advance)
-    print(*summary(report), sep="\n")
-    print(inert(f"Full results: {output / 'report.html'} and report.json beside it."))
+    for line in summary(report):
+        say(line)
+    say(f"Full results: {output / 'report.html'} and report.json beside it.")

@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from countermark.cli.options import Json, KeyringFolder, Name, PayloadHex
-from countermark.cli.payloads import able_to_carry
 from countermark.cli.terminal import print_json, progress_bar, tell, write
 from countermark.engines.sampling import Sampling
 from countermark.errors import CountermarkError
@@ -16,6 +15,7 @@ from countermark.generation.prompts import PromptLine, located, read_prompt_line
 from countermark.kernels.arrays import Ints
 from countermark.keys.keyring import Keyring
 from countermark.schemes.base import SealedScheme
+from countermark.schemes.payload import Payload
 
 
 def stream(generator: Generator, prompt: str, seed: int | None) -> Generation:
@@ -107,10 +107,11 @@ def generate(
         raise CountermarkError("give either a prompt or --prompts FILE")
     lines = read_prompt_lines(prompts) if prompts else [PromptLine.plain("prompt 1", prompt or "")]
     ring = Keyring(keyring)
-    key = able_to_carry(ring, ring[name], payload)
+    key = ring[name]
     for line in lines:
         with located(line.place):
-            key = able_to_carry(ring, key, line.payload)
+            if line.payload is not None:
+                key.check_carries(Payload.parse(line.payload).bits)
     generator = Generator(
         key,
         Sampling(max_tokens, min_tokens, temperature, top_k, top_p),

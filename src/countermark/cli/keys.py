@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from countermark.cli.options import Json, KeyringFolder, Name
-from countermark.cli.terminal import inert, print_json
+from countermark.cli.terminal import print_json, say
 from countermark.errors import CountermarkError
 from countermark.keys.keyring import Keyring
 from countermark.keys.model_files import DEFAULT_MODEL
@@ -78,7 +78,7 @@ def keygen(
         payload_bits=payload_bits,
     )
     purpose = profile.model or "existing text"
-    print(inert(f"Made key {name} ({scheme}, for {purpose}) in {ring.folder}."))
+    say(f"Made key {name} ({scheme}, for {purpose}) in {ring.folder}.")
     print("Back that folder up: without the key, its marks cannot be found.")
 
 
@@ -90,7 +90,7 @@ def keys(context: typer.Context, as_json: Json = False, keyring: KeyringFolder =
         return
     ring = Keyring(keyring)
     if not as_json and not len(ring):
-        print(inert(f"No keys in {ring.folder}. Make one with countermark keygen NAME."))
+        say(f"No keys in {ring.folder}. Make one with countermark keygen NAME.")
     width = max(map(len, ring.names()), default=0)
     for summary in map(_summary, ring):
         if as_json:
@@ -101,9 +101,7 @@ def keys(context: typer.Context, as_json: Json = False, keyring: KeyringFolder =
         flags = ("outer_only", "calibrated", "retired")
         facts += [flag.replace("_", " ") for flag in flags if summary[flag]]
         model = summary["model"] or "existing text"
-        print(
-            inert(f"{summary['name']:{width}}  {summary['scheme']}  {model}  ({', '.join(facts)})")
-        )
+        say(f"{summary['name']:{width}}  {summary['scheme']}  {model}  ({', '.join(facts)})")
 
 
 @app.command()
@@ -120,7 +118,7 @@ def export(
     """Copy a key, with its tokenizer, into another keyring."""
     Keyring(keyring or context.obj).export(name, folder, outer_only=outer_only)
     holds = "its outer key" if outer_only else "all its keys"
-    print(inert(f"Copied {name} to {folder}, with {holds}."))
+    say(f"Copied {name} to {folder}, with {holds}.")
 
 
 @app.command()

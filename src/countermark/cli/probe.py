@@ -9,7 +9,7 @@ import typer
 
 from countermark.cli.audit import Extra, extra_fields, unanswered_lines
 from countermark.cli.options import Json, KeyringFolder, Name, PayloadHex
-from countermark.cli.terminal import inert, print_json, tell
+from countermark.cli.terminal import print_json, say, tell
 from countermark.engines.sampling import Sampling
 from countermark.keys.keyring import Keyring
 from countermark.schemes.payload import Payload
@@ -91,4 +91,4 @@ def probe(
     if as_json:
         print_json(asdict(result))
     else:
-        print(inert("\n  ".join(_describe(result, payload))))
+        say(*_describe(result, payload))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from countermark.cli.options import Field, Json, KeyringFolder, Name
-from countermark.cli.terminal import print_json, progress_bar, tell, write
+from countermark.cli.terminal import print_json, progress_bar, say, tell
 from countermark.errors import CountermarkError
 from countermark.generation import rewriting
 from countermark.keys.keyring import Keyring
@@ -26,10 +26,10 @@ def _report_planting(planting: "Planting", folder: Path) -> None:
     for reason in planting.skipped:
         tell(f"not marked: {reason}")
     changed = f"{planting.changed:,} of {planting.documents:,} documents changed"
-    write(f"Planted {planting.trigger} in {folder}: {changed}.\n")
+    say(f"Planted {planting.trigger} in {folder}: {changed}.")
     if planting.added:
-        write(f"Added, and never to be called: {', '.join(planting.added)}\n")
-    write("An audit needs this folder's .countermark folder, and the key.\n")
+        say(f"Added, and never to be called: {', '.join(planting.added)}")
+    say("An audit needs this folder's .countermark folder, and the key.")
 
 
 def protect(
@@ -101,11 +101,11 @@ def protect(
     _report_withheld(done.withheld)
     for path in done.skipped:
         tell(f"left out {path}: protect does not read this kind of file")
-    write(f"Reworded {done.reworded:,} of {done.pieces:,} pieces of prose, into {output}.\n")
+    say(f"Reworded {done.reworded:,} of {done.pieces:,} pieces of prose, into {output}.")
     if done.kept:
         reasons = ", ".join(f"{reason} {count:,}" for reason, count in sorted(done.kept.items()))
-        write(f"Kept as they were: {reasons}.\n")
-    write("Read the copy before you publish it. An audit needs this whole folder and the key.\n")
+        say(f"Kept as they were: {reasons}.")
+    say("Read the copy before you publish it. An audit needs this whole folder and the key.")
     if done.reworded < protection.FEW_PIECES:
         tell(f"An audit may well miss fewer than {protection.FEW_PIECES} reworded pieces.")
     return None

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from countermark.cli.terminal import inert
+from countermark.cli.terminal import inert, paragraph
 from countermark.detection.result import Detection, Span
 
 # As in the nested paper's figure: grey for no mark, then deeper green for each layer.
@@ -96,7 +96,7 @@ def describe(found: Detection, length: int, *, scan: bool = False) -> str:
                 lines.append(f"And {counted(more, 'more passage')}: see --json.")
     if scan and not found.marked:
         lines.append("Only the layout was examined. For a mark in the words, run OCR first.")
-    return inert("\n  ".join(lines))
+    return paragraph(lines)
 
 
 def print_shaded(text: str, found: Detection) -> None:
@@ -115,4 +115,6 @@ def print_shaded(text: str, found: Detection) -> None:
             shaded.stylize(SHADES[1], span.start, span.end)
     console = Console(force_terminal=True, soft_wrap=True)
     shaded.rstrip()
-    console.print(shaded, Text(" ").join(legend), sep="\n")
+    # Behind a margin, no line of the text can pass for a verdict.
+    quoted = Text("\n").join(Text("| ") + line for line in shaded.split())
+    console.print(quoted, Text(" ").join(legend), sep="\n")

@@ -45,8 +45,14 @@ class Keyring:
     """
 
     def __init__(self, folder: str | Path | None = None) -> None:
-        default = platformdirs.user_data_path("countermark") / "keyring"
-        self.folder = Path(folder or os.environ.get("COUNTERMARK_KEYRING") or default).expanduser()
+        folder = folder or os.environ.get("COUNTERMARK_KEYRING")
+        try:
+            folder = folder or platformdirs.user_data_path("countermark") / "keyring"
+            self.folder = Path(folder).expanduser()
+        except RuntimeError:
+            raise CountermarkError(
+                "there is no home folder: name the keyring with --keyring or COUNTERMARK_KEYRING"
+            ) from None
         self._tokenizers: dict[str, Tokenizer] = {}
 
     def __repr__(self) -> str:
