@@ -28,8 +28,8 @@ TEMPLATE = " yes yes no yes no no café yes naïve no café café yes naïve na�
 ISSUED = ("5a", "17", "c0", "deadbeef", *(f"{customer:08x}" for customer in range(200)))
 
 # To keep the file small, a record leaves out the fields that have these values.
-_PAYLOAD = {"payload": None, "payload_error": None, "payload_bits": None, "intact": None}
-_USUAL = _PAYLOAD | {
+_USUAL_IN_SPANS = {"payload_bits": None, "intact": None}
+_USUAL = _USUAL_IN_SPANS | {
     "keys_searched": 1,
     **dict.fromkeys(("key", "model", "scheme", "fisher")),
     **dict.fromkeys(("outer_only", "inner_missing", "guessable_key"), False),
@@ -38,20 +38,29 @@ _USUAL = _PAYLOAD | {
 
 
 def compact(results):
-    """Results as they are recorded: without usual values, and with floats of 12 digits."""
+    """Results as they are recorded: no usual values, no `claims`, and floats of 12 digits."""
     if isinstance(results, list):
         return [compact(it) for it in results]
     if isinstance(results, dict):
         usual = {name for name in _USUAL if name in results and results[name] == _USUAL[name]}
-        return {name: compact(it) for name, it in results.items() if name not in usual}
+        left_out = usual | {"payload", "payload_error"}
+        return {name: compact(it) for name, it in results.items() if name not in left_out}
     return float(f"{results:.12g}") if isinstance(results, float) else results
+
+
+def claims(results):
+    """For each result, the payload that it names and its error bound; then those of its spans."""
+    return [
+        [[it.get("payload"), it.get("payload_error")] for it in (found, *found.get("spans", ()))]
+        for found in results
+    ]
 
 
 def expanded(record):
     """A recorded result with all the fields that it had."""
     if "verdict" not in record:
         return record
-    return _USUAL | record | {"spans": [_PAYLOAD | span for span in record.get("spans", ())]}
+    return _USUAL | record | {"spans": [_USUAL_IN_SPANS | span for span in record.get("spans", ())]}
 
 
 def result(found):
@@ -208,3 +217,7 @@ READERS = {
     "joined/payloads": partial(joined, [_PAYLOADS[0], "gumbel-payloads/other-payload"]),
     "joined/characters": partial(joined, ["homoglyph/payload", "homoglyph/plain"]),
 }
+# The cases that hold a payload. Their `claims` are recorded apart, in `payloads.jsonl`.
+WITH_PAYLOADS = [
+    case for case in READERS if re.search(r"payload|/html|/docx|many/mixed|joined/characters", case)
+]

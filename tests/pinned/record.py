@@ -7,13 +7,13 @@ import hashlib
 import json
 import tempfile
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import toy
 from pinned import material as stored
 from pinned.material import Material, save_model
-from pinned.reading import FOREIGN_KEYS, READERS, TEMPLATE, compact
+from pinned.reading import FOREIGN_KEYS, READERS, TEMPLATE, WITH_PAYLOADS, claims, compact
 from pinned.writing import WRITERS
 from samples import foreign
 
@@ -88,11 +88,11 @@ def add_keys(folder):
     keyring.export("gumbel-payloads", stored.EXPORT, outer_only=True)
 
 
-def add_records(name, cases):
+def add_records(name, cases, run):
     """Write one case a line, so that a change shows as that line."""
     path = stored.HERE / f"{name}.jsonl"
     records = stored.recorded(name) if path.exists() else {}
-    records |= {case: run() for case, run in cases.items() if case not in records}
+    records |= {case: run(case) for case in cases if case not in records}
     lines = (json.dumps(it, ensure_ascii=False, separators=(",", ":")) for it in records.items())
     path.write_bytes("".join(f"{line}\n" for line in lines).encode())
     return records
@@ -109,11 +109,10 @@ def main():
         writers = {name: partial(write, material) for name, write in WRITERS.items()}
         for name in FOREIGN_KEYS:
             writers[f"{name}/plain"] = partial(foreign_text, material.keys[name])
-        texts = add_records("written", writers)
-        add_records(
-            "read",
-            {name: lambda it=it: compact(it(material, texts)) for name, it in READERS.items()},
-        )
+        texts = add_records("written", writers, lambda case: writers[case]())
+        results = cache(lambda case: READERS[case](material, texts))
+        add_records("read", READERS, lambda case: compact(results(case)))
+        add_records("payloads", WITH_PAYLOADS, lambda case: claims(results(case)))
 
 
 if __name__ == "__main__":

@@ -6,11 +6,9 @@ from functools import cache
 
 import pytest
 from pinned.material import recorded
-from pinned.reading import READERS, expanded
+from pinned.reading import READERS, WITH_PAYLOADS, claims, expanded
 
-WRITTEN, READ = recorded("written"), recorded("read")
-# In these texts a span can reach into a passage for another recipient.
-JOINED_PAYLOADS = ("joined/payloads", "joined/characters")
+WRITTEN, READ, PAYLOADS = map(recorded, ("written", "read", "payloads"))
 
 
 def flattened(value, path=()):
@@ -26,26 +24,21 @@ def flattened(value, path=()):
     return leaves
 
 
-def is_same(actual, expected):
+def is_same(actual, expected, tolerance):
     if isinstance(actual, float) and isinstance(expected, float):
-        return math.isclose(actual, expected, rel_tol=1e-9)
+        return math.isclose(actual, expected, rel_tol=tolerance)
     return actual == expected
 
 
-def assert_as_recorded(found, records, wanted=lambda path: True):
-    """Compare the recorded fields that are `wanted`, and floats to one part in 10^9."""
+def assert_as_recorded(found, records, tolerance=1e-9):
+    """Compare the recorded fields alone, and floats to a relative `tolerance`."""
     actual = flattened(json.loads(json.dumps(found)))
-    expected = flattened([expanded(record) for record in records])
     changes = {
         path: {"recorded": value, "now": actual.get(path, "missing")}
-        for path, value in expected.items()
-        if wanted(path) and not is_same(actual.get(path, "missing"), value)
+        for path, value in flattened(records).items()
+        if not is_same(actual.get(path, "missing"), value, tolerance)
     }
     assert not changes
-
-
-def is_payload_claim(case, path):
-    return path[-1] == "payload_error" or (path[-1] == "payload" and case in JOINED_PAYLOADS)
 
 
 @pytest.fixture(scope="module")
@@ -55,12 +48,13 @@ def results(material):
 
 @pytest.mark.parametrize("case", READERS)
 def test_detection_gives_the_recorded_results(case, results):
-    assert_as_recorded(results(case), READ[case], lambda path: not is_payload_claim(case, path))
+    assert_as_recorded(results(case), [expanded(record) for record in READ[case]])
 
 
-@pytest.mark.parametrize("case", [case for case in READERS if "payload" in json.dumps(READ[case])])
-def test_payload_errors_are_the_recorded_ones(case, results):
-    assert_as_recorded(results(case), READ[case], lambda path: is_payload_claim(case, path))
+@pytest.mark.parametrize("case", WITH_PAYLOADS)
+def test_payloads_and_their_errors_are_the_recorded_ones(case, results):
+    # The error bound is summed in float32, so its fifth digit depends on the CPU.
+    assert_as_recorded(claims(results(case)), PAYLOADS[case], tolerance=1e-3)
 
 
 def test_each_of_the_23_schemes_is_found_in_some_record():
@@ -72,5 +66,6 @@ def test_the_command_prints_the_recorded_results(material, cli, tmp_path):
     path = tmp_path / "post.txt"
     path.write_text(WRITTEN["nested/plain"], encoding="utf-8")
     run = cli("detect", path, "--json", "--key", "nested", "--keyring", material.keyring.folder)
-    records = READ["nested/plain/alone"][:1]
-    assert_as_recorded([json.loads(run.out)], records, lambda path: "shades" not in path)
+    record = expanded(READ["nested/plain/alone"][0])
+    del record["shades"]
+    assert_as_recorded(json.loads(run.out), record)
