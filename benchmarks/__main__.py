@@ -24,7 +24,7 @@ def list_benchmarks():
 def run(
     name: str,
     quick: Annotated[
-        bool, typer.Option("--quick", help="Try it on tiny inputs, and store nothing.")
+        bool, typer.Option("--quick", help="Try it on small inputs, and store nothing.")
     ] = False,
     changes: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=JSON", help="Change a setting.")

@@ -146,7 +146,7 @@ def _log10_ps(model, trigger, checks, scores, base):
     found="Mark | Tuned | With the base as reference | Text only, 48 queries"
     " | Lowest for the control",
     totals=TOTALS,
-    quick={"decoys": 2},
+    quick={"cues": 20, "functions": 20, "decoys": 2},
 )
 def triggers(paragraphs=42, cues=60, functions=60, decoys=200):
     """Each trigger mark under three keys, in one tuned distilgpt2 and in a control."""

@@ -22,7 +22,7 @@ import countermark
 from benchmarks.common.benchmark import benchmark
 from benchmarks.common.commands import command
 from benchmarks.common.corpora import corpus
-from benchmarks.common.keys import SMALL, key, rekeyed
+from benchmarks.common.keys import key, rekeyed
 from benchmarks.common.timing import seconds
 from countermark import Detector, Keyring
 from countermark.evaluation.calibration import calibrate
@@ -92,7 +92,7 @@ def _calibrating(size):
 def _generating(size):
     prompts, path = bundled_prompts()[:size], _fresh(".jsonl")
     path.write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts))
-    options = {"model": countermark.load_model(SMALL), "max_tokens": 50, "seed": 0}
+    options = {"model": countermark.load_model(key("gumbel").model), "max_tokens": 50, "seed": 0}
     call = partial(countermark.generate, key("gumbel"), prompts, **options)
     return (
         call,
@@ -102,8 +102,8 @@ def _generating(size):
 
 
 def _making_a_key(size):
-    call = partial(Keyring("new").create, f"k{next(_numbers)}", model=SMALL)
-    return call, ["keygen", "k", "--model", SMALL], "new"
+    call = partial(Keyring("new").create, f"k{next(_numbers)}", model=key("gumbel").model)
+    return call, ["keygen", "k", "--model", key("gumbel").model], "new"
 
 
 JOBS = {
