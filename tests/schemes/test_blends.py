@@ -2,12 +2,15 @@
 
 import itertools
 import math
+import re
 
 import numpy as np
 import pytest
 import toy
+from format.covers import long_prose
 from scipy import stats
 
+from countermark import detect, mark
 from countermark.detection.token_search import TokenSearch
 from countermark.kernels.symbols import best_detours, least_arc_totals, ring_symbols
 from countermark.schemes.format import carriers
@@ -178,3 +181,15 @@ def test_a_third_payload_agrees_with_interleaved_carriers_like_a_fair_coin():
         agreeing.append((np.where(np.arange(40) // 5 % 2, first, second) == third).sum())
     assert stats.binomtest(int(sum(agreeing)), 400 * 40).pvalue > 0.001
     assert np.var(agreeing) == pytest.approx(10, rel=0.25)
+
+
+@pytest.mark.parametrize("scheme", ["homoglyph", "unispach", "whitesteg"])
+def test_interleaved_copies_of_one_text_name_only_their_recipients(scheme):
+    key, payloads, named = toy.profile(scheme), ("01", "02", "04"), set()
+    copies = [mark(key, long_prose(4000), payload=it) for it in payloads]
+    # Each piece is a word and the gap after it, so the copies line up.
+    words = [re.findall(r"\w+\W*", copy) for copy in copies]
+    for run, count in itertools.product((5, 25, 100), (2, 3)):
+        text = "".join(each[at // run % count] for at, each in enumerate(zip(*words, strict=True)))
+        named |= {span.payload for span in detect(text, key).spans}
+    assert set() < named - {None} <= set(payloads)

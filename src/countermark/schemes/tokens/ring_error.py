@@ -23,11 +23,12 @@ from countermark.stats.nulls import sharpening, tenths
 
 # The bets in `blend_log_ratios` are made for this number.
 WRITERS = 3
-# The shapes of a wrong message: one run, two apart, two that overlap, three, and more.
+# The shapes of a wrong message: one run, two apart, two that overlap, three to five, and more.
 # These are their shares of the bound. Messages with no run get the rest.
-_SHAPE_SHARES = np.array([0.17, 0.25, 0.3, 0.13, 0.04])
+_SHAPE_SHARES = np.array([0.14, 0.22, 0.27, 0.18, 0.06, 0.015, 0.005])
 # The most writers that the runs of each shape belong to.
-_SHAPE_WRITERS = np.array([1, 2, 2, WRITERS, WRITERS])
+_SHAPE_WRITERS = np.array([1, 2, 2, *[WRITERS] * 4])
+_MOST_RUNS = 5
 # The bet against a rival is averaged over powers of its likelihood ratio, with these weights.
 RIVAL_POWERS, _POWER_WEIGHTS = (0.45, 1.3), np.array([0.9, 0.1])
 _RIVAL_STAKES = np.append(0, np.geomspace(0.15, 2.0, 24))
@@ -96,7 +97,7 @@ def run_counts(bits: int, width: int) -> Floats:
     # A run fixes `length + width - 1` bits and a differing bit at each end, or one at both.
     fixed = np.minimum(lengths + width + 1, bits)
     run = np.where(lengths > 0, WRITERS * bits * 0.5**fixed, 0)
-    counts, sets = np.zeros((4, WRITERS * bits)), np.ones(1)
+    counts, sets = np.zeros((_MOST_RUNS + 1, WRITERS * bits)), np.ones(1)
     for runs in range(1, WRITERS * (bits // (width + 1)) + 1):
         sets = np.convolve(sets, run)[: counts.shape[1]] / runs
         counts[min(runs, len(counts)) - 1, : len(sets)] += sets
@@ -135,12 +136,12 @@ def _run_classes(ring: Ring, evidence: Floats, rivals: Floats, candidates: float
 def _least_gaps(values: Floats) -> Floats:
     """[shape, M]: the least sum of `values` [slots] over slots that the runs must leave out."""
     size = len(values)
-    _, one, two, three = least_arc_totals(values, 3)
+    least = least_arc_totals(values, _MOST_RUNS)
     anywhere = np.append(0, np.sort(values).cumsum())
     left = size - np.arange(WRITERS * size)
     # Runs that overlap leave a single gap, and at least one slot more.
     gap, wider = np.maximum(left, 0), np.minimum(np.maximum(left + 1, 0), size)
-    return np.array([one[gap], two[gap], one[wider], three[gap], anywhere[gap]])
+    return np.vstack([least[1:3, gap], least[1, wider], least[3:, gap], anywhere[gap]])
 
 
 @cache
@@ -176,7 +177,7 @@ def rival_log_ratios(
     matched = np.arange(WRITERS * size)
     # [length, M]. The stake that breaks even is length / M, and rounding it down is safe.
     steps = _RIVAL_STAKES.searchsorted(lengths[:, None] / matched.clip(min=1), side="right") - 1
-    # [length, M, shape]. The other writers can match only so many slots, and the rest are its own.
+    # [length, M, shape]. The strongest writer's runs hold what the others' cannot.
     most_matched = size - table.shape[1].bit_length() + 1
     possible = (
         matched[:, None] <= size - lengths[:, None, None] + (_SHAPE_WRITERS - 1) * most_matched
@@ -199,8 +200,8 @@ def rival_log_ratios(
 def blend_log_ratios(colours: Ints, digits: Ints) -> Floats:
     """The least log e-values against `digits` being a blend, shown by two slots and by three.
 
-    `colours` [slots, 4] counts the tokens of each colour. A bet wins on the digit
-    read and loses on a writer's own, so that no writer's tokens gain on average over the slots.
+    `colours` [slots, 4] counts the tokens of each colour. A bet wins on the digit read and loses
+    on a writer's own, so that no writer's tokens gain on average over the slots.
     """
     slots = len(colours)
     turned = np.take_along_axis(colours, (digits[:, None] + np.arange(COLOURS)) % COLOURS, axis=1)
