@@ -187,7 +187,8 @@ _FEW = ["gumbel", "kgw", "nested"]
 READERS = {
     **_cases("alone", alone, _plain([*_TOKENS, *_SEALED, *_CHARACTERS, *_WITH_MODELS])),
     **_cases("alone", alone, [*_PAYLOADS, *_IN_CHARACTERS, "cals/payload"]),
-    **_cases("issued", alone, [_PAYLOADS[0], *_PAYLOADS[2:], "gumbel/plain"], issued=ISSUED),
+    **_cases("issued", alone, [_PAYLOADS[0], _PAYLOADS[3], "gumbel/plain"], issued=ISSUED),
+    **_cases("issued", alone, ["mpac-payloads/payload"], issued=ISSUED[:3]),
     **_cases("not-issued", alone, ["gumbel-payloads/other-payload"], issued=ISSUED),
     **_cases("strict", alone, ["kgw/plain"], alpha=1e-12, keys_searched=1000),
     **_cases("weighed", weighed, [*_plain([*_FEW, "sweet", "duwak", "hllmw"]), _PAYLOADS[0]]),
