@@ -139,7 +139,7 @@ def test_a_bad_payload_is_refused(digits):
 
 
 def test_a_payload_that_detection_would_miss_is_refused():
-    with pytest.raises(CountermarkError, match="allow_payloads"):
+    with pytest.raises(CountermarkError, match="no 16-bit payloads"):
         Marker(KEY, payload=Payload.parse("ffff"))
     with pytest.raises(CountermarkError, match="no payload"):
         Marker(toy.profile("kgw"), payload=Payload.parse("ffff"))

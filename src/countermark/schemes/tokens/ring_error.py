@@ -105,7 +105,7 @@ def run_counts(bits: int, width: int) -> Floats:
     left, two_writers = bits - np.arange(counts.shape[1]), 1 - 1 / WRITERS
     apart = ((left + 1) / bits).clip(0, 1) * np.where(left < 2 * width, two_writers, 1)
     shapes = counts[0], counts[1] * apart, counts[1] * two_writers, *counts[2:]
-    return np.array(shapes) * 2.0**bits
+    return np.asarray(np.array(shapes) * 2.0**bits)
 
 
 @cache
@@ -191,7 +191,7 @@ def rival_log_ratios(
         for stake in np.minimum(_RIVAL_STAKES, 1 / power):
             gains = np.bincount(slots, np.log1p(stake * payoffs), size)
             # Where no writer matches, the plain likelihood ratio is the better bet.
-            backing.append(gains.sum() + _least_gaps(evidence - gains))
+            backing.append(gains.sum() + _least_gaps(np.asarray(evidence - gains, float)))
         totals = against.min(axis=0)[:, None, None] + np.array(backing)[steps, :, matched]
         least.append(totals.min(axis=0, where=possible, initial=np.inf).T)
     return np.asarray(np.logaddexp.reduce(least + np.log(_POWER_WEIGHTS)[:, None, None]))
