@@ -27,7 +27,7 @@ OUT_OF_REACH, ONE_LUCKY_TOKEN = 5.0, 10.0
 # A longer text has more room for that, and pays for a span search, so the margin grows with it.
 MARGIN, MARGIN_A_TOKEN, MAX_MARGIN = 1.0, 0.012, 3.0
 # Naming a payload takes more than finding it: so many further nats a bit,
-PAYLOAD_MARGIN = 1.2
+MARGIN_A_BIT, LEAST_MARGIN, MOST_MARGIN = 0.05, 1.2, 2.6
 # and so many on each arc of the ring that a single wrong bit would spoil.
 ARC_GOAL = 24.0
 
@@ -98,7 +98,8 @@ class Steering:
     def _log_goal(self) -> float:
         bits = self.keyed.ring.bits if self.keyed.ring else 0
         margin = min(MARGIN + MARGIN_A_TOKEN * self.within, MAX_MARGIN)
-        return self.log_alpha - margin - bits * (math.log(2) + PAYLOAD_MARGIN)
+        for_each_bit = min(max(MARGIN_A_BIT * bits, LEAST_MARGIN), MOST_MARGIN)
+        return self.log_alpha - margin - bits * (math.log(2) + for_each_bit)
 
     @cached_property
     def _eased_push(self) -> float:
