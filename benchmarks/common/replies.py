@@ -1,18 +1,24 @@
 """A real model's replies, and `eval`'s reports on them. All benchmarks share one cache."""
 
+import json
+
 from benchmarks.common.corpora import human_passages
 from benchmarks.common.keys import SMALL, key
 from benchmarks.common.workspace import DATA, is_quick, runs
 from countermark.evaluation.cache import Cache
 from countermark.evaluation.plan import Arm, Plan
-from countermark.generation.prompts import bundled_prompts, read_prompts
+from countermark.generation.prompts import bundled_prompts
 
 BATCH = 110
 
 
+def prompts_in(name):
+    return [json.loads(line)["prompt"] for line in (DATA / name).read_text("utf-8").splitlines()]
+
+
 def tuning_prompts():
     """The prompts that steering and the decoders were fitted on. None is among the bundled."""
-    return read_prompts(DATA / "prompts-128.jsonl")
+    return prompts_in("prompts-128.jsonl")
 
 
 def _progress(stage, done, total):

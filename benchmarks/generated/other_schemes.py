@@ -3,10 +3,8 @@
 from benchmarks.common.benchmark import TOTALS, benchmark
 from benchmarks.common.cells import estimated, mean_of, rate_and_interval, rate_of
 from benchmarks.common.keys import SMALL, key
-from benchmarks.common.replies import evaluated, evaluated_in_full, fitted_key
-from benchmarks.common.workspace import DATA
+from benchmarks.common.replies import evaluated, evaluated_in_full, fitted_key, prompts_in
 from countermark.evaluation.plan import Arm
-from countermark.generation.prompts import read_prompts
 
 HEAVY_EDITS = {
     "30% of tokens": "edit 30% of tokens",
@@ -104,7 +102,7 @@ def other_schemes(kth=60, kgw=40, sweet=32, duwak=24, semstamp=14, k_semstamp=7)
 @benchmark(found="Mark | Parses | Found | Found at p < 0.01", quick={"count": 2})
 def code(count=56):
     """`sweet` against `kgw` on requests for Python."""
-    prompts = read_prompts(DATA / "code-prompts-100.jsonl")
+    prompts = prompts_in("code-prompts-100.jsonl")
     options = {"prompts": prompts, "lengths": [200], "code": True}
     plain, sweet, kgw = evaluated("code", [Arm(key("sweet")), Arm(key("kgw-4"))], count, **options)
     options |= {"baseline": False, "entropy_model": SMALL}
