@@ -8,11 +8,11 @@ import numpy as np
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
 from countermark import Profile
-from countermark.engines.marker import Marker
 from countermark.engines.sampling import row_seeds
-from countermark.kernels.pick import pick
-from countermark.kernels.tickets import sampling_seeds
+from countermark.kernels.gumbel_max import gumbel_max
+from countermark.kernels.prf import sampling_seeds
 from countermark.schemes import SCHEMES, make_scheme
+from countermark.schemes.interfaces import Goal
 from countermark.schemes.payload import Payload
 from countermark.schemes.subkeys import layer_keys
 from countermark.schemes.tokens.base import TokenScheme
@@ -68,8 +68,8 @@ def profile(variant="gumbel", secret=0, *, words=LATIN, **settings):
 def sample(key, length, *, rows=1, seed=0, spread=3.0, words=LATIN, payload=None, **options):
     """[rows, length] tokens, unmarked if `key` is None. A wider `spread` leaves less choice."""
     # Duwak gets its green list alone.
-    marker = key and Marker(
-        key, payload=payload and Payload.parse(payload), searches=True, **options
+    marker = key and key.marker(
+        Goal(payload=payload and Payload.parse(payload), can_look_ahead=True, **options)
     )
     rng, seeds = np.random.default_rng(seed), row_seeds(seed, range(rows))
     tokens = np.zeros((rows, length), np.int64)
@@ -79,7 +79,7 @@ def sample(key, length, *, rows=1, seed=0, spread=3.0, words=LATIN, payload=None
         if marker:
             marker.step(tokens[:, :step].copy(), logits, seeds)
         if not options.get("greedy"):
-            pick(logits, sampling_seeds(seeds, step), np.zeros(rows, np.int64), np.ones(rows))
+            gumbel_max(logits, sampling_seeds(seeds, step), np.zeros(rows, np.int64), np.ones(rows))
         tokens[:, step] = logits.argmax(axis=1)
     return tokens
 

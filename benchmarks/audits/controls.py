@@ -16,9 +16,9 @@ from countermark.audit.manifest import dump_draft, parse_draft
 from countermark.audit.outputs import Outputs
 from countermark.audit.trial import Trial
 from countermark.audit.weights import read_drafts
-from countermark.engines.marker import Marker
+from countermark.editing.reword_sample import TEMPERATURE, Draft, Rewriter, pieces_of
 from countermark.engines.sampling import row_seeds
-from countermark.generation.rewriting import TEMPERATURE, Draft, Rewriter, pieces_of
+from countermark.schemes.interfaces import Goal
 
 LEVELS = (0.5, 0.1, 0.01, 0.001)
 
@@ -27,8 +27,8 @@ class Markers:
     """Gives each row a key of its own, so that one batch serves them all."""
 
     def __init__(self, keys, seeds):
-        self._by_seed = dict(zip(seeds.tolist(), map(Marker, keys), strict=True))
-        self.keyed = Marker(keys[0]).keyed
+        self._by_seed = dict(zip(seeds.tolist(), [key.marker(Goal()) for key in keys], strict=True))
+        self.distortion_free = keys[0].scheme.distortion_free
 
     def step(self, history, logits, seeds):
         for row, seed in enumerate(seeds.tolist()):
@@ -38,7 +38,7 @@ class Markers:
 
 def _drafts(number, piece, keys, rewriter):
     """One for each key. Audits score rejected drafts too, so no draft is checked."""
-    from countermark.engines.drafting import draft
+    from countermark.editing.drafting import draft
 
     request, seeds = rewriter.request(piece), row_seeds(number, range(len(keys)))
     prompts, limits = [request.prompt] * len(keys), [request.limit] * len(keys)

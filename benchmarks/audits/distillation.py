@@ -68,7 +68,7 @@ def _control():
 
 def _quality(samples):
     """The base model's mean NLL a token, and the share of neighbouring pairs that are distinct."""
-    from countermark.engines.scoring import next_token_logs
+    from countermark.models.scoring import next_token_logs
 
     model = load_model(DISTILGPT2)
     rows = [model.tokenizer.encode(text) for text in samples]

@@ -10,7 +10,7 @@ from benchmarks.common.cells import THRESHOLD
 from benchmarks.common.keys import SMALL
 from countermark import load_model
 from countermark.audit import audit
-from countermark.text.embedding import embed
+from countermark.nlp.encoder import embed
 
 
 def _system(documents, vectors):

@@ -15,7 +15,7 @@ from countermark import Profile, load_model
 from countermark.audit import protect
 from countermark.audit.collection import Collection
 from countermark.audit.manifest import Manifest
-from countermark.text.records import texts
+from countermark.files.records import texts
 
 NAMES = ("a", "b", "c")
 DOCUMENTS = 42

@@ -6,8 +6,8 @@ from itertools import islice
 
 import numpy as np
 
-from countermark.engines.marker import Marker
 from countermark.engines.sampling import row_seeds
+from countermark.schemes.interfaces import Goal
 from countermark.schemes.payload import Payload
 
 WORDS = 488
@@ -22,7 +22,10 @@ def _words(tokenizer):
 
 def synthetic_texts(key, rows, length, *, seed=0, spread=3.0, payload=None):
     """`rows` texts of `length` tokens. Logits are normal, and more `spread` leaves less choice."""
-    marker, words = Marker(key, payload=payload and Payload.parse(payload)), _words(key.tokenizer)
+    marker, words = (
+        key.marker(Goal(payload=payload and Payload.parse(payload))),
+        _words(key.tokenizer),
+    )
     rng, seeds = np.random.default_rng(seed), row_seeds(seed, range(rows))
     tokens = np.zeros((rows, length), np.int64)
     for step in range(length):

@@ -22,7 +22,7 @@ from benchmarks.existing_text.wording_trials import (
     words_a_second,
 )
 from countermark.schemes.wording import learned
-from countermark.text.english.prose import Prose
+from countermark.text.frozen.english import Prose
 
 
 def _found(tried, versions=VERSIONS):

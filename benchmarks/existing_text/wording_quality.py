@@ -6,8 +6,8 @@ from statistics import fmean
 
 from benchmarks.common.keys import DISTILGPT2
 from benchmarks.existing_text.wording_trials import longest_trials
-from countermark.text.embedding import embed
-from countermark.text.sentences import sentences
+from countermark.nlp.encoder import embed
+from countermark.text.frozen.sentences import sentences
 
 ENTAILMENT_MODEL = "cross-encoder/nli-MiniLM2-L6-H768"
 # How many changed sentences go to the encoder, and to the two larger models.

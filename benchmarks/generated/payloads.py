@@ -12,15 +12,15 @@ from benchmarks.common.replies import at, evaluated_in_full, replies
 from benchmarks.common.synthetic import synthetic_texts
 from benchmarks.common.timing import timed
 from countermark import Detector
-from countermark.detection.token_search import TokenSearch
 from countermark.evaluation.edits import EDITS
 from countermark.evaluation.plan import Arm
+from countermark.schemes.tokens.search import Hypothesis, search_tokens
 
 
 def _best_guess(profile, text):
     """The likeliest payload, which a detector withholds unless its error bound is met."""
-    search = TokenSearch(profile.readings[32], profile.tokenizer.encode(text))
-    return search.keyed.ring.payload(search.whole.message).hex
+    search = search_tokens(Hypothesis(profile.keyed(32)), profile.tokenizer.encode(text))
+    return search.hypothesis.keyed.code.payload(search.whole.message).hex
 
 
 @benchmark(

@@ -12,7 +12,7 @@ from benchmarks.common.keys import key
 from benchmarks.common.synthetic import synthetic_texts
 from benchmarks.common.timing import median_seconds, seconds
 from countermark import Detector
-from countermark.text.canonical import views
+from countermark.text.normalize import views
 from countermark.text.tokenizer import COMPILED, Tokenizer, use_one_thread
 
 TEXTS = {

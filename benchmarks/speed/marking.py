@@ -11,9 +11,9 @@ from benchmarks.common.environments import call_in
 from benchmarks.common.keys import PAYLOAD, SMALL, key
 from benchmarks.common.timing import Stopwatch
 from countermark import load_model, watermark
-from countermark.engines.marker import Marker
 from countermark.engines.sampling import row_seeds
 from countermark.generation.prompts import bundled_prompts
+from countermark.schemes.interfaces import Goal
 from countermark.schemes.payload import Payload
 
 PROMPT, HISTORY = 40, 100
@@ -50,12 +50,12 @@ def _our_steps(batch, device):
     from countermark.engines.transformers_hook import MarkProcessor
 
     def ours(profile, **options):
-        return MarkProcessor(Marker(profile, **options), in_place=True)
+        return MarkProcessor(profile.marker(Goal(**options)), in_place=True)
 
     def to_token(history, logits):
         return torch_marker.choose(marker, history[:, PROMPT:], logits, seeds)
 
-    marker, carrier = Marker(key("gumbel")), key("gumbel", payload_bits=32)
+    marker, carrier = key("gumbel").marker(Goal()), key("gumbel", payload_bits=32)
     seeds = torch_marker.placed_seeds(row_seeds(0, range(batch)), torch.empty(0, device=device))
     return {
         "`gumbel`": (ours(key("gumbel")), None),

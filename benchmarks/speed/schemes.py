@@ -12,7 +12,7 @@ from benchmarks.common.keys import key
 from benchmarks.common.synthetic import synthetic_texts
 from benchmarks.common.timing import median_seconds, seconds
 from countermark import Detector
-from countermark.engines.marker import Marker
+from countermark.schemes.interfaces import Goal
 from countermark.schemes.payload import Payload
 
 
@@ -23,7 +23,7 @@ def _detecting(name, texts):
 
 def _stepping(name, rng):
     history, seeds = rng.integers(50_000, size=(1, 100)), np.zeros(1, np.uint64)
-    marker, logits = Marker(key(name)), 3 * rng.standard_normal((31, 1, 151_936), np.float32)
+    marker, logits = key(name).marker(Goal()), 3 * rng.standard_normal((31, 1, 151_936), np.float32)
     return f"{1000 * median_seconds(lambda row: marker.step(history, row, seeds), logits):.2f}"
 
 

@@ -1,17 +1,23 @@
 """Watermark text and trace it back, with honest p-values."""
 
 from countermark.detection.detector import Detector, detect
-from countermark.detection.ids import Verdicts
-from countermark.detection.result import Detection, Layer, Span
-from countermark.detection.scanning import scan
-from countermark.errors import CapacityError, CountermarkError
+from countermark.detection.result import Detection, Layer, Span, Verdicts
+from countermark.editing.documents import mark_document
+from countermark.editing.marking import capacity, mark, mark_stream
+from countermark.errors import (
+    CapacityError,
+    CountermarkError,
+    InputError,
+    KeyringError,
+    MissingExtraError,
+    ModelError,
+)
+from countermark.files.documents import read_document
 from countermark.generation.generator import Generation, generate
-from countermark.generation.marking import capacity, mark, mark_stream
-from countermark.generation.marking_files import mark_document
-from countermark.generation.models import entropy_weigher, load_model, watermark
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
-from countermark.text.documents import read_document
+from countermark.models.loading import entropy_weigher, load_model, watermark
+from countermark.scanning.scan import scan
 from countermark.training.distillation import Distillation, distill
 
 __all__ = [
@@ -21,8 +27,12 @@ __all__ = [
     "Detector",
     "Distillation",
     "Generation",
+    "InputError",
     "Keyring",
+    "KeyringError",
     "Layer",
+    "MissingExtraError",
+    "ModelError",
     "Profile",
     "Span",
     "Verdicts",

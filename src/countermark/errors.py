@@ -1,4 +1,12 @@
-"""The errors a caller can mend. The command line prints them on one line, with status 2."""
+"""The errors that a caller can mend. The command line prints each on one line, with status 2.
+
+CountermarkError        a bad call or option, and the root of all the others
+    InputError          a text or a file cannot be read or marked
+        CapacityError   a text has too little room for the mark
+    KeyringError        a key is missing or damaged, or cannot do what was asked
+    ModelError          a model cannot be loaded or used, or an endpoint failed
+    MissingExtraError   an optional library is not installed
+"""
 
 import sys
 from collections.abc import Iterator
@@ -6,10 +14,26 @@ from contextlib import contextmanager
 
 
 class CountermarkError(ValueError):
-    """A bad call or bad input. The message never holds a secret."""
+    """A bad call or option, and the root of Countermark's errors. No message holds a secret."""
 
 
-class CapacityError(CountermarkError):
+class InputError(CountermarkError):
+    """A text or a file cannot be read or marked. Other inputs may still do."""
+
+
+class KeyringError(CountermarkError):
+    """A key is missing or damaged, or cannot do what was asked of it."""
+
+
+class ModelError(CountermarkError):
+    """A model cannot be loaded or used, or an endpoint failed."""
+
+
+class MissingExtraError(CountermarkError):
+    """An optional library is not installed. The message gives the command that installs it."""
+
+
+class CapacityError(InputError):
     """The cover text has too few carriers for the mark. `cause` is None if it is just short."""
 
     def __init__(self, needed: int, available: int, cause: str | None = None) -> None:
@@ -28,7 +52,7 @@ def needs_extra(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         # This very Python's pip sees Countermark installed, and so fetches only what it lacks.
         command = f'{sys.executable} -m pip install "countermark[{extra}]"'
-        raise CountermarkError(f"{error.name} is not installed: run {command}") from None
+        raise MissingExtraError(f"{error.name} is not installed: run {command}") from None
 
 
 @contextmanager
@@ -40,7 +64,7 @@ def loading(model: str, wanted: str = "that you can reach") -> Iterator[None]:
         raise
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
-        raise CountermarkError(
+        raise ModelError(
             f"cannot load model {model!r}: give a folder or a Hugging Face model {wanted} "
             f"({reason})"
         ) from None

@@ -11,8 +11,8 @@ import toy
 
 from countermark import Profile, load_model
 from countermark.audit import protect
-from countermark.generation import rewriting
-from countermark.text import embedding
+from countermark.editing import reword_sample
+from countermark.nlp import encoder
 
 WORDS = (*toy.LATIN[:300], *(word.title() for word in toy.LATIN[:60]), "end.")
 
@@ -30,10 +30,10 @@ def documents(seed, count):
 def toy_checks():
     """A toy model's words mean nothing, so three drafts in four pass, by a checksum."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(embedding, "pinned", str)
-        patch.setattr(embedding, "embed", lambda texts, model: np.ones((len(texts), 1)))
+        patch.setattr(encoder, "pinned", str)
+        patch.setattr(encoder, "embed", lambda texts, model: np.ones((len(texts), 1)))
         patch.setattr(
-            rewriting, "lost", lambda _, it, __: None if sum(it.encode()) % 4 else "names"
+            reword_sample, "lost", lambda _, it, __: None if sum(it.encode()) % 4 else "names"
         )
         yield
 

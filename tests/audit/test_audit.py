@@ -8,8 +8,8 @@ from mock_endpoint import choices, failure, mock_endpoint
 
 from countermark import CountermarkError, load_model
 from countermark.audit import audit, protect
-from countermark.engines.continuer import Continuer
-from countermark.engines.word_reader import WordReader
+from countermark.models.continuer import Continuer
+from countermark.models.word_reader import WordReader
 from countermark.training.finetune import finetune
 from countermark.training.settings import Training
 

@@ -14,11 +14,11 @@ from countermark.audit.exchanges import Exchange
 from countermark.audit.outputs import Outputs, read_outputs
 from countermark.audit.trial import Trial
 from countermark.audit.weights import read_drafts
-from countermark.engines.drafting import choose
-from countermark.engines.marker import Marker
+from countermark.editing.drafting import choose
+from countermark.editing.reword_sample import Draft
 from countermark.engines.sampling import row_seeds
-from countermark.generation.rewriting import Draft
-from countermark.stats.betting import Bets
+from countermark.schemes.interfaces import Goal
+from countermark.stats.martingales import Bets
 
 PIECES, LENGTH, WORDS = 8, 6, toy.LATIN[:5]
 # Five words and one likely favourite, so windows repeat and a leak would be large.
@@ -29,7 +29,7 @@ FAVOURITE = 3
 def collection(variant, secret, *, only_passed=False):
     """Drafts pass if they lean to the favourite, as real ones do if they stay near the original."""
     key = toy.profile(variant, secret, words=WORDS)
-    marker, seeds = Marker(key), row_seeds(secret, range(PIECES))
+    marker, seeds = key.marker(Goal()), row_seeds(secret, range(PIECES))
     tokens, chances = np.zeros((PIECES, 0), np.int64), []
     for _ in range(LENGTH):
         drawn, odds = choose(torch.tensor(LOGITS).repeat(PIECES, 1), tokens, seeds, marker)

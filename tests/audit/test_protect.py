@@ -13,12 +13,12 @@ from running import example_installed
 
 from countermark import CountermarkError, Profile, detect
 from countermark.audit import audit, protect
-from countermark.audit.copies import as_styled, changed_copy, copy_name
-from countermark.engines.drafting import draft
-from countermark.engines.marker import Marker
+from countermark.editing.drafting import draft
+from countermark.editing.reword_sample import Draft, Rewriter
+from countermark.editing.styled_rewording import fitting_paragraphs
 from countermark.engines.sampling import row_seeds
-from countermark.generation.rewriting import Draft, Rewriter
-from countermark.generation.styled_rewording import fitting_paragraphs
+from countermark.files.copies import as_styled, changed_copy, copy_name
+from countermark.schemes.interfaces import Goal
 
 GOLDEN = Path(__file__).parent / "golden"
 
@@ -140,7 +140,7 @@ def test_parquet_keeps_its_other_columns(tmp_path):
 
 @pytest.mark.parametrize("scheme", ["gumbel", "kgw"])
 def test_a_reply_and_its_chances_do_not_depend_on_the_batch(toy_model, scheme):
-    marker, seeds = Marker(toy.profile(scheme)), row_seeds(0, range(3))
+    marker, seeds = toy.profile(scheme).marker(Goal()), row_seeds(0, range(3))
     prompts, limits = [[5, 6, 7], [5, 6, 8, 9, 10, 11], [5, 6, 12, 13]], [3, 12, 7]
     for row, trace in enumerate(draft(toy_model, prompts, limits, seeds, marker, 1.0)):
         [alone] = draft(toy_model, [prompts[row]], [limits[row]], seeds[[row]], marker, 1.0)

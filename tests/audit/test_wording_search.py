@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from countermark import Profile, detect, mark
-from countermark.engines.beams import Beam, search
-from countermark.engines.drafting import Request
-from countermark.generation import rewriting, wording_search
-from countermark.generation.rewriting import pieces_of
-from countermark.text import embedding
+from countermark.editing import reword_sample, reword_search
+from countermark.editing.beams import Beam, search
+from countermark.editing.drafting import Request
+from countermark.editing.reword_sample import pieces_of
+from countermark.nlp import encoder
 
 
 @pytest.mark.parametrize(("scheme", "payload"), [("gumbel", None), ("gumbel", "c0"), ("kgw", None)])
@@ -25,12 +25,14 @@ def test_a_piece_stays_if_its_wordings_fail_or_are_not_needed(writer, prose, mon
     key = Profile.create("k", model=writer.name, secret=bytes(32))
     text = "\n\n".join(prose(8, 4))
     first, second, *others = pieces_of(text)
-    monkeypatch.setattr(rewriting, "lost", lambda piece, *_: "names" if piece == first else None)
     monkeypatch.setattr(
-        embedding, "embed", lambda texts, _: np.c_[[it != second for it in texts]] * 1.0
+        reword_sample, "lost", lambda piece, *_: "names" if piece == first else None
+    )
+    monkeypatch.setattr(
+        encoder, "embed", lambda texts, _: np.c_[[it != second for it in texts]] * 1.0
     )
     thrifty = mark(key, text, model=writer)
-    monkeypatch.setattr(wording_search, "ENOUGH", -np.inf)
+    monkeypatch.setattr(reword_search, "ENOUGH", -np.inf)
     marked = mark(key, text, model=writer)
     assert first in marked and second in marked and not any(it in marked for it in others)
     assert any(it in thrifty for it in others)

@@ -5,7 +5,7 @@ import pytest
 import toy
 
 from countermark import mark
-from countermark.text import reading
+from countermark.files import reading
 
 COVER = toy.text(None, 150)
 

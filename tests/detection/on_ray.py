@@ -11,7 +11,8 @@ import pytest
 import toy
 
 from countermark import CountermarkError, Detector, scan
-from countermark.detection import cluster, scanning
+from countermark.scanning import cluster
+from countermark.scanning import scan as scanning
 
 SECRET = 0x5EC2E7
 

@@ -1,13 +1,16 @@
 """Batches and token ids give the answers of the full search, one text at a time."""
 
+import math
+
 import numpy as np
 import pytest
 import samples
 import toy
 
 from countermark import CountermarkError, Detector
-from countermark.detection.document import Document
 from countermark.detection.result import log10
+from countermark.schemes.tokens.search import Hypothesis, search_tokens
+from countermark.text.document import Document
 from countermark.text.tokenizer import Tokenizer
 
 
@@ -31,19 +34,23 @@ def test_a_batch_gives_each_text_its_own_answer(variant):
     found = detector.detect_many(texts)
     assert found == [detector.detect(text) for text in texts]
     assert {one.verdict for one in found} == {"marked", "not_found", "too_short"}
+    if key.scheme.seals_replies:
+        return
     for text, one in zip(texts, found, strict=True):
-        search = detector._search(key, Document(text))
-        assert one.log10_p == pytest.approx(log10(search.log_p), abs=1e-9)
-        assert one.tokens_scored == search.tokens_scored
-        assert [layer.log10_p for layer in one.layers] == pytest.approx(
-            [layer.log10_p for layer in search.layers()[0]], abs=1e-9
-        )
+        views = Document(text).tokenized(key.tokenizer)
+        alone = [
+            search_tokens(Hypothesis(key.keyed()), it.tokens, log_bonferroni=math.log(len(views)))
+            for it in views
+        ]
+        best = min(alone, key=lambda search: search.log_p[0])
+        assert one.log10_p == pytest.approx(log10(best.log_p[0]), abs=1e-9)
+        assert one.tokens_scored == len(best.scored)
 
 
 def test_views_screened_one_by_one_give_the_same_answers(monkeypatch):
     key = toy.profile()
     together = Detector(key).detect_many(mixed_texts(key))
-    monkeypatch.setattr("countermark.detection.batch.BATCH_TOKENS", 0)
+    monkeypatch.setattr("countermark.text.document.BATCH_TOKENS", 0)
     assert Detector(key).detect_many(mixed_texts(key)) == together
 
 

@@ -9,15 +9,15 @@ import toy
 from scipy import stats
 
 from countermark import CountermarkError, Detector, scan
-from countermark.detection import workers
-from countermark.detection.workers import unread
-from countermark.stats.discoveries import discovery_threshold
+from countermark.scanning import pool
+from countermark.scanning.pool import unread
+from countermark.stats.corrections import discovery_threshold
 
 
 @pytest.fixture
 def corpus(keyring, tmp_path, monkeypatch):
     """A folder of 62 documents, of which line 31 is broken and every tenth other line is marked."""
-    monkeypatch.setattr(workers, "BATCH_RECORDS", 5)
+    monkeypatch.setattr(pool, "BATCH_RECORDS", 5)
     key, folder = keyring.add(toy.profile()), tmp_path / "corpus"
     plain, marked = toy.texts(None, 80, rows=60), toy.texts(key, 80, rows=60)
     lines = [json.dumps({"id": n, "text": (plain if n % 10 else marked)[n]}) for n in range(60)]
@@ -44,7 +44,7 @@ def test_scan_writes_the_rows_of_detect_and_reports_bad_records(cli, corpus, tmp
 
 
 def test_workers_give_the_same_output_even_if_one_dies(corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr(workers, "SECONDS_BEFORE_WORKERS", 0)
+    monkeypatch.setattr(pool, "SECONDS_BEFORE_WORKERS", 0)
     scan([corpus], tmp_path / "alone", workers=1)
 
     def kill_a_worker(done):
@@ -87,7 +87,7 @@ def test_resuming_does_not_read_finished_files_again(corpus, tmp_path, monkeypat
     scan([corpus], tmp_path / "whole", workers=1)
     interrupted(corpus, tmp_path / "cut", after=62)
     opened = []
-    monkeypatch.setattr(workers, "unread", lambda *it: opened.append(it[0].name) or unread(*it))
+    monkeypatch.setattr(pool, "unread", lambda *it: opened.append(it[0].name) or unread(*it))
     scan([corpus], tmp_path / "cut", workers=1)
     assert opened == ["b.txt"]
     assert (tmp_path / "cut").read_bytes() == (tmp_path / "whole").read_bytes()
@@ -100,7 +100,7 @@ def test_a_broken_link_is_one_error_and_a_file_named_twice_counts_once(corpus, t
 
 
 def test_a_text_that_the_detector_refuses_is_one_error(corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr("countermark.detection.document.MAX_BYTES", 1000)
+    monkeypatch.setattr("countermark.text.document.MAX_CHARACTERS", 1000)
     (corpus / "long.txt").write_text("yes " * 300)
     summary = scan(corpus, tmp_path / "out", workers=1)
     assert (summary.documents, summary.marked, summary.errors) == (61, 7, 2)

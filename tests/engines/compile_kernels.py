@@ -12,8 +12,8 @@ from triton.runtime.jit import mangle_type
 sys.path.append(str(Path(__file__).parents[1]))
 import toy
 
-from countermark.engines.device_marker import Batch, DeviceMarker
-from countermark.engines.marker import Marker
+from countermark.engines.gpu import Batch, DeviceMarker
+from countermark.schemes.interfaces import Goal
 from countermark.schemes.payload import Payload
 
 
@@ -37,8 +37,10 @@ for variant, payload, within, action, dtype in (
     ("mpac", "5eed", None, "step", torch.float32),
 ):
     key = toy.profile(variant).with_payload_bits(16) if payload else toy.profile(variant)
-    marker = Marker(key, payload=payload and Payload.parse(payload), within=within, end_tokens=[2])
-    on_device = DeviceMarker(marker, torch.device("cpu"))
+    marker = key.marker(
+        Goal(payload=payload and Payload.parse(payload), within=within, end_tokens=[2])
+    )
+    on_device = DeviceMarker(marker.gpu_spec(), torch.device("cpu"))
     batch = Batch(history, torch.zeros((2, 50_000), dtype=dtype), seeds)
     if action == "ragged":
         on_device.sample(batch._replace(bounds=torch.tensor([0, 4, 9])), [on_device] * 2)

@@ -13,12 +13,12 @@ import toy
 pytest.importorskip("triton", reason="Triton is built for Linux only")
 
 from countermark import watermark
-from countermark.engines import device_marker, torch_marker
-from countermark.engines.device_marker import Batch, DeviceMarker
-from countermark.engines.marker import Marker
+from countermark.engines import gpu, torch_marker
+from countermark.engines.gpu import Batch, DeviceMarker
 from countermark.engines.sampling import row_seeds
-from countermark.kernels.pick import pick
-from countermark.kernels.tickets import sampling_seeds
+from countermark.kernels.gumbel_max import gumbel_max
+from countermark.kernels.prf import sampling_seeds
+from countermark.schemes.interfaces import Goal
 from countermark.schemes.payload import Payload
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -33,7 +33,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def marker_for(variant, payload=None, **options):
     key = toy.profile(variant)
     key = key.with_payload_bits(4 * len(payload)) if payload else key
-    return Marker(key, payload=payload and Payload.parse(payload), **options)
+    return key.marker(Goal(payload=payload and Payload.parse(payload), **options))
 
 
 def inputs(rows, steps, vocabulary=700, alphabet=150_000):
@@ -57,7 +57,7 @@ def assert_same_step(marker, history, logits, seeds, dtype=torch.float32, tolera
     tensors = on_device(history, logits, seeds, dtype)
     expected = tensors[1].float().cpu().numpy().copy()
     marker.step(history, expected, seeds)
-    DeviceMarker(marker, DEVICE).step(tensors)
+    DeviceMarker(marker.gpu_spec(), DEVICE).step(tensors)
     np.testing.assert_allclose(tensors[1].float().cpu(), expected, tolerance, tolerance)
     return expected
 
@@ -87,7 +87,7 @@ def test_half_precision(variant, dtype):
 @pytest.mark.parametrize("programs", [1, 1024])
 @pytest.mark.parametrize("variant", ["gumbel", "kgw"])
 def test_a_wide_row_in_one_part_or_several(variant, programs, monkeypatch):
-    monkeypatch.setattr(device_marker, "PROGRAMS", programs)
+    monkeypatch.setattr(gpu, "PROGRAMS", programs)
     history, logits, seeds = inputs(3, 5, vocabulary=13_001)
     logits[0, :12_900] = logits[1] = -np.inf
     logits[2] -= 80
@@ -96,12 +96,14 @@ def test_a_wide_row_in_one_part_or_several(variant, programs, monkeypatch):
 
 @pytest.mark.parametrize("variant", ["gumbel", "kgw"])
 def test_sampling_gives_the_tokens_of_the_cpu(variant):
-    marker = Marker(toy.profile(variant, **({"random_share": 0.5} if variant == "gumbel" else {})))
+    marker = toy.profile(variant, **({"random_share": 0.5} if variant == "gumbel" else {})).marker(
+        Goal()
+    )
     history, logits, seeds = inputs(10, 5)
     logits[0] = np.nan
-    chosen = DeviceMarker(marker, DEVICE).sample(on_device(history, logits, seeds))
+    chosen = DeviceMarker(marker.gpu_spec(), DEVICE).sample(on_device(history, logits, seeds))
     marker.step(history, logits, seeds)
-    pick(logits, sampling_seeds(seeds, 5), np.zeros(10, np.int64), np.ones(10))
+    gumbel_max(logits, sampling_seeds(seeds, 5), np.zeros(10, np.int64), np.ones(10))
     assert chosen.tolist() == logits.argmax(axis=1).tolist()
 
 
@@ -122,7 +124,7 @@ def test_steering_is_that_of_the_cpu(variant, payload, greedy):
 def test_a_pick_is_pushed_as_on_the_cpu(steps, monkeypatch):
     marker, wanted = marker_for("gumbel", "5eed", within=60), []
     history, logits, seeds = inputs(2, steps)
-    pushes = DeviceMarker(marker, DEVICE).pushes(on_device(history, logits, seeds))
+    pushes = DeviceMarker(marker.gpu_spec(), DEVICE).pushes(on_device(history, logits, seeds))
     monkeypatch.setattr(type(marker.keyed.scheme), "embed", lambda *given: wanted.append(given[-1]))
     marker.step(history, logits, seeds)
     if steps:
@@ -141,8 +143,8 @@ def test_generate_marks_alike_through_either_set_of_kernels(variant, toy_model, 
             watermarking_config=watermark(toy.profile(variant)),
         ).tolist()
 
-    launches, launch = [], device_marker._launch
-    monkeypatch.setattr(device_marker, "_launch", lambda *given: launches.append(launch(*given)))
+    launches, launch = [], gpu._launch
+    monkeypatch.setattr(gpu, "_launch", lambda *given: launches.append(launch(*given)))
     monkeypatch.setattr(torch_marker, "has_kernels", lambda logits: False)
     by_numba = generated()
     monkeypatch.setattr(torch_marker, "has_kernels", lambda logits: True)
@@ -166,7 +168,7 @@ def test_rows_with_their_own_keys_and_lengths_share_launches(monkeypatch):
     markers = [
         *(marker_for("gumbel", "5eed"), marker_for("kgw"), marker_for("gumbel", "c0de")),
         *(
-            Marker(toy.profile("kgw", 1)),
+            toy.profile("kgw", 1).marker(Goal()),
             marker_for("kgw-selfhash"),
             marker_for("kgw", greedy=True),
         ),
@@ -174,8 +176,8 @@ def test_rows_with_their_own_keys_and_lengths_share_launches(monkeypatch):
     ]
     histories = [np.arange(length) ** 2 for length in (5, 0, 9, 7, 4, 6, 8)]
     _, logits, seeds = inputs(len(markers), 0)
-    launches, launch = [], device_marker._launch
-    monkeypatch.setattr(device_marker, "_launch", lambda *given: launches.append(launch(*given)))
+    launches, launch = [], gpu._launch
+    monkeypatch.setattr(gpu, "_launch", lambda *given: launches.append(launch(*given)))
 
     def chosen(kernels):
         monkeypatch.setattr(torch_marker, "has_kernels", lambda logits: kernels)

@@ -7,7 +7,7 @@ import toy
 
 from countermark import CountermarkError, Detector, Profile, detect, entropy_weigher, generate
 from countermark.engines.sampling import Sampling, row_seeds
-from countermark.engines.scoring import reply_log_probabilities
+from countermark.models.scoring import reply_log_probabilities
 
 PROMPTS = ["yes", "no yes it's café end.", "café no"]
 

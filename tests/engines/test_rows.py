@@ -1,6 +1,6 @@
 import torch
 
-from countermark.engines.rows import Rows
+from countermark.models.kv_cache import Rows
 
 
 def test_rows_agree_with_reading_each_text_afresh(toy_model):

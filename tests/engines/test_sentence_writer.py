@@ -8,10 +8,10 @@ import toy
 
 from countermark import CountermarkError, Profile, generate, load_model, watermark
 from countermark.engines.sampling import Sampling
-from countermark.engines.sentence_drafts import Draft, Reply
 from countermark.generation.generator import Generator
+from countermark.generation.sentence_drafts import Draft, Reply
+from countermark.nlp import encoder as embedding
 from countermark.schemes.sentences.base import counted_sentences
-from countermark.text import embedding
 
 # One word in seven cannot start a sentence, and so joins it to the one before.
 WORDS = tuple(

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from countermark import CountermarkError
-from countermark.engines.slots import Slots
+from countermark.models.kv_cache import Slots
 
 
 @torch.inference_mode()

@@ -4,9 +4,9 @@ import toy
 from scipy import special, stats
 
 from countermark import CountermarkError, Detector
-from countermark.engines.marker import Marker
 from countermark.engines.sampling import row_seeds
-from countermark.engines.steering import PROBABILITY_FLOOR
+from countermark.schemes.interfaces import Goal
+from countermark.schemes.tokens.steering import PROBABILITY_FLOOR
 
 
 def found_share(key, texts, **options):
@@ -49,7 +49,7 @@ def desperate_step(variant, logits, written=14, **options):
     """One step for texts that have no evidence and little time left."""
     history = np.random.default_rng(0).integers(400, size=(len(logits), written))
     marked = logits.astype(np.float32)
-    marker = Marker(toy.profile(variant), within=20, **options)
+    marker = toy.profile(variant).marker(Goal(within=20, **options))
     marker.step(history, marked, row_seeds(0, range(len(logits))))
     return special.softmax(marked, axis=1)
 
@@ -80,11 +80,11 @@ def test_a_text_that_cannot_make_it_is_sampled_as_usual():
 
 def test_an_impossible_deadline_is_refused():
     with pytest.raises(CountermarkError, match="at least 10"):
-        Marker(toy.profile(), within=0)
+        toy.profile().marker(Goal(within=0))
 
 
 def test_an_end_token_of_minus_one_is_not_the_last_token():
     logits = np.zeros((50, 4), np.float32)
-    marker = Marker(toy.profile("kgw"), within=20, end_tokens=[-1])
+    marker = toy.profile("kgw").marker(Goal(within=20, end_tokens=[-1]))
     marker.step(np.ones((50, 1), np.int64), logits, np.arange(50, dtype=np.uint64))
     assert np.isfinite(logits).all()

@@ -16,8 +16,8 @@ from transformers import (
 )
 
 from countermark import CountermarkError, Profile, detect, watermark
-from countermark.engines.marker import Marker
 from countermark.engines.transformers_hook import MarkProcessor
+from countermark.schemes.interfaces import Goal
 
 PROMPTS = [" yes", " no yes it's café end.", " café no"]
 
@@ -114,7 +114,7 @@ def test_half_precision_is_marked_like_single(key, dtype):
     scores, results = torch.randn(4, 491).to(dtype), []
     for logits in (scores, scores.float()):
         torch.manual_seed(0)
-        processor = MarkProcessor(Marker(key), in_place=False)
+        processor = MarkProcessor(key.marker(Goal()), in_place=False)
         processor(torch.ones(4, 2, dtype=torch.long), logits)
         results.append(processor(torch.arange(24).reshape(4, 6), logits))
     assert results[0].dtype == dtype and results[0].isinf().any()

@@ -9,11 +9,11 @@ import toy
 from scipy import stats
 
 from countermark import CountermarkError, detect
-from countermark.engines.marker import Marker
 from countermark.engines.sampling import row_seeds
 from countermark.engines.vllm_policy import Policy
 from countermark.engines.vllm_runners import Listed, v1_rows, v2_rows
 from countermark.engines.vllm_step import Request, Row, choose_tokens
+from countermark.schemes.interfaces import Goal
 
 DEFAULTS = {
     **dict.fromkeys(["temperature", "top_p", "repetition_penalty"], 1.0),
@@ -103,7 +103,7 @@ def test_the_operator_decides_whether_callers_may_opt_out(policy):
     assert configured().marker(off) is configured(enforce="0").marker(off) is None
     with pytest.raises(CountermarkError, match="marks every reply"):
         configured(enforce="true").marker(off)
-    assert configured(within="50").marker(params(temperature=0)).greedy
+    assert configured(within="50").marker(params(temperature=0)).goal.greedy
     for bad in ({"enforce": "ye"}, {"within": "soon"}, {"key": ""}, {"key": "homoglyph-0"}):
         with pytest.raises(CountermarkError):
             configured(**bad)
@@ -155,7 +155,7 @@ def test_a_batch_mixes_keys_payloads_and_unmarked_requests(policy, keyring):
 def test_every_scheme_gives_the_tokens_that_other_engines_get(name):
     key = toy.profile(name)
     [expected], rng = toy.sample(key, 30), np.random.default_rng(0)
-    request = Request(Marker(key), params(), int(row_seeds(0, [0])[0]))
+    request = Request(key.marker(Goal()), params(), int(row_seeds(0, [0])[0]))
     for step, token in enumerate(expected):
         logits = torch.from_numpy(3.0 * rng.standard_normal((1, len(toy.LATIN) + 3), np.float32))
         logits[:, : toy.PARAGRAPH + 1] = -torch.inf
@@ -165,7 +165,7 @@ def test_every_scheme_gives_the_tokens_that_other_engines_get(name):
 
 @pytest.mark.parametrize("truncation", [{"top_k": 2}, {"min_p": 0.1}])
 def test_temperature_and_truncation_keep_their_meaning(truncation):
-    asked, marker = params(temperature=0.5, **truncation), Marker(toy.profile("gumbel"))
+    asked, marker = params(temperature=0.5, **truncation), toy.profile("gumbel").marker(Goal())
     rows = [Row(row, Request(marker, asked, row), np.array([row])) for row in range(2000)]
     logits = torch.tensor([2.0, 1, 0, -1]).repeat(len(rows), 1)
     choose_tokens(logits, rows, top_k_only)
@@ -190,7 +190,7 @@ def test_v1_applies_the_penalties_first():
 
 def test_v1_follows_a_rewound_reply_and_stops_at_a_placeholder():
     output, logits = [3, 4, 5], torch.zeros(1, 9)
-    listed = {0: Listed(Request(Marker(toy.profile()), params(), 0), None, output)}
+    listed = {0: Listed(Request(toy.profile().marker(Goal()), params(), 0), None, output)}
     v1_rows(listed, logits)
     output[1:] = [6]
     assert v1_rows(listed, logits)[0].history.tolist() == [3, 6]

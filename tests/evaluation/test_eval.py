@@ -8,12 +8,12 @@ from mock_endpoint import choices, failure, mock_endpoint
 from scipy import stats
 
 from countermark import CountermarkError
-from countermark.engines.language_model import LanguageModel
 from countermark.evaluation import intervals
 from countermark.evaluation.edits import EDITS
 from countermark.evaluation.experiment import evaluate
 from countermark.evaluation.plan import Arm, Plan
 from countermark.generation.prompts import bundled_prompts
+from countermark.models.causal_lm import LanguageModel
 
 PROMPTS = [f"{word} <script>" for word in toy.LATIN[:12]]
 

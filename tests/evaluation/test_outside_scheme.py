@@ -12,7 +12,7 @@ from running import example_installed
 from scipy import special, stats
 
 from countermark import detect
-from countermark.engines.language_model import LanguageModel
+from countermark.models.causal_lm import LanguageModel
 from countermark.schemes import make_scheme
 
 

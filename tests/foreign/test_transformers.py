@@ -12,7 +12,7 @@ from transformers import (
 )
 
 from countermark import detect
-from countermark.kernels.shuffle import in_opening, permutation
+from countermark.schemes.foreign.torch_random import in_opening, permutation
 
 KEYS = [654, 400, 836, 123, 340, 443, 597, 160, 57, 29, 590, 639, 13, 715, 468]
 

@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from countermark.errors import CapacityError
-from countermark.kernels import parity
-from countermark.kernels.sites import SITE
-from countermark.kernels.solving import solve
-from countermark.schemes.format import carriers, fountain
+from countermark.schemes.format import carriers, homoglyph_code
+from countermark.schemes.format.fountain import equations
+from countermark.schemes.format.fountain.sites import SITE
+from countermark.schemes.format.fountain.solver import solve
 from countermark.schemes.format.homoglyph import restore
 from countermark.schemes.payload import PAYLOAD_BITS, Payload
 
@@ -143,7 +143,7 @@ def test_spaces_only_leaves_every_word_searchable():
 
 @pytest.mark.parametrize("spoiled", [1 / 256, 1 / 4])
 def test_the_likelihood_ratio_has_mean_one_by_chance(spoiled):
-    for width, (miss, hit) in enumerate(2 ** parity.gains(spoiled)):
+    for width, (miss, hit) in enumerate(2 ** equations.gains(spoiled)):
         assert hit / 2**width + miss * (1 - 2**-width) == pytest.approx(1)
 
 
@@ -151,12 +151,12 @@ def test_a_message_one_bit_off_agrees_only_by_chance():
     """What the bound on a wrong payload rests on."""
     rng, agreeing, expected = random.Random(0), 0, 0.0
     for _ in range(200):
-        (sheet,) = fountain.sheets(rng.randbytes(32), [PROSE], letters=True)
+        (sheet,) = homoglyph_code.sheets(rng.randbytes(32), [PROSE], letters=True)
         sites = sheet.sites[np.unique(sheet.sites["seed"], return_index=True)[1]]
         message = np.array([rng.getrandbits(16), rng.getrandbits(64)], np.uint64)
         near = message ^ np.array([0, 1 << rng.randrange(64)], np.uint64)
         agreeing += sum(
-            parity.expected_values(sites, message) == parity.expected_values(sites, near)
+            equations.expected_values(sites, message) == equations.expected_values(sites, near)
         )
         expected += sum(0.5 ** sites["width"])
     assert agreeing == pytest.approx(expected, abs=4 * math.sqrt(expected))
@@ -173,7 +173,7 @@ def test_any_payload_is_solved_from_any_sites_that_hold_enough(key, payload, wid
     sites = np.zeros(112 // width + 1, SITE)
     sites["seed"] = np.random.default_rng(seed).integers(2**63, size=len(sites))
     sites["width"], message = width, carriers.message_of(key, payload)
-    sites["value"] = parity.expected_values(sites, message)
+    sites["value"] = equations.expected_values(sites, message)
     assert solve(carriers.site_key(key), sites, 1).tolist() == message.tolist()
 
 

@@ -26,7 +26,7 @@ from markdown_it import MarkdownIt
 from countermark.errors import CapacityError
 from countermark.schemes.format.homoglyph import Homoglyph, restore
 from countermark.schemes.payload import PAYLOAD_BITS, Payload
-from countermark.text import protected
+from countermark.text.frozen import words as protected
 
 
 @pytest.fixture(params=SCHEMES)

@@ -11,10 +11,11 @@ from format.covers import ALICE, BOB, KEY, PROSE, long_prose, payloads
 from PIL import Image
 
 from countermark import CapacityError, CountermarkError, Detector, detect, mark, mark_document, scan
-from countermark.schemes.format.shifts import LineShift, WordShift
-from countermark.text.documents import extract
-from countermark.text.pages import grid, printed
-from countermark.text.pages.typesetting import laid_out, pdf_of
+from countermark.files import page_images
+from countermark.files.documents import extract
+from countermark.schemes.format.pages.shifts import LineShift, WordShift
+from countermark.schemes.format.pages.typesetting import laid_out, pdf_of
+from countermark.text.frozen import grid
 
 SCHEMES = {"line-shift": LineShift(), "one-bit": LineShift(bits=1), "word-shift": WordShift()}
 COVER = "\n\n".join(long_prose(1300, seed) for seed in range(6))
@@ -154,7 +155,7 @@ def test_the_command_line_marks_to_a_pdf_and_reads_a_scan(cli, keyring, tmp_path
 
     keyring.add(toy.profile("word-shift", 1))
     assert "Only the layout" in cli("detect", "page.png", "--key", "word-shift-1").out
-    monkeypatch.setattr(printed, "MOST_PIXELS", 1000)
+    monkeypatch.setattr(page_images, "MOST_PIXELS", 1000)
     assert "1,000 pixels at most" in cli("detect", "page.png").err
 
 

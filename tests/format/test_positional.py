@@ -3,7 +3,7 @@ from format.covers import ALICE, KEY, POSITIONAL, PROSE, mark
 
 from countermark.errors import CapacityError
 from countermark.schemes.format import positional
-from countermark.text.twins import SPACES, TWINS
+from countermark.text.frozen.homoglyphs import SPACES, TWINS
 
 
 def algorithm_2(text, watermark):

@@ -11,8 +11,8 @@ from format.covers import long_prose
 from samples.wording import ESSAY, PLAIN
 
 from countermark import CountermarkError, detect, mark, mark_document, mark_stream
-from countermark.schemes.format.fountain import STAND_INS
-from countermark.text.documents import text_in
+from countermark.files.documents import text_in
+from countermark.schemes.format.homoglyph_code import STAND_INS
 
 OLD, NEW = "0000000a", "0000000b"
 PASSAGE, REST = long_prose(1500, seed=1), long_prose(1500, seed=2)

@@ -3,7 +3,7 @@ import toy
 from format.covers import PROSE, long_prose
 
 from countermark import CapacityError, CountermarkError, detect, mark, read_document
-from countermark.generation import wording_search
+from countermark.editing import reword_search
 
 COVER = long_prose(3000)
 
@@ -50,7 +50,7 @@ def rewording(monkeypatch):
         texts = toy.texts(rewriter.profile, 60, rows=len(pieces), payload=payload, spread=1)
         return [(old, new.strip(), 0.0) for old, new in zip(pieces, texts, strict=True)]
 
-    monkeypatch.setattr(wording_search, "_faithful", faithful)
+    monkeypatch.setattr(reword_search, "_faithful", faithful)
 
 
 def test_a_model_s_key_rewords_a_page_beneath_a_spacing_mark(cli, keyring, tmp_path, rewording):
@@ -83,6 +83,6 @@ def test_hllmw_rewords_only_when_asked(rewording):
 
 
 def test_a_rewording_that_holds_no_mark_is_refused(monkeypatch):
-    monkeypatch.setattr(wording_search, "_faithful", lambda *_: [])
+    monkeypatch.setattr(reword_search, "_faithful", lambda *_: [])
     with pytest.raises(CapacityError, match="15 bits needed"):
         mark(toy.profile(), PROSE)

@@ -14,11 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from countermark import CapacityError, CountermarkError, detect, mark_document
-from countermark.generation.marking_files import styled_file
+from countermark.files.documents import extract
+from countermark.files.rewritable import styled_file
+from countermark.files.styled.web_page import WebPage
+from countermark.files.styled.word_file import WordFile
 from countermark.schemes.format.homoglyph import restore
-from countermark.text.documents import extract
-from countermark.text.styled.web_page import WebPage
-from countermark.text.styled.word_file import WordFile
 
 each_scheme = pytest.mark.parametrize("name", ["whitesteg", "unispach", "homoglyph"])
 

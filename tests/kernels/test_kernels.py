@@ -4,13 +4,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from countermark.kernels.contexts import new_contexts, next_windows, windows_at
-from countermark.kernels.floor import apply_floor
-from countermark.kernels.pick import pick
+from countermark.kernels.gumbel_max import gumbel_max
+from countermark.kernels.prf import (
+    contexts_at,
+    draw_tickets,
+    exponential_scores,
+    next_contexts,
+    unrepeated_positions,
+)
 from countermark.kernels.siphash import key_words, siphash
-from countermark.kernels.symbols import permute
-from countermark.kernels.tickets import draw_tickets, exponential_scores
+from countermark.kernels.softmax import apply_floor
 from countermark.schemes.subkeys import subkey
+from countermark.schemes.tokens.payload_kernels import permute
 
 KEY = key_words(bytes(range(16)))
 
@@ -72,7 +77,7 @@ def test_pick_skips_nothing_that_could_win(push, spread):
         best = np.maximum(*(tickets(seeds[row, [k]], np.arange(width), row) for k in (0, 1)))
         uniform = ((best + 0.5) / 2**32) ** 2
         expected.append((logits[row] - push * np.log(-np.log(uniform))).argmax())
-    pick(logits, seeds, np.arange(rows), np.full(rows, push))
+    gumbel_max(logits, seeds, np.arange(rows), np.full(rows, push))
     assert (
         np.flatnonzero(np.isfinite(logits)).tolist()
         == (np.arange(rows) * width + expected).tolist()
@@ -92,11 +97,11 @@ def test_the_floor_masks_by_probability_and_keeps_the_chance_of_ending():
 @given(st.lists(st.integers(0, 3), max_size=40), st.integers(1, 4))
 def test_marking_and_detection_agree_on_contexts(tokens, width):
     tokens = np.array(tokens, np.int64)
-    kept = new_contexts(tokens, width).tolist()
+    kept = unrepeated_positions(tokens, width).tolist()
     for length in range(len(tokens)):
-        windows, new = next_windows(tokens[None, :length].copy(), width, width)
+        windows, new = next_contexts(tokens[None, :length].copy(), width, width)
         assert new[0] == (length in kept)
-        assert (windows == windows_at(tokens, np.array([length]), width)).all()
+        assert (windows == contexts_at(tokens, np.array([length]), width)).all()
 
 
 @given(st.integers(2, 16), st.integers(0, 2**64 - 1))

@@ -110,7 +110,7 @@ def test_a_stored_profile_can_be_sent_to_another_process(keyring):
 def test_no_repr_or_traceback_shows_a_secret(keyring, toy_folder):
     key = keyring.create("k", model=toy_folder, secret=SENTINEL).with_payload_bits(8)
     shown = (
-        f"{key} {keyring} {vars(Detector(key))} {key.readings[8].ring} {detect(toy.text(key), key)}"
+        f"{key} {keyring} {vars(Detector(key))} {key.keyed(8).code} {detect(toy.text(key), key)}"
     )
     for settings in ({"context": SENTINEL.decode()}, {"context": 0}, {"colour": 1}):
         with pytest.raises(CountermarkError) as caught:

@@ -179,6 +179,7 @@ _SEALED = ["hllmw", "hllmw-positional"]
 _CHARACTERS = CHARACTER_KEYS.split()
 _WITH_MODELS = ["semstamp", "k-semstamp", *WORDING_KEYS.split()]
 _PAYLOAD_KEYS = ["gumbel-payloads", "gumbel-64-bits", "mpac-payloads"]
+# The 32-bit text was steered with a smaller margin than is now used, so no writer gives it again.
 _PAYLOADS = [*(f"{key}/payload" for key in _PAYLOAD_KEYS), "gumbel-payloads/32-bits"]
 _IN_CHARACTERS = [f"{key}/payload" for key in ("homoglyph", "unispach", "whitesteg")]
 _FILE_KEYS = ["homoglyph", "unispach", "whitesteg"]

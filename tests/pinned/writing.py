@@ -127,7 +127,7 @@ WRITERS = {
     **_cases("greedy", generated, "gumbel", length=30, temperature=0, within=25),
     **_cases("payload", generated, "gumbel-payloads", payload="5a"),
     **_cases("other-payload", generated, "gumbel-payloads", payload="c3"),
-    **_cases("32-bits", generated, "gumbel-payloads", payload="deadbeef", within=80),
+    **_cases("32-bits-steered", generated, "gumbel-payloads", payload="deadbeef", within=80),
     **_cases("payload", generated, "gumbel-64-bits", length=120, payload="0123456789abcdef"),
     **_cases("payload", generated, "mpac-payloads", length=160, payload="c0", within=160),
     **_cases("batch", batch, "gumbel kth"),

@@ -12,7 +12,7 @@ from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
 
 from countermark import CountermarkError, Profile, detect
 from countermark.engines.llama_cpp import MarkedLlama
-from countermark.engines.marker import Marker
+from countermark.schemes.interfaces import Marker
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 OPTIONS = {"model_path": "runs/engines/small.gguf", "n_threads": 1, "n_threads_batch": 1}
@@ -87,7 +87,7 @@ def test_a_stream_keeps_the_payload_of_its_call_when_it_is_read_later(llama, mon
     for stream in streams:
         next(stream), next(stream)
     llama(prompt, max_tokens=1)
-    payloads = [KEY.readings[8].ring.payload(message).hex for message in dict.fromkeys(written)]
+    payloads = [KEY.keyed(8).code.payload(message).hex for message in dict.fromkeys(written)]
     assert payloads == ["aa", "bb", "cc", "dd"]
 
 

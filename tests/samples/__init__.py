@@ -11,7 +11,7 @@ import numpy as np
 import toy
 
 from countermark import mark
-from countermark.generation.marking import finish
+from countermark.editing.marking import finish
 from countermark.schemes import SCHEMES
 
 

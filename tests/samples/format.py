@@ -4,9 +4,9 @@ from functools import cache
 
 import toy
 
+from countermark.files.documents import extract
+from countermark.schemes.format.pages.typesetting import laid_out, pdf_of
 from countermark.schemes.payload import Payload
-from countermark.text.documents import extract
-from countermark.text.pages.typesetting import laid_out, pdf_of
 from samples import Samples
 
 

@@ -7,9 +7,9 @@ from functools import cache
 import toy
 
 from countermark import Profile
+from countermark.nlp.encoder import embed
 from countermark.schemes import make_scheme
 from countermark.schemes.sentences.base import ACCEPTED
-from countermark.text.embedding import embed
 from samples import Samples
 
 WHO = ("The baker", "A pilot", "My aunt", "That judge", "One dog", "The café's cook", "A monk")

@@ -11,12 +11,16 @@ from format.covers import long_prose
 from scipy import stats
 
 from countermark import detect, mark
-from countermark.detection.token_search import TokenSearch
-from countermark.kernels.symbols import best_detours, least_arc_totals, ring_symbols
 from countermark.schemes.format import carriers
 from countermark.schemes.payload import MAX_PAYLOAD_ERROR, Payload
-from countermark.schemes.tokens import ring_error
+from countermark.schemes.tokens import payload_error
 from countermark.schemes.tokens.gumbel import Gumbel
+from countermark.schemes.tokens.payload_kernels import (
+    best_detours,
+    least_arc_totals,
+    message_symbols,
+)
+from countermark.schemes.tokens.search import Hypothesis, search_tokens
 
 
 def interleaved(texts, run):
@@ -26,7 +30,7 @@ def interleaved(texts, run):
 
 def written(key, bits, messages, length, **options):
     """[messages][rows, length] tokens."""
-    payloads = map(key.readings[bits].ring.payload, messages)
+    payloads = map(key.keyed(bits).code.payload, messages)
     return [
         toy.sample(key, length, payload=payload.hex, seed=seed, **options)
         for seed, payload in enumerate(payloads)
@@ -35,9 +39,9 @@ def written(key, bits, messages, length, **options):
 
 def read(keyed, tokens, listed=None):
     """The whole text's best message, and its bound."""
-    search = TokenSearch(keyed, tokens, candidates=listed)
+    search = search_tokens(Hypothesis(keyed, listed), tokens)
     payload, bound = search.payload(search.whole)
-    return keyed.ring.message(payload), bound
+    return keyed.code.message(payload), bound
 
 
 @pytest.mark.parametrize(
@@ -50,13 +54,13 @@ def test_mpac_never_names_a_blend_of_digits(messages):
     pools = written(key, 8, messages, 400, rows=12, spread=1)
     every = np.arange(256, dtype=np.uint64)
     reads = [
-        read(key.readings[8], interleaved(texts, run), listed)
+        read(key.keyed(8), interleaved(texts, run), listed)
         for run, listed in itertools.product((5, 25, 100, 400), (None, every))
         for texts in zip(*pools, strict=True)
     ]
     blends = [bound for message, bound in reads if message not in messages]
     assert len(blends) > 10 and min(blends) > MAX_PAYLOAD_ERROR
-    assert all(read(key.readings[8], text)[1] < 1e-6 for text in pools[0])
+    assert all(read(key.keyed(8), text)[1] < 1e-6 for text in pools[0])
 
 
 def test_gumbel_never_names_a_blend_of_messages_that_join_without_a_seam():
@@ -64,14 +68,14 @@ def test_gumbel_never_names_a_blend_of_messages_that_join_without_a_seam():
     messages = 0, 0x00010001
     pools = written(key, 32, messages, 200, rows=12, spread=1)
     reads = [
-        read(key.readings[32], interleaved(texts, run))
+        read(key.keyed(32), interleaved(texts, run))
         for run in (5, 25, 200)
         for texts in zip(*pools, strict=True)
     ]
     blends = [bound for message, bound in reads if message not in messages]
     # What is left of the bound is the chance that a key makes two messages so alike.
     assert len(blends) > 3 and min(blends) > 1e-4
-    assert all(read(key.readings[32], text)[1] < 1e-9 for text in pools[0])
+    assert all(read(key.keyed(32), text)[1] < 1e-9 for text in pools[0])
 
 
 @pytest.mark.parametrize(("scheme", "bits", "length"), [("gumbel", 20, 25), ("mpac", 8, 100)])
@@ -79,7 +83,7 @@ def test_the_bound_holds_over_keys_for_unequal_shares(scheme, bits, length):
     wrong, bounds = [], []
     for secret in range(8):
         key = toy.profile(scheme, secret).with_payload_bits(bits)
-        keyed, messages = key.readings[bits], [3 + secret, 77, 200]
+        keyed, messages = key.keyed(bits), [3 + secret, 77, 200]
         for first, second, third in zip(
             *written(key, bits, messages, length, rows=20), strict=True
         ):
@@ -97,7 +101,7 @@ def test_no_writer_s_tokens_gain_from_the_bets_against_a_blend():
 
     def log_ratios(*writers):
         colours = sum(np.eye(4, dtype=np.int64)[list(it)] * share for it, share in writers)
-        return ring_error.blend_log_ratios(colours, np.zeros(4, np.int64))
+        return payload_error.blend_log_ratios(colours, np.zeros(4, np.int64))
 
     for a, b, c in itertools.product((0, 10, 300), repeat=3):
         assert log_ratios(((1, 0, 0, 0), a), ((2, 0, 0, 0), b), ((0, 3, 0, 0), c))[0] <= 1e-9
@@ -106,21 +110,21 @@ def test_no_writer_s_tokens_gain_from_the_bets_against_a_blend():
 
 
 def symbols_of_all(bits, width):
-    return np.array([ring_symbols(np.uint64(it), bits, width, 1) for it in range(2**bits)])
+    return np.array([message_symbols(np.uint64(it), bits, width, 1) for it in range(2**bits)])
 
 
 @pytest.mark.parametrize(("bits", "width"), [(8, 6), (10, 4), (12, 3)])
 def test_run_counts_bound_an_exact_count(bits, width):
     matches = symbols_of_all(bits, width)[1:] == 0
     runs = (matches & ~np.roll(matches, 1, axis=1)).sum(axis=1)
-    one, cells = {}, np.zeros((4, ring_error.WRITERS * bits))
+    one, cells = {}, np.zeros((4, payload_error.WRITERS * bits))
     for cell in zip(runs.tolist(), matches.sum(axis=1).tolist(), strict=True):
         one[cell] = one.get(cell, 0) + 2.0**-bits
-    for writers in itertools.product(one, repeat=ring_error.WRITERS):
+    for writers in itertools.product(one, repeat=payload_error.WRITERS):
         count, matched = map(sum, zip(*writers, strict=True))
         if count:
             cells[min(count, 4) - 1, matched] += 2**bits * math.prod(one[it] for it in writers)
-    by_runs = np.add.reduceat(ring_error.run_counts(bits, width), [0, 1, 3, 4])
+    by_runs = np.add.reduceat(payload_error.run_counts(bits, width), [0, 1, 3, 4])
     assert (cells <= by_runs * (1 + 1e-9)).all()
 
 
@@ -147,8 +151,8 @@ def test_a_token_s_term_is_the_table_s_and_the_rival_bet_is_fair():
     scheme, rows = Gumbel(), 40_000
     seeds = np.random.default_rng(0).integers(2**64, size=(rows, 2), dtype=np.uint64)
     tokens, zeros = np.arange(rows) % 1000, np.zeros(rows, np.int64)
-    powers = ring_error.RIVAL_POWERS
-    terms, log_means = ring_error.table_terms(scheme.tickets(seeds, tokens, zeros), tokens)
+    powers = payload_error.RIVAL_POWERS
+    terms, log_means = payload_error.table_terms(scheme.tickets(seeds, tokens, zeros), tokens)
     table = scheme.symbol_table(seeds, tokens, np.arange(rows), (rows, 2))
     np.testing.assert_allclose(terms, table[:, 0], atol=1e-4)
     bets = np.exp(-np.outer(powers, terms) - log_means)

@@ -7,7 +7,7 @@ import toy
 from scipy import stats
 
 from countermark import CountermarkError, Profile, detect, entropy_weigher, generate, watermark
-from countermark.stats.coins import log_signed_tail
+from countermark.stats.nulls import log_signed_tail
 
 
 @pytest.fixture(scope="module")

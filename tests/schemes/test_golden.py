@@ -13,11 +13,12 @@ import numpy as np
 import pytest
 
 from countermark import Keyring, detect, mark
-from countermark.engines.marker import Marker
+from countermark.files.documents import extract
 from countermark.schemes import SCHEMES, foreign
+from countermark.schemes.format.pages.geometry import lines_in
+from countermark.schemes.interfaces import Goal
 from countermark.schemes.payload import Payload
-from countermark.text.documents import extract
-from countermark.text.pages.printed import Printed
+from countermark.text.extracted import Printed
 
 # pytest sets this path, but the file is also run as a script.
 sys.path.append(str(Path(__file__).parents[1]))
@@ -30,13 +31,15 @@ VECTORS = [json.loads(path.read_text()) for path in sorted(GOLDEN.glob("vectors/
 def observe(key, payload):
     """Integers only: the tickets that detection draws, and what one marking step does."""
     payload = payload and Payload.parse(payload)
-    keyed = key.writer(payload)
+    keyed = key.keyed(payload.bits if payload else 0)
     scored = keyed.scored(np.array([5, 70_000, 151_935, 0, 5, 70_000, 9]))
     logits = np.zeros((4, 64), np.float32)
     history = np.arange(20).reshape(4, 5) ** 3
-    Marker(key, payload=payload, searches=True).step(history, logits, np.arange(4, dtype=np.uint64))
+    key.marker(Goal(payload=payload, can_look_ahead=True)).step(
+        history, logits, np.arange(4, dtype=np.uint64)
+    )
     return {
-        "tickets": keyed.tickets(scored, keyed.ring.message(payload) if payload else 0).tolist(),
+        "tickets": keyed.tickets(scored, keyed.code.message(payload) if payload else 0).tolist(),
         "favoured": [np.flatnonzero(row == row.max())[:4].tolist() for row in logits],
     }
 
@@ -81,7 +84,7 @@ def test_stored_keys_write_what_they_wrote(vector, tmp_path):
     assert written == stored
     if "pdf" in vector:
         # The mark is in the layout, and a PDF's bytes depend on the library that wrote it.
-        assert written.pages == stored.pages
+        assert written.pages(lines_in) == stored.pages(lines_in)
 
 
 def add_missing_vectors():
@@ -93,7 +96,7 @@ def add_missing_vectors():
         key = samples.of(name).profile(name, secret)
         if key.name in keyring:
             continue
-        if key.readings and payload:
+        if key.scheme.hashes_contexts and payload:
             key = key.with_payload_bits(4 * len(payload))
         text = samples.of(name).golden_text(key, payload)
         keyring.add(key)
@@ -104,7 +107,7 @@ def add_missing_vectors():
             "payload": payload,
             "text": text,
             "intact": detect(text, key).intact,
-            "observed": observe(key, payload) if key.readings else {},
+            "observed": observe(key, payload) if key.scheme.hashes_contexts else {},
         }
         if isinstance(text, Printed):
             vector["pdf"] = text.data.decode("latin-1")

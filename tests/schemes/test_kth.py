@@ -7,12 +7,11 @@ import toy
 from scipy import special, stats
 
 from countermark import CountermarkError, Profile, detect, generate
-from countermark.engines.marker import Marker
 from countermark.engines.sampling import row_seeds
 from countermark.evaluation.edits import edit_tokens
-from countermark.kernels.alignment import log_masses
+from countermark.schemes.interfaces import Goal
 from countermark.schemes.payload import Payload
-from countermark.stats.alignments import ratio_tables
+from countermark.schemes.tokens.kth_alignment import log_masses, ratio_tables
 
 
 @pytest.fixture(params=["kth", "kth-its"])
@@ -22,7 +21,9 @@ def kth(request):
 
 def test_the_choices_of_a_stored_key_never_change(kth):
     logits = np.zeros((4, 151_936), np.float32)
-    Marker(toy.profile(kth)).step(np.ones((4, 300), np.int64), logits, np.arange(4, dtype="u8"))
+    toy.profile(kth).marker(Goal()).step(
+        np.ones((4, 300), np.int64), logits, np.arange(4, dtype="u8")
+    )
     pinned = {"kth": [102398, 72941, 53693, 68417], "kth-its": [18963, 149967, 103503, 36829]}
     assert logits.argmax(axis=1).tolist() == pinned[kth]
 
@@ -31,7 +32,7 @@ def test_the_final_distribution_is_reproduced_over_keys(kth):
     final = np.array([[4, 2, -np.inf, -np.inf], [0.5, 0, -1, -2]], np.float32)
     counts, history, seeds = np.zeros((2, 4)), np.ones((2, 3), np.int64), row_seeds(0, range(2))
     for secret in range(3000):
-        Marker(toy.profile(kth, secret)).step(history, logits := final.copy(), seeds)
+        toy.profile(kth, secret).marker(Goal()).step(history, logits := final.copy(), seeds)
         counts[[0, 1], logits.argmax(axis=1)] += 1
     expected = 3000 * special.softmax(final.astype(float), axis=1)
     assert counts[0, 2:].sum() == 0
@@ -95,4 +96,4 @@ def test_a_passage_is_placed_within_a_long_text(length):
 )
 def test_what_it_cannot_do_is_refused(options):
     with pytest.raises(CountermarkError, match="kth"):
-        Marker(toy.profile("kth"), **options)
+        toy.profile("kth").marker(Goal(**options))

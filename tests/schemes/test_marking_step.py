@@ -6,9 +6,9 @@ import toy
 from scipy import special, stats
 
 from countermark import CountermarkError, detect
-from countermark.engines.marker import Marker
 from countermark.engines.sampling import row_seeds
-from countermark.kernels.contexts import windows_at
+from countermark.kernels.prf import contexts_at
+from countermark.schemes.interfaces import Goal
 
 RNG = np.random.default_rng(0)
 HISTORY = RNG.integers(400, size=(6, 9))
@@ -23,12 +23,12 @@ def engine_variant(request):
     return request.param
 
 
-GREEN_LISTS = [it for it in toy.TOKEN_VARIANTS if hasattr(toy.profile(it).scheme, "biases")]
+GREEN_LISTS = [it for it in toy.TOKEN_VARIANTS if toy.profile(it).scheme.biases]
 
 
 def stepped(key, history=HISTORY, logits=LOGITS, seeds=SEEDS, **options):
     logits = logits.copy()
-    Marker(key, **options).step(history.copy(), logits, seeds.copy())
+    key.marker(Goal(**options)).step(history.copy(), logits, seeds.copy())
     return logits
 
 
@@ -83,7 +83,7 @@ def test_greedy_decoding_is_marked_or_refused(variant):
     key = toy.profile(variant)
     if key.scheme.distortion_free:
         with pytest.raises(CountermarkError, match="within"):
-            Marker(key, greedy=True)
+            key.marker(Goal(greedy=True))
     else:
         assert detect(toy.text(key, greedy=True), key).marked
 
@@ -105,8 +105,8 @@ def test_gumbel_reproduces_the_final_distribution_over_keys(layers):
 @pytest.mark.parametrize("variant", GREEN_LISTS)
 def test_the_bias_falls_on_the_tokens_that_detection_calls_green(variant):
     key = toy.profile(variant)
-    scheme, keyed, vocabulary = key.scheme, key.readings[0], np.arange(LOGITS.shape[1])
-    seeds = keyed.seeds(windows_at(HISTORY[0], np.array([9]), scheme.width))
+    scheme, keyed, vocabulary = key.scheme, key.keyed(), np.arange(LOGITS.shape[1])
+    seeds = keyed.seeds(contexts_at(HISTORY[0], np.array([9]), scheme.width))
     seeds = scheme.deciding_seeds(seeds.repeat(len(vocabulary), 0), vocabulary)
     depths = scheme.shades(scheme.tickets(seeds, vocabulary, 0 * vocabulary))
     added = np.cumsum([0, *scheme.biases])[depths]

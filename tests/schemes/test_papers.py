@@ -10,14 +10,14 @@ import toy
 from scipy import special, stats
 
 from countermark import CountermarkError, detect, mark
-from countermark.engines.marker import Marker
 from countermark.schemes import make_scheme
 from countermark.schemes.format.homoglyph import restore
+from countermark.schemes.interfaces import Goal
 
 
 def biases(key, history):
     logits = np.zeros((1, 4000), np.float32)
-    Marker(key).step(np.array([history]), logits, np.zeros(1, np.uint64))
+    key.marker(Goal()).step(np.array([history]), logits, np.zeros(1, np.uint64))
     return logits[0]
 
 

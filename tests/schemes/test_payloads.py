@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from countermark import CountermarkError, Detector, detect
-from countermark.detection.token_search import TokenSearch
-from countermark.engines.marker import Marker
 from countermark.schemes import SCHEMES
+from countermark.schemes.interfaces import Goal
 from countermark.schemes.payload import Payload
 from countermark.schemes.tokens.base import PayloadScheme
+from countermark.schemes.tokens.search import Hypothesis, search_tokens
 
 CARRIERS = [name for name, scheme in SCHEMES.items() if issubclass(scheme, PayloadScheme)]
 KEY = toy.profile().with_payload_bits(32)
@@ -68,7 +68,7 @@ def test_the_error_bound_holds_where_decoding_often_fails(scheme, bits, length):
     for secret in range(30):
         key, payload = toy.profile(scheme, secret).with_payload_bits(bits), "a" * (bits // 4)
         for tokens in toy.sample(key, length, rows=30, seed=secret, spread=6, payload=payload):
-            search = TokenSearch(key.readings[bits], tokens)
+            search = search_tokens(Hypothesis(key.keyed(bits)), tokens)
             guess, bound = search.payload(search.whole)
             wrong.append(guess.hex != payload)
             bounds.append(bound)
@@ -82,9 +82,9 @@ def test_the_error_bound_holds_with_a_list_whether_or_not_it_is_complete():
         wrong, bounds = [], []
         for secret in range(20):
             key = toy.profile("gumbel", secret).with_payload_bits(20)
-            listed = key.readings[20].ring.messages(np.arange(first, 20_000, dtype=np.uint64))
+            listed = key.keyed(20).code.messages(np.arange(first, 20_000, dtype=np.uint64))
             for tokens in toy.sample(key, 30, rows=25, seed=secret, spread=5, payload="00000"):
-                search = TokenSearch(key.readings[20], tokens, candidates=listed)
+                search = search_tokens(Hypothesis(key.keyed(20), listed), tokens)
                 guess, bound = search.payload(search.whole)
                 wrong.append(guess.value != 0)
                 bounds.append(bound)
@@ -140,9 +140,9 @@ def test_a_bad_payload_is_refused(digits):
 
 def test_a_payload_that_detection_would_miss_is_refused():
     with pytest.raises(CountermarkError, match="no 16-bit payloads"):
-        Marker(KEY, payload=Payload.parse("ffff"))
+        KEY.marker(Goal(payload=Payload.parse("ffff")))
     with pytest.raises(CountermarkError, match="no payload"):
-        Marker(toy.profile("kgw"), payload=Payload.parse("ffff"))
+        toy.profile("kgw").marker(Goal(payload=Payload.parse("ffff")))
 
 
 def test_joined_mpac_texts_never_blend_into_a_third_payload():

@@ -4,9 +4,10 @@ import toy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from countermark.kernels.symbols import every_total, message_totals
 from countermark.schemes.payload import PAYLOAD_BITS, Payload
-from countermark.schemes.tokens.gumbel import BET, Gumbel
+from countermark.schemes.tokens.gumbel import Gumbel
+from countermark.schemes.tokens.payload_error import SLOPE
+from countermark.schemes.tokens.payload_kernels import every_total, message_totals
 
 LENGTHS, SEEDS = st.sampled_from(PAYLOAD_BITS), st.integers(0, 2**32)
 PAYLOADS = LENGTHS.flatmap(
@@ -16,7 +17,7 @@ SCHEMES = st.sampled_from(["gumbel", "mpac"])
 
 
 def ring_of(scheme, bits):
-    return toy.profile(scheme).with_payload_bits(bits).readings[bits].ring
+    return toy.profile(scheme).with_payload_bits(bits).keyed(bits).code
 
 
 @given(SCHEMES, PAYLOADS)
@@ -57,4 +58,4 @@ def test_a_symbol_s_evidence_follows_its_tickets_and_has_a_null_mean_of_one(laye
     tickets = scheme.tickets(seeds[[0] * size], tokens[[0] * size], np.arange(size))
     scores = scheme.scores(tickets)
     slope, _ = np.polyfit(scores, table[0], 1)
-    assert 0.6 * BET < slope < BET and np.corrcoef(scores, table[0])[0, 1] > 0.995
+    assert 0.6 * SLOPE < slope < SLOPE and np.corrcoef(scores, table[0])[0, 1] > 0.995

@@ -9,7 +9,7 @@ from scipy import stats
 
 from countermark import CountermarkError, Profile, detect
 from countermark.schemes import make_scheme
-from countermark.stats.urns import log_urns_tail
+from countermark.stats.nulls import log_urns_tail
 
 MADE = samples.of("semstamp")
 

@@ -4,8 +4,8 @@ import toy
 from scipy import special, stats
 
 from countermark import detect, entropy_weigher, generate
-from countermark.engines.marker import Marker
-from countermark.kernels.entropy import entropies
+from countermark.kernels.softmax import entropies
+from countermark.schemes.interfaces import Goal
 
 RNG = np.random.default_rng(0)
 
@@ -16,7 +16,9 @@ def test_only_steps_with_a_choice_are_biased():
     expected = stats.entropy(special.softmax(logits.astype(float), axis=1), axis=1)
     assert entropies(logits) == pytest.approx(expected, abs=1e-3)
     marked = logits.copy()
-    Marker(toy.profile("sweet")).step(RNG.integers(400, size=(60, 5)), marked, np.zeros(60, "u8"))
+    toy.profile("sweet").marker(Goal()).step(
+        RNG.integers(400, size=(60, 5)), marked, np.zeros(60, "u8")
+    )
     biased = (marked != logits).any(axis=1)
     assert np.array_equal(biased, expected > 0.7) and 0.2 < biased.mean() < 0.8
 

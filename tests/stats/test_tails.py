@@ -6,9 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from countermark.stats.nulls import EXPONENTIAL, Lattice, coin, total_needed
-from countermark.stats.stretches import strong_runs, strongest_run
-from countermark.stats.tails import log_gamma_tail, log_normal_tail
+from countermark.stats.nulls import (
+    EXPONENTIAL,
+    Lattice,
+    coin,
+    log_gamma_tail,
+    log_normal_tail,
+    total_needed,
+)
+from countermark.stats.spans import best_span, strong_spans
 
 NESTED = Lattice((0, 3, 8), (0.5, 0.25, 0.25))
 
@@ -59,8 +65,8 @@ def test_likelihood_ratios_have_mean_one_and_goals_are_tight(null):
     values, chances = null.bins
     assert chances @ np.exp(null.bin_log_ratios[values]) == pytest.approx(1)
     scores = values / 4 + 0.1 if null is EXPONENTIAL else values * 1.0
-    telling = np.repeat([False, True], len(values))
-    sharpened = null.sharpened_log_ratios(np.tile(scores, 2), telling).reshape(2, -1)
+    rare = np.repeat([False, True], len(values))
+    sharpened = null.sharpened_log_ratios(np.tile(scores, 2), rare).reshape(2, -1)
     assert np.exp(sharpened) @ chances == pytest.approx([1, 1])
     assert sharpened[0, -1] < sharpened[1, -1]
     goal = total_needed(null, 50, -12.0)
@@ -69,16 +75,16 @@ def test_likelihood_ratios_have_mean_one_and_goals_are_tight(null):
 
 def test_the_best_stretch_of_noise_is_no_more_surprising_than_its_p_value_says():
     noise = EXPONENTIAL.log_ratios(np.random.default_rng(0).exponential(size=(20_000, 100)))
-    p_values = np.array([100 * math.exp(-strongest_run(row)[2]) for row in noise])
+    p_values = np.array([100 * math.exp(-best_span(row)[2]) for row in noise])
     for alpha in (0.3, 0.01):
         assert alpha / 20 < (p_values < alpha).mean() <= alpha
 
 
 def test_separate_stretches_are_reported_apart():
     log_ratios = np.repeat([-0.3, 1.0, -0.3, 1.0, -0.3, 1.0], [50, 30, 100, 40, 100, 5])
-    assert [run[:2] for run in strong_runs(log_ratios, 20)] == [(50, 80), (180, 220)]
+    assert [run[:2] for run in strong_spans(log_ratios, 20)] == [(50, 80), (180, 220)]
 
 
 def test_a_stretch_borrows_no_evidence_from_the_one_before():
     log_ratios = np.repeat([2.0, -0.5, 1.0, -1.0], [40, 22, 17, 50])
-    assert [run[:2] for run in strong_runs(log_ratios, 20)] == [(0, 40)]
+    assert [run[:2] for run in strong_spans(log_ratios, 20)] == [(0, 40)]

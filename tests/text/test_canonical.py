@@ -7,9 +7,9 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from countermark.text.canonical import views
+from countermark.text.frozen.homoglyphs import SPACES, TWINS
 from countermark.text.mojibake import repaired
-from countermark.text.twins import SPACES, TWINS
+from countermark.text.normalize import View, views
 
 ARTICLE = """\
 # The ferry returns
@@ -248,7 +248,7 @@ def test_any_string_gives_distinct_views_with_ordered_offsets(text):
 def test_the_first_view_is_idempotent(text):
     once = texts(text)[0]
     # Mojibake is left alone among homoglyphs, where it belongs to a marked text's cover.
-    assume(repaired(once).text == once)
+    assume(repaired(View(once)).text == once)
     assert texts(once)[0] == once
 
 

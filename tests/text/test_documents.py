@@ -17,10 +17,10 @@ from docx.oxml.ns import nsdecls
 from format.covers import PROSE, UNTOUCHABLE, long_prose
 
 from countermark import CountermarkError, detect, mark, mark_document, read_document
+from countermark.files.documents import text_in
+from countermark.files.reading import read_lines, read_secret
+from countermark.files.records import records
 from countermark.generation.prompts import read_prompts
-from countermark.text.documents import text_in
-from countermark.text.reading import read_lines, read_secret
-from countermark.text.records import records
 
 NAMES = f'{nsdecls("w")} xmlns:mc="http://schemas.openxmlformats.org/markup-compatibility/2006"'
 SAVINGS = [("utf-8", "\r"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from countermark.errors import CountermarkError
-from countermark.text.embedding import DEFAULT, embed, pinned
+from countermark.nlp.encoder import DEFAULT, embed, pinned
 
 TEXTS = ["The cat sat on the mat.", "Interest rates rose.", "A cat was sitting on a rug.", ""]
 

@@ -4,9 +4,9 @@ import sys
 import ftfy.bad_codecs  # noqa: F401  Registers the "sloppy" codecs, which decode as Windows does.
 import pytest
 
-from countermark.text.canonical import views
+from countermark.text.frozen.homoglyphs import NARROW_SPACES, SPACES, TWINS
 from countermark.text.mojibake import repaired
-from countermark.text.twins import NARROW_SPACES, SPACES, TWINS
+from countermark.text.normalize import View, views
 
 PAGES = ["sloppy-cp1252", "latin-1", "cp437", "cp850", "mac_roman", "sloppy-cp1250"]
 TEXTS = {
@@ -31,34 +31,36 @@ def garbled(text, page, errors="strict"):
 def test_mojibake_gives_the_clean_texts_views(name, page):
     text = TEXTS[name]
     once = garbled(text, page)
-    assert repaired(once).text == repaired(garbled(once, page)).text == text
+    assert repaired(View(once)).text == repaired(View(garbled(once, page))).text == text
     assert [view.text for view in views(once)] == [view.text for view in views(text)]
 
 
 def test_two_different_pages_are_undone_in_turn():
     text = TEXTS["quotes"]
-    assert repaired(garbled(garbled(text, "cp850"), "sloppy-cp1252")).text == text
+    assert repaired(View(garbled(garbled(text, "cp850"), "sloppy-cp1252"))).text == text
 
 
 @pytest.mark.parametrize("errors", ["replace", "ignore"])
 def test_common_characters_survive_a_lost_byte(errors):
     text = "“It’s\u205fhere”, she said."
     damaged = garbled(text, "cp1252", errors)
-    assert repaired(damaged).text == repaired(damaged.replace("\ufffd", "?")).text == text
+    assert (
+        repaired(View(damaged)).text == repaired(View(damaged.replace("\ufffd", "?"))).text == text
+    )
 
 
 def test_a_lost_byte_costs_only_its_own_word():
-    words = repaired(garbled(TEXTS["russian"], "cp1252", "replace")).text.split()
+    words = repaired(View(garbled(TEXTS["russian"], "cp1252", "replace"))).text.split()
     assert [word for word in TEXTS["russian"].split() if word not in words] == ["снова", "после"]
 
 
 def test_a_no_break_space_survives_being_made_a_space():
-    assert repaired("tenÂ miles away").text == "ten\xa0miles away"
+    assert repaired(View("tenÂ miles away")).text == "ten\xa0miles away"
 
 
 def test_a_garbled_passage_is_repaired_among_clean_ones():
     clean = "“Voilà”, l’été — 北京\n"
-    assert repaired(clean + garbled(TEXTS["quotes"], "cp850")).text == clean + TEXTS["quotes"]
+    assert repaired(View(clean + garbled(TEXTS["quotes"], "cp850"))).text == clean + TEXTS["quotes"]
 
 
 @pytest.mark.parametrize(
@@ -75,17 +77,17 @@ def test_a_garbled_passage_is_repaired_among_clean_ones():
     ],
 )
 def test_clean_text_is_untouched(text):
-    assert repaired(text).text is text
+    assert repaired(View(text)).text is text
 
 
 def test_offsets_point_into_the_garbled_text():
     source = garbled(TEXTS["chinese"], "cp850")
-    assert source[slice(*repaired(source).source_span(3, 5))] == garbled("周一", "cp850")
+    assert source[slice(*repaired(View(source)).source_span(3, 5))] == garbled("周一", "cp850")
 
 
 def test_ordinary_typography_does_not_load_ftfy():
     program = (
-        "import sys; from countermark.text.canonical import views;"
+        "import sys; from countermark.text.normalize import views;"
         "views('Jos\\xe9\\u2019s \\u201cbest\\u201d'); sys.exit('ftfy' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from countermark.generation.rewriting import pieces_of, reworded
-from countermark.text.prose import lost, prose_spans
+from countermark.editing.prose import lost, prose_spans
+from countermark.editing.reword_sample import pieces_of, reworded
 
 SENTENCE = "The committee met on a rainy day and agreed on a plan for the coming year."
 ORIGINAL = 'Janet paid Tom $3.50 for two eggs, and did not say "thank you" or run `ls`.'

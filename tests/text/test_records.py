@@ -21,8 +21,8 @@ from matplotlib.figure import Figure
 from pyarrow import parquet
 
 from countermark import mark
-from countermark.text import tables, unpacking
-from countermark.text.records import records
+from countermark.files import tables, unpacking
+from countermark.files.records import records
 
 TEXTS = ['One, "two";\nthree', "Café 🙂"]
 JSONL = "".join(json.dumps({"id": n, "text": text}) + "\n" for n, text in enumerate(TEXTS)).encode()

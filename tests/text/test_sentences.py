@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from countermark.text.sentences import sentence_spans, sentences
+from countermark.text.frozen.sentences import sentence_spans, sentences
 
 PROSE = [
     "Dr. Okafor met J. R. Hale at 3.30 p.m. on page 12.",

@@ -15,7 +15,7 @@ from tokenizer_kinds import TRAINING, kinds
 from countermark.cli.demo import DEMO_MODEL
 from countermark.keys.model_files import model_tokenizer
 from countermark.text import tokenizer as module
-from countermark.text import words
+from countermark.text import tokenizer as word_cache
 from countermark.text.tokenizer import Tokenizer
 
 GOLDEN = json.loads(Path(__file__).with_name("tokenized.json").read_text())
@@ -96,7 +96,7 @@ def test_a_second_view_costs_the_engine_only_the_words_that_differ(kind):
         asked.extend(texts)
         return tokenizer._run_engine(texts)
 
-    cache = words.WordCache(engine, tokenizer._spelling.may_end_word)
+    cache = word_cache.WordCache(engine, tokenizer._spelling.may_end_word)
     cache.encode([TRAINING])
     asked.clear()
     cache.encode([TRAINING.replace("town's", "town’s")])
@@ -104,7 +104,7 @@ def test_a_second_view_costs_the_engine_only_the_words_that_differ(kind):
 
 
 def test_a_small_cache_shared_by_threads_gives_the_same_ids(monkeypatch):
-    monkeypatch.setattr(words, "CAPACITY", 64)
+    monkeypatch.setattr(word_cache, "CAPACITY", 64)
     tokenizer = load("llama2")
     batches = [TEXTS[start : start + 5] for start in range(0, len(TEXTS), 5)]
     with ThreadPoolExecutor(4) as pool:
@@ -120,7 +120,7 @@ def test_an_interrupted_call_leaves_no_half_learned_word():
             raise KeyboardInterrupt
         return tokenizer._run_engine(texts)
 
-    cache = words.WordCache(engine, tokenizer._spelling.may_end_word)
+    cache = word_cache.WordCache(engine, tokenizer._spelling.may_end_word)
     with pytest.raises(KeyboardInterrupt):
         cache.encode(["the ferry stop"])
     assert [cache.encode(["the ferry"])[0].tolist()] == by_the_engine(tokenizer, ["the ferry"])

@@ -9,8 +9,7 @@ import pytest
 import toy
 
 from countermark import CountermarkError
-from countermark.text.new_folder import check_new, new_folder
-from countermark.text.writing import write_atomically
+from countermark.files.atomic import check_new, new_folder, write_atomically
 
 
 def refusing(code):

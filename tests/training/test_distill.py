@@ -8,8 +8,8 @@ import toy
 from transformers import AutoModelForCausalLM, GenerationConfig, GPT2Config, GPT2LMHeadModel
 
 from countermark import CountermarkError, Detector, Profile, load_model
-from countermark.engines.marker import Marker
 from countermark.engines.sampling import Sampling, row_seeds
+from countermark.schemes.interfaces import Goal
 from countermark.training.distillation import distill
 from countermark.training.finetune import PADDING
 from countermark.training.material import given_blocks
@@ -95,17 +95,17 @@ def test_transformers_loads_the_model_with_its_own_defaults(base, tmp_path):
 def test_the_teacher_marks_as_generation_does(toy_model, variant):
     key, history = toy.profile(variant), toy.sample(None, 9)
     tokens = torch.tensor([[*history[0], 5, PADDING]])
-    chances = MarkedTeacher(toy_model.model, key.writer(None)).log_chances(tokens).exp()
+    chances = MarkedTeacher(toy_model.model, key.keyed()).log_chances(tokens).exp()
     logits = toy_model.model(torch.tensor(history)).logits[:, -1].detach().numpy().copy()
-    Marker(key).step(history, logits, row_seeds(0, "a"))
+    key.marker(Goal()).step(history, logits, row_seeds(0, "a"))
     np.testing.assert_allclose(chances[8], torch.tensor(logits[0]).softmax(0), atol=1e-5)
-    teacher = MarkedTeacher(toy_model.model, key.writer(None))
+    teacher = MarkedTeacher(toy_model.model, key.keyed())
     padded, whole = (teacher(toy_model.model, it).item() for it in (tokens, tokens[:, :-1]))
     assert padded == pytest.approx(whole, rel=1e-4)
 
 
 def test_a_pair_that_was_used_is_no_longer_favoured(toy_model):
-    keyed = toy.profile("kgw", gamma=0.99).writer(None)
+    keyed = toy.profile("kgw", gamma=0.99).keyed()
     block = np.array([5, 6, 5, 7, 5, 6, 9])
     spent = list(zip(*(it.tolist() for it in spent_biases(keyed, block)), strict=True))
     assert spent == [(2, 6, 2), (4, 6, 2), (4, 7, 2), (5, 5, 2)]

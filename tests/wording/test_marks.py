@@ -14,10 +14,10 @@ from samples.wording import ESSAY, PLAIN, Wording, cover
 from scipy import stats
 
 from countermark import CountermarkError, Profile, detect, mark, mark_document
+from countermark.editing.documents import text_in
 from countermark.errors import CapacityError
-from countermark.generation.marking_files import text_in
 from countermark.schemes.wording import Cals, DeepTextMark, Invariant, learned
-from countermark.text.english.prose import Prose
+from countermark.text.frozen.english import Prose
 
 each_scheme = pytest.mark.parametrize("name", Wording.names)
 BOTH = f"{ESSAY}\n{PLAIN}"

@@ -5,14 +5,14 @@ import pytest
 import toy
 
 from countermark import CountermarkError, detect, mark
-from countermark.text.english import masked_model, parser, resources
+from countermark.nlp import masked_lm, parser, resources
 
 
 def test_numpy_runs_the_masked_model_as_transformers_does():
     import torch
     from transformers import DistilBertConfig, DistilBertForMaskedLM
 
-    ours = masked_model.masked_model()
+    ours = masked_lm.masked_model()
     folder = resources.masked_model_files()[0].parent
     theirs = DistilBertForMaskedLM.from_pretrained(folder, config=DistilBertConfig())
     sentences = [["we", "[MASK]", "the", "big", "[MASK]", "."], ["it", "[MASK]", "rains", "."]]
@@ -27,12 +27,12 @@ def test_numpy_runs_the_masked_model_as_transformers_does():
 
 def test_an_endless_sentence_is_read_in_parts():
     tokens = ["we", "[MASK]", "it"] * 180
-    assert len(list(masked_model.masked_model().blanks([tokens]))) == 180
+    assert len(list(masked_lm.masked_model().blanks([tokens]))) == 180
 
 
 def test_a_missing_masked_model_gives_the_command(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr("countermark.schemes.wording.infill.masked_model", masked_model.MaskedModel)
+    monkeypatch.setattr("countermark.schemes.wording.infill.masked_model", masked_lm.MaskedModel)
     with pytest.raises(CountermarkError, match="run countermark resources"):
         mark(toy.profile("cals"), "That was a hard question to answer.")
 

@@ -1,7 +1,7 @@
 import pytest
 
 from countermark.schemes.wording.syntax import Syntax, other_forms
-from countermark.text.english.prose import Prose
+from countermark.text.frozen.english import Prose
 
 PAIRS = [
     ("We stay indoors if the river is high.", "If the river is high, we stay indoors."),

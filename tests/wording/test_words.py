@@ -8,7 +8,7 @@ import pytest
 
 from countermark.schemes.wording import learned
 from countermark.schemes.wording.lexicon import table, whole_lexicon
-from countermark.text.english.prose import Prose
+from countermark.text.frozen.english import Prose
 
 
 def swaps(text):

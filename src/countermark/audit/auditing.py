@@ -20,15 +20,15 @@ from countermark.audit.trial import Trial
 from countermark.audit.triggers.examining import Examination
 from countermark.audit.weights import Reader, read_drafts
 from countermark.errors import CountermarkError, needs_extra
-from countermark.generation.models import load_model
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
-from countermark.stats.betting import STOP_AT
-from countermark.stats.tails import DEFAULT_ALPHA
+from countermark.models.loading import load_model
+from countermark.stats.corrections import DEFAULT_ALPHA
+from countermark.stats.martingales import STOP_AT
 
 if TYPE_CHECKING:
-    from countermark.engines.endpoint import Endpoint
-    from countermark.engines.language_model import LanguageModel
+    from countermark.models.causal_lm import LanguageModel
+    from countermark.models.endpoint import Endpoint
 
 # For each collection. A continuation is one token, and a chat reply is many.
 TOKENS, QUERIES, CHAT_QUERIES, RAG_QUERIES = 20_000, 200_000, 50_000, 40
@@ -40,19 +40,19 @@ TEMPERATURE, RAG_TEMPERATURE = 1.0, 0.3
 
 def _reader(model: "str | LanguageModel") -> Reader:
     with needs_extra("audit"):
-        from countermark.engines.word_reader import WordReader
+        from countermark.models.word_reader import WordReader
     return WordReader(load_model(model))
 
 
 def _endpoint(url: str, model: object, **options: Any) -> "Endpoint":
     with needs_extra("audit"):
-        from countermark.engines.endpoint import Endpoint
+        from countermark.models.endpoint import Endpoint
     return Endpoint(url, str(model or "default"), **options)
 
 
 def _continuer(model: "str | LanguageModel", seed: int | None) -> Speaker:
     with needs_extra("audit"):
-        from countermark.engines.continuer import Continuer
+        from countermark.models.continuer import Continuer
     return Continuer(load_model(model), seed)
 
 

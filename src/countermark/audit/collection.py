@@ -18,12 +18,12 @@ from countermark.audit.manifest import (
     parse_draft,
     passages_journal,
 )
+from countermark.editing.reword_sample import Draft
 from countermark.errors import CountermarkError
-from countermark.generation.rewriting import Draft
 from countermark.kernels.arrays import Floats, Ints, Words
-from countermark.kernels.contexts import hash_windows, windows_at
+from countermark.kernels.prf import contexts_at, hash_contexts
 from countermark.keys.profile import Profile
-from countermark.text.continuing import text_after, tokens_after
+from countermark.models.continuing import text_after, tokens_after
 
 # An audit holds at most so many passages, drawn evenly from the collection.
 MAX_PASSAGES = 4000
@@ -63,7 +63,7 @@ class Collection:
             for passage in passages
             for before, draft in pairwise(passage)
         }
-        self.keyed = profile.readings[0]
+        self.keyed = profile.keyed()
         self.tokens_after = lru_cache(1 << 16)(partial(tokens_after, self.encode))
         self.spelling = cache(lambda token: self.text_after([token]))
 
@@ -95,8 +95,8 @@ class Collection:
 
     def windows(self, tokens: Ints, positions: Ints) -> Words:
         """A name for the tokens before each position."""
-        windows = windows_at(tokens, positions, self.keyed.scheme.repeat_width)
-        return hash_windows(self.keyed.keys[:1], windows)[:, 0]
+        windows = contexts_at(tokens, positions, self.keyed.scheme.repeat_width)
+        return hash_contexts(self.keyed.keys[:1], windows)[:, 0]
 
     def steps(self, draft: Draft) -> list[Step]:
         """From the second token on: the first has no text before it, and is never marked."""

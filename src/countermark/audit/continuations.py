@@ -8,7 +8,7 @@ from countermark.audit.asking import Asker
 from countermark.audit.collection import LEAD_WORDS, Collection, Step
 from countermark.audit.trial import Trial
 from countermark.audit.weights import Reader, chunks
-from countermark.generation.rewriting import Draft
+from countermark.editing.reword_sample import Draft
 from countermark.kernels.arrays import Floats
 
 DRAFTS_AT_ONCE = 64

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from countermark.errors import CountermarkError
-from countermark.text.reading import matching
-from countermark.text.records import JsonLine, files, json_records, read, unread
-from countermark.text.tables import csv_rows
-from countermark.text.unpacking import head, unpacked_path
-from countermark.text.workbooks import excel_rows
+from countermark.files.reading import matching
+from countermark.files.records import JsonLine, files, json_records, read, unread
+from countermark.files.tables import csv_rows
+from countermark.files.unpacking import head, unpacked_path
+from countermark.files.workbooks import excel_rows
 
 CHAT_FIELDS = ("messages", "conversation", "conversations")
 PROMPT_FIELDS = ("prompt", "input", "instruction", "question", "query", *CHAT_FIELDS)

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from countermark.audit.journal import Journal
+from countermark.editing.reword_sample import Draft
 from countermark.errors import CountermarkError
-from countermark.generation.rewriting import Draft
+from countermark.files.atomic import write_atomically
 from countermark.keys.profile import Profile
 from countermark.schemes.subkeys import subkey
-from countermark.text.writing import write_atomically
 
 FORMAT_VERSION = 1
 RECORDS = ".countermark"

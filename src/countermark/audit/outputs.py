@@ -8,9 +8,9 @@ import numpy as np
 from countermark.audit.exchanges import Exchange
 from countermark.audit.quotations import Quotations
 from countermark.audit.trial import Trial
+from countermark.editing.reword_sample import Draft
 from countermark.errors import CountermarkError
-from countermark.generation.rewriting import Draft
-from countermark.text.canonical import views
+from countermark.text.normalize import views
 
 # Given a draft's number and a token that it drew: whether a prompt may have given that away.
 Doubt = Callable[[int, int], bool]

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 import filelock
 
-from countermark.audit.copies import as_styled, changed_copy, copy_name
 from countermark.audit.manifest import (
     RECORDS,
     Manifest,
@@ -22,19 +21,20 @@ from countermark.audit.manifest import (
     manifest_path,
     passages_journal,
 )
+from countermark.editing import reword_sample
+from countermark.editing.reword_sample import Rewriter, pieces_of, reworded
+from countermark.editing.styled_rewording import fitting_wordings
 from countermark.errors import CountermarkError
-from countermark.generation import rewriting
-from countermark.generation.rewriting import Rewriter, pieces_of, reworded
-from countermark.generation.styled_rewording import fitting_wordings
+from countermark.files.atomic import write_atomically
+from countermark.files.copies import as_styled, changed_copy, copy_name
+from countermark.files.records import files, texts
 from countermark.keys.keyring import Keyring, as_profile
 from countermark.keys.profile import Profile
 from countermark.keys.secret_files import secret_files
-from countermark.text import embedding
-from countermark.text.records import files, texts
-from countermark.text.writing import write_atomically
+from countermark.nlp import encoder as embedding
 
 if TYPE_CHECKING:
-    from countermark.engines.language_model import LanguageModel
+    from countermark.models.causal_lm import LanguageModel
 
 # An audit asks its questions about so many pieces at a time.
 PASSAGE = 5
@@ -142,10 +142,10 @@ def protect(
     field: str = "text",
     benchmark: bool = False,
     model: "str | LanguageModel | None" = None,
-    temperature: float = rewriting.TEMPERATURE,
-    similarity: float = rewriting.SIMILARITY,
+    temperature: float = reword_sample.TEMPERATURE,
+    similarity: float = reword_sample.SIMILARITY,
     encoder: str = embedding.DEFAULT,
-    batch_size: int = rewriting.BATCH_SIZE,
+    batch_size: int = reword_sample.BATCH_SIZE,
     keyring: Keyring | None = None,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> Protection:
@@ -156,7 +156,7 @@ def protect(
     `keyring` names more keys whose secret files to withhold, besides the default keyring's.
     """
     profile, source, folder = as_profile(profile), Path(source), Path(folder)
-    if not profile.readings:
+    if not profile.scheme.hashes_contexts:
         # An audit scores each token by the tokens just before it, wherever a suspect writes it.
         raise CountermarkError(
             f"key {profile.name!r} is {profile.scheme.name}: protect needs a scheme that marks "

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import cache
 
 from countermark.audit.collection import Collection
-from countermark.text.canonical import views
+from countermark.text.normalize import views
 
 # So many words in a row are a quotation beyond doubt.
 QUOTED_WORDS = 6

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from countermark.audit.trial import Trial
 from countermark.detection.result import Verdict, log10
-from countermark.stats.tails import corrected
+from countermark.stats.corrections import best_of
 
 Mode = Literal["open-weights", "text-only", "contamination", "rag"]
 Access = Literal["weights", "queries", "outputs"]
@@ -69,7 +69,7 @@ class Finding:
     ) -> Self:
         names = ("whole-distribution", "top-token") if access == "weights" else ("draws", "tickets")
         tests = tuple(
-            Outcome(name, bets.count, log10(corrected(bets.log_p, math.log(searches))), bets.z)
+            Outcome(name, bets.count, log10(best_of(searches).corrected(bets.log_p)), bets.z)
             for name, bets in zip(names, (trial.draws, trial.tickets), strict=True)
         )
         log10_p = min(test.log10_p for test in tests)

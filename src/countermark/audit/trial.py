@@ -10,8 +10,8 @@ import numpy as np
 
 from countermark.audit.collection import Collection, Step
 from countermark.kernels.arrays import Floats, Ints, Words
-from countermark.kernels.contexts import ticket_names, windows_at
-from countermark.stats.betting import Bets
+from countermark.kernels.prf import contexts_at, ticket_names
+from countermark.stats.martingales import Bets
 
 # For scores of about 1, and for tickets' scores in standard deviations.
 DRAW_TILTS = np.geomspace(1 / 8, 4, 6)
@@ -78,4 +78,4 @@ class Trial:
             self.tickets.add(text, chances, values.astype(np.float64), outcomes)
 
     def _seeds(self, tokens: Ints, positions: Ints) -> Words:
-        return self._keyed.seeds(windows_at(tokens, positions, self._keyed.scheme.width))
+        return self._keyed.seeds(contexts_at(tokens, positions, self._keyed.scheme.width))

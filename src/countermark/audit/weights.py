@@ -6,7 +6,7 @@ import numpy as np
 
 from countermark.audit.collection import Collection, Step
 from countermark.audit.trial import Trial
-from countermark.generation.rewriting import Draft
+from countermark.editing.reword_sample import Draft
 from countermark.kernels.arrays import Floats
 
 # As `engines.word_reader.WordReader`.

@@ -13,8 +13,8 @@ from countermark.cli.terminal import print_json, progress_bar, say, tell
 from countermark.cli.verdicts import counted, p_value
 from countermark.errors import CountermarkError
 from countermark.keys.keyring import Keyring
-from countermark.stats.betting import STOP_AT
-from countermark.stats.tails import DEFAULT_ALPHA
+from countermark.stats.corrections import DEFAULT_ALPHA
+from countermark.stats.martingales import STOP_AT
 
 if TYPE_CHECKING:
     from countermark.audit import Audit

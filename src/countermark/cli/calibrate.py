@@ -10,9 +10,9 @@ from countermark.cli.options import Alpha, Field, Json, KeyringFolder, Name
 from countermark.cli.terminal import print_json, progress_bar
 from countermark.evaluation import calibration
 from countermark.evaluation.intervals import Estimate
+from countermark.files import records
 from countermark.keys.keyring import Keyring
-from countermark.stats.tails import DEFAULT_ALPHA
-from countermark.text import records
+from countermark.stats.corrections import DEFAULT_ALPHA
 
 
 def _percent(rate: Estimate) -> str:

@@ -18,13 +18,13 @@ from countermark.cli.options import (
 from countermark.cli.report import Report
 from countermark.cli.terminal import complain, print_json
 from countermark.detection.detector import Detector
-from countermark.detection.rows import row
-from countermark.detection.workers import examine_file
+from countermark.detection.records import row
 from countermark.errors import CountermarkError
-from countermark.generation.models import entropy_weigher
-from countermark.stats.tails import DEFAULT_ALPHA
-from countermark.text.reading import STDIN
-from countermark.text.records import files
+from countermark.files.reading import STDIN
+from countermark.files.records import files
+from countermark.models.loading import entropy_weigher
+from countermark.scanning.pool import examine_file
+from countermark.stats.corrections import DEFAULT_ALPHA
 
 
 def detect(

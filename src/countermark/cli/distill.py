@@ -8,10 +8,10 @@ import typer
 from countermark.cli.options import Field, Json, KeyringFolder, Name
 from countermark.cli.terminal import print_json, progress_bar, say, tell
 from countermark.errors import CountermarkError
+from countermark.files.records import files, texts
 from countermark.generation.prompts import read_prompts
 from countermark.keys.keyring import Keyring
 from countermark.keys.secret_files import secret_files
-from countermark.text.records import files, texts
 from countermark.training import distillation
 from countermark.training.distillation import CHECKS, LORA_RANK, REPLY_TOKENS, Method
 from countermark.training.settings import Training

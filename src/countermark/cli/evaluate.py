@@ -9,11 +9,11 @@ from countermark.cli.options import KeyringFolder, PayloadHex
 from countermark.cli.terminal import progress_bar, say, tell
 from countermark.errors import CountermarkError, needs_extra
 from countermark.evaluation.plan import Arm, Plan
+from countermark.files.records import texts
 from countermark.generation.prompts import bundled_prompts, read_prompts
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
 from countermark.schemes.payload import Payload
-from countermark.text.records import texts
 
 
 def _generates(key: Profile) -> bool:

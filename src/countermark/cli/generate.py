@@ -14,7 +14,6 @@ from countermark.generation.generator import BATCH_SIZE, Generation, Generator
 from countermark.generation.prompts import PromptLine, located, read_prompt_lines, report_metadata
 from countermark.kernels.arrays import Ints
 from countermark.keys.keyring import Keyring
-from countermark.schemes.base import SealedScheme
 from countermark.schemes.payload import Payload
 
 
@@ -124,7 +123,7 @@ def generate(
     report_metadata(lines, tell)
 
     # A seal depends on the whole text, so sealed text cannot be shown as it is written.
-    sealed = isinstance(key.scheme, SealedScheme)
+    sealed = key.scheme.seals_replies
     if prompt and sys.stdout.isatty() and not as_json and not sealed:
         if note := stream(generator, prompt, seed).note:
             tell(note)

@@ -8,12 +8,12 @@ import typer
 from countermark.cli.options import Json, KeyringFolder, Name
 from countermark.cli.terminal import print_json, say
 from countermark.errors import CountermarkError
+from countermark.files import records
+from countermark.files.reading import read_secret
 from countermark.keys.keyring import Keyring
 from countermark.keys.model_files import DEFAULT_MODEL
 from countermark.keys.profile import Profile
 from countermark.schemes import DEFAULT_SCHEME, SCHEMES
-from countermark.text import records
-from countermark.text.reading import read_secret
 
 app = typer.Typer(rich_markup_mode=None)
 

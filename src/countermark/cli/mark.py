@@ -10,16 +10,15 @@ import typer
 from countermark.cli.options import KeyringFolder, Name, PayloadHex
 from countermark.cli.terminal import tell, write
 from countermark.detection.detector import detect
+from countermark.editing.documents import PDF_NAME, document_capacity, mark_document
 from countermark.errors import CountermarkError
-from countermark.generation.layers import Stage, stage_of
-from countermark.generation.marking_files import PDF_NAME, document_capacity, mark_document
+from countermark.files.atomic import write_atomically
+from countermark.files.documents import text_in
+from countermark.files.formats import suffix_of
+from countermark.files.reading import STDIN, decode, display_name, read_bytes
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
-from countermark.schemes.base import TextScheme
-from countermark.text.documents import text_in
-from countermark.text.formats import suffix_of
-from countermark.text.reading import STDIN, decode, display_name, read_bytes
-from countermark.text.writing import write_atomically
+from countermark.schemes.interfaces import Stage
 
 _BINARY = (".docx", ".pdf")
 
@@ -46,8 +45,9 @@ def _tell_of_earlier_marks(
     keys = [
         key
         for key in ring
-        if isinstance(key.scheme, TextScheme)
-        and (stage_of(key.scheme) > Stage.WORDING or key.scheme.name in schemes)
+        if not key.scheme.needs_model
+        and key.scheme.stage != Stage.PAGES
+        and (key.scheme.stage > Stage.WORDING or key.scheme.name in schemes)
     ]
     spans = detect(text_in(*before), keys).spans if keys else ()
     for name in dict.fromkeys(span.key for span in spans):
@@ -90,7 +90,7 @@ def mark(
     if capacity:
         print(*(document_capacity(profile, *source) for profile in profiles), sep="\n")
         return
-    result = PDF_NAME if any(stage_of(it.scheme) == Stage.PAGES for it in profiles) else source[0]
+    result = PDF_NAME if any(it.scheme.stage == Stage.PAGES for it in profiles) else source[0]
     output = None if output == STDIN else output
     _check_output(output, suffix_of(result))
     marked = mark_document(profiles, *source, payload=payload, model=model, rewrite=rewrite)

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from countermark.errors import CountermarkError
+from countermark.files.reading import read_lines
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
 from countermark.schemes.payload import Payload
-from countermark.text.reading import read_lines
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The key's name.")]
 KeyringFolder = Annotated[

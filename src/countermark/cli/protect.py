@@ -7,10 +7,10 @@ import typer
 
 from countermark.cli.options import Field, Json, KeyringFolder, Name
 from countermark.cli.terminal import print_json, progress_bar, say, tell
+from countermark.editing import reword_sample
 from countermark.errors import CountermarkError
-from countermark.generation import rewriting
 from countermark.keys.keyring import Keyring
-from countermark.text import embedding
+from countermark.nlp import encoder as embedding
 
 if TYPE_CHECKING:
     from countermark.audit import Planting
@@ -55,14 +55,14 @@ def protect(
     model: Annotated[
         str | None, typer.Option(help="Another model with the same tokenizer as the key's.")
     ] = None,
-    temperature: float = rewriting.TEMPERATURE,
+    temperature: float = reword_sample.TEMPERATURE,
     similarity: Annotated[
         float, typer.Option(help="The least cosine between a piece and its rewording.")
-    ] = rewriting.SIMILARITY,
+    ] = reword_sample.SIMILARITY,
     encoder: Annotated[
         str, typer.Option(help="The sentence encoder that compares them.", show_default=False)
     ] = embedding.DEFAULT,
-    batch_size: Annotated[int, typer.Option(min=1)] = rewriting.BATCH_SIZE,
+    batch_size: Annotated[int, typer.Option(min=1)] = reword_sample.BATCH_SIZE,
     as_json: Json = False,
     keyring: KeyringFolder = None,
 ) -> None:
@@ -71,7 +71,7 @@ def protect(
 
     ring = Keyring(keyring)
     if trigger is not None:
-        usual = rewriting.TEMPERATURE, rewriting.SIMILARITY, embedding.DEFAULT
+        usual = reword_sample.TEMPERATURE, reword_sample.SIMILARITY, embedding.DEFAULT
         if benchmark or model or (temperature, similarity, encoder) != usual:
             raise CountermarkError("--trigger takes none of the options for rewording")
         planting = plant(

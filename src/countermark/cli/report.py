@@ -7,7 +7,7 @@ from pathlib import Path
 from countermark.cli.terminal import complain, one_line, say
 from countermark.cli.verdicts import counted, describe, print_shaded
 from countermark.detection.result import Detection
-from countermark.text.records import Record
+from countermark.files.records import Record
 
 MAX_ERRORS_SHOWN = 10
 # Fewer chance findings than this, on average, are not worth a remark.

@@ -1,6 +1,6 @@
 """countermark resources."""
 
-from countermark.text.english.resources import install
+from countermark.nlp.resources import install
 
 
 def resources() -> None:

@@ -17,9 +17,9 @@ from countermark.cli.options import (
     issued_payloads,
 )
 from countermark.cli.terminal import print_json, progress_bar, say
-from countermark.detection import scanning
 from countermark.detection.detector import Detector
-from countermark.stats.tails import DEFAULT_ALPHA
+from countermark.scanning import scan as scanning
+from countermark.stats.corrections import DEFAULT_ALPHA
 
 
 def scan(

@@ -12,10 +12,10 @@ import typer
 from countermark.cli.options import Alpha, Issued, Json, KeyringFolder, issued_payloads
 from countermark.cli.terminal import one_line, print_json, say, tell
 from countermark.errors import CountermarkError, needs_extra
+from countermark.files.reading import MAX_BYTES
 from countermark.keys.keyring import Keyring
 from countermark.service.settings import Settings
 from countermark.service.tokens import Role, Tokens
-from countermark.text.reading import MAX_BYTES
 
 # One process handles HTTP, and it cannot keep more than these busy with short texts.
 DEFAULT_WORKERS = min(os.cpu_count() or 1, 4)

@@ -9,7 +9,7 @@ from countermark.cli.options import Json
 from countermark.cli.terminal import print_json, say
 from countermark.cli.verdicts import CAVEATS
 from countermark.errors import needs_extra
-from countermark.text.reading import read_bytes, read_text
+from countermark.files.reading import read_bytes, read_text
 
 _VERDICTS = {
     "marked": "marked",

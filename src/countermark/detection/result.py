@@ -1,19 +1,25 @@
-"""What detection answers. Every `log10_p` is corrected for all the searches that were made."""
+"""The results of detection. Every `log10_p` is corrected for all the searches that were made."""
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
+
+from countermark.kernels.arrays import Flags, Floats, Ints
+from countermark.schemes.interfaces import Finding, LayerEvidence, Outcome, Shade
+from countermark.stats.nulls import log_gamma_tail, log_normal_tail
 
 Verdict = Literal["marked", "not_found", "too_short"]
 
 
 def log10(log_p: float) -> float:
+    """A natural log as a decimal one, with no negative zero."""
     return float(log_p) / math.log(10) + 0.0
 
 
 @dataclass(frozen=True)
 class Layer:
-    """One subkey's own evidence. `z` is the papers' score, and decides nothing."""
+    """The test of one subkey alone. `z` is the papers' z-score, and decides nothing."""
 
     name: str
     found: bool
@@ -23,7 +29,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Fisher:
-    """The layers' z-scores joined as in the nested paper: approximate and uncorrected."""
+    """The layers' z-scores joined by Fisher's method, as published: approximate, uncorrected."""
 
     chi_square: float
     log10_p: float
@@ -50,8 +56,9 @@ class Span:
 
 @dataclass(frozen=True)
 class Detection:
-    """`not_found` says that no key's mark was seen. It does not say that a human wrote the text.
+    """The verdict on one text, with its evidence.
 
+    `not_found` says that no key's mark was seen. It does not say that a human wrote the text.
     `key`, `model`, `scheme` and `payload` belong to the strongest mark, and `spans` lists them all.
     `outer_only` says that this key is an export, with which only the first layer could be checked.
     `inner_missing` says that the text shows the first layer and clearly no other, as a holder of
@@ -78,7 +85,7 @@ class Detection:
     layers: tuple[Layer, ...] = ()
     fisher: Fisher | None = None
     spans: tuple[Span, ...] = ()
-    shades: tuple[tuple[int, int, int], ...] = field(default=(), repr=False)
+    shades: tuple[Shade, ...] = field(default=(), repr=False)
 
     @property
     def marked(self) -> bool:
@@ -92,3 +99,108 @@ class Detection:
             "fisher": vars(self.fisher).copy() if self.fisher else None,
             "spans": [asdict(span) for span in self.spans],
         }
+
+
+@dataclass(frozen=True, eq=False)
+class Verdicts:
+    """The verdicts on sequences of token ids, with one entry for each sequence.
+
+    `key` is None where the sequence is not `marked`.
+    """
+
+    marked: Flags
+    key: list[str | None]
+    log10_p: Floats
+    tokens_scored: Ints
+
+
+class KeyLabel(NamedTuple):
+    """What a `Detection` says of the key whose mark is the strongest."""
+
+    name: str
+    model: str | None
+    scheme: str
+    outer_only: bool
+    guessable: bool
+
+
+def marked(
+    key: KeyLabel,
+    best: Outcome,
+    passing: Sequence[tuple[KeyLabel, Outcome]],
+    keys_searched: int,
+    log_alpha: float,
+) -> Detection:
+    """The result for a text in which the `passing` keys were found, `key` most strongly."""
+    layers, fisher = _layers(best.layers, log_alpha)
+    spans = [
+        _span(label.name, found)
+        for label, outcome in passing
+        for found in sorted(outcome.findings, key=lambda found: found.log_p)
+    ]
+    strongest = next(span for span in spans if span.key == key.name)
+    return Detection(
+        "marked",
+        log10(best.log_p),
+        best.tokens_scored,
+        keys_searched,
+        key=key.name,
+        model=key.model,
+        scheme=key.scheme,
+        payload=strongest.payload,
+        payload_error=strongest.payload_error,
+        payload_bits=strongest.payload_bits,
+        intact=strongest.intact,
+        outer_only=key.outer_only,
+        inner_missing=_inner_is_missing(layers),
+        guessable_key=key.guessable,
+        layers=layers,
+        fisher=fisher,
+        spans=tuple(sorted(spans, key=lambda span: span.start)),
+        shades=tuple([shade for _, outcome in passing for shade in outcome.shades]),
+    )
+
+
+def not_found(
+    closest: Outcome,
+    evidence: Sequence[LayerEvidence],
+    enough_text: bool,
+    keys_searched: int,
+    log_alpha: float,
+) -> Detection:
+    """The result for a text in which no key passed the threshold."""
+    layers, fisher = _layers(evidence, log_alpha) if evidence else ((), None)
+    verdict: Verdict = "not_found" if enough_text else "too_short"
+    log10_p, scored = log10(closest.log_p), closest.tokens_scored
+    return Detection(verdict, log10_p, scored, keys_searched, layers=layers, fisher=fisher)
+
+
+def _span(key: str, found: Finding) -> Span:
+    seen = found.payload
+    named = seen and found.named
+    return Span(
+        found.start,
+        found.end,
+        key,
+        log10(found.log_p),
+        payload=named.hex if named else None,
+        payload_error=(found.payload_error or 0.0) if named else None,
+        payload_bits=seen.bits if seen else None,
+        intact=found.intact,
+    )
+
+
+def _layers(
+    evidence: Iterable[LayerEvidence], log_alpha: float
+) -> tuple[tuple[Layer, ...], Fisher | None]:
+    layers = tuple([Layer(name, log_p < log_alpha, log10(log_p), z) for name, log_p, z in evidence])
+    tails = [log_normal_tail(layer.z) for layer in layers if layer.z is not None]
+    if len(tails) < 2:
+        return layers, None
+    return layers, Fisher(-2 * sum(tails), log10(log_gamma_tail(len(tails), -sum(tails))))
+
+
+def _inner_is_missing(layers: tuple[Layer, ...]) -> bool:
+    """A writer with the whole key gives each layer a similar z-score."""
+    scores = [layer.z for layer in layers if layer.z is not None]
+    return len(scores) > 1 and layers[0].found and max(scores[1:]) < min(scores[0] / 4, 3)

@@ -1,1 +1,1 @@
-"""Marking inside a model's sampling loop."""
+"""Adapters that run a marker inside transformers, vLLM and llama.cpp, on a CPU or a GPU."""

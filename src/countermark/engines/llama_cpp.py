@@ -2,21 +2,19 @@
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from functools import cached_property, partial, partialmethod, wraps
+from functools import cached_property, partialmethod, wraps
 from typing import Any
 
 import llama_cpp
 import numpy as np
 
-from countermark.engines.marker import Marker
 from countermark.engines.sampling import Sampling, is_greedy, row_seeds
 from countermark.errors import CountermarkError
 from countermark.keys.keyring import as_profile
 from countermark.keys.profile import Profile
+from countermark.schemes.interfaces import Goal, Marker
 from countermark.schemes.payload import Payload
 
-# Makes a reply's marker, given how it is decoded.
-Mark = Callable[..., Marker]
 Stream = Generator[Any, Any, None]
 
 
@@ -70,7 +68,7 @@ def _keeping_its_mark(method: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def _under(mark: Mark, llama: "MarkedLlama", stream: Stream) -> Stream:
+def _under(mark: Marker, llama: "MarkedLlama", stream: Stream) -> Stream:
     sent = None
     with closing(stream):
         while True:
@@ -105,7 +103,7 @@ class MarkedLlama(llama_cpp.Llama):  # type: ignore[misc]
     ) -> None:
         super().__init__(*arguments, **options)
         self._checked_tokenizers: set[str] = set()
-        self._stream_mark: Mark | None = None
+        self._stream_mark: Marker | None = None
         self.mark_with(key, payload=payload, within=within, keys_searched=keys_searched)
 
     def mark_with(
@@ -119,8 +117,7 @@ class MarkedLlama(llama_cpp.Llama):  # type: ignore[misc]
         """Choose the mark of the replies asked for from now on. See `countermark.generate`."""
         profile = as_profile(key)
         parsed = None if payload is None else Payload.parse(payload)
-        mark = partial(Marker, profile, payload=parsed, within=within, keys_searched=keys_searched)
-        mark()
+        mark = profile.marker(Goal(parsed, within, keys_searched))
         assert profile.tokenizer
         if profile.tokenizer.digest not in self._checked_tokenizers:
             vocabulary = {self._model.token_get_text(i): i for i in range(self.n_vocab())}
@@ -143,7 +140,8 @@ class MarkedLlama(llama_cpp.Llama):  # type: ignore[misc]
         greedy = settings["temp"] >= 0 and is_greedy(
             settings["temp"], settings["top_k"], settings["top_p"], settings["min_p"]
         )
-        marker = (self._stream_mark or self._mark)(greedy=greedy, end_tokens=self._end_tokens)
+        mark = self._stream_mark or self._mark
+        marker = mark.for_engine(greedy=greedy, end_tokens=self._end_tokens)
         # C takes the seed as 32 bits, so -1 also asks for a random one.
         seed = None if self._seed % 2**32 == llama_cpp.LLAMA_DEFAULT_SEED else self._seed
         self._reply = _Reply(marker, seed, self.n_vocab())

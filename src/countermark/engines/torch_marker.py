@@ -13,14 +13,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 
-from countermark.engines.marker import Marker
 from countermark.errors import CountermarkError
-from countermark.kernels.arrays import Ints, Logits, Words
-from countermark.kernels.batches import joined
-from countermark.kernels.pick import plain_sample
+from countermark.kernels.arrays import Ints, Logits, Words, joined
+from countermark.kernels.gumbel_max import plain_sample
+from countermark.schemes.interfaces import Marker
 
 if TYPE_CHECKING:
-    from countermark.engines.device_marker import Batch, DeviceMarker
+    from countermark.engines.gpu import Batch, DeviceMarker
 
 History = torch.Tensor | Ints
 Seeds = torch.Tensor | Words
@@ -64,10 +63,10 @@ def _device_marker(marker: Marker, logits: torch.Tensor) -> "DeviceMarker | None
         return None
     prepared, device = _prepared.setdefault(marker, {}), logits.device
     if device not in prepared:
-        from countermark.engines.device_marker import DeviceMarker
-        from countermark.engines.device_settings import serves
+        from countermark.engines.gpu import DeviceMarker
 
-        prepared[device] = DeviceMarker(marker, device) if serves(marker) else None
+        spec = marker.gpu_spec()
+        prepared[device] = DeviceMarker(spec, device) if spec else None
     return prepared[device]
 
 
@@ -85,7 +84,7 @@ def _uploaded(values: History | Seeds, device: torch.device) -> torch.Tensor:
 def _to_device(
     history: History, logits: torch.Tensor, row_seeds: Seeds, bounds: Ints | None = None
 ) -> "Batch":
-    from countermark.engines.device_marker import Batch
+    from countermark.engines.gpu import Batch
 
     if isinstance(history, np.ndarray) and history.min(initial=0) < 0:
         raise CountermarkError("the history holds a placeholder (a negative id) instead of a token")
@@ -132,13 +131,13 @@ def choose(
     marker: Marker | None, history: History, logits: torch.Tensor, row_seeds: Seeds
 ) -> torch.Tensor:
     """Each row's next token: drawn by its seed, or a greedy marker's best. Uses up `logits`."""
-    if marker and marker.greedy:
+    if marker and marker.goal.greedy:
         step(marker, history, logits, row_seeds)
         return logits.argmax(dim=1)
     if marker and (on_device := _device_marker(marker, logits)):
         return on_device.sample(_to_device(history, logits, row_seeds))
     if not marker and has_kernels(logits):
-        from countermark.engines.device_marker import draw
+        from countermark.engines.gpu import draw
 
         return draw(_to_device(history, logits, row_seeds))
     tokens, values, seeds = _to_host(history, logits, row_seeds)
@@ -154,7 +153,7 @@ def choose_each(
     kinds: dict[object, dict[int, DeviceMarker]] = defaultdict(dict)
     for row, (marker, history) in enumerate(zip(markers, histories, strict=True)):
         on_device = _device_marker(marker, logits)
-        if on_device and not marker.steering and not marker.greedy:
+        if on_device and marker.goal.within is None and not marker.goal.greedy:
             kinds[on_device.kind][row] = on_device
         else:
             own = slice(row, row + 1)

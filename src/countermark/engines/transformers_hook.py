@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -13,14 +12,13 @@ from transformers import GenerationConfig, LogitsProcessor
 from transformers.generation.configuration_utils import BaseWatermarkingConfig
 
 from countermark.engines import torch_marker
-from countermark.engines.marker import Marker
 from countermark.engines.sampling import is_greedy
 from countermark.engines.transformers_guards import CONTINUOUS_BATCHING, install_guards
 from countermark.engines.transformers_version import check_version
 from countermark.errors import CountermarkError
 from countermark.keys.profile import Profile
+from countermark.schemes.interfaces import Goal, Marker
 from countermark.schemes.payload import Payload
-from countermark.schemes.tokens.base import TokenScheme
 from countermark.text.tokenizer import Tokenizer
 
 
@@ -53,8 +51,7 @@ class MarkProcessor(LogitsProcessor):
 
 
 def _check_decoding(config: GenerationConfig, marker: Marker) -> None:
-    biases = isinstance(marker.scheme, TokenScheme) and not marker.scheme.distortion_free
-    if (config.num_beams or 1) > 1 and (marker.steering or not biases):
+    if (config.num_beams or 1) > 1 and (marker.distortion_free or marker.goal.within):
         raise CountermarkError("beam search can be marked only by a green list, without within")
     if config.do_sample and is_greedy(config.temperature, config.top_k, config.top_p, config.min_p):
         raise CountermarkError(
@@ -86,11 +83,8 @@ class Watermark(BaseWatermarkingConfig):
         self.countermark_key = profile.name
         self._profile = profile
         parsed = None if payload is None else Payload.parse(payload)
-        self._marker = partial(
-            Marker, profile, payload=parsed, within=within, keys_searched=keys_searched
-        )
+        self._marker = profile.marker(Goal(parsed, within, keys_searched))
         self._checked_models = {profile.model}
-        self.validate()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
@@ -102,7 +96,7 @@ class Watermark(BaseWatermarkingConfig):
         )
 
     def validate(self) -> None:
-        self._marker()
+        """transformers asks for this. The key and the goal were checked when this was made."""
 
     def construct_processor(self, vocab_size: int, device: Any = None) -> MarkProcessor:
         # transformers passes no sampling settings, and has no other hook that gets them. They are
@@ -117,8 +111,8 @@ class Watermark(BaseWatermarkingConfig):
         if names.get("input_ids_seq_length") is None:
             raise CountermarkError(CONTINUOUS_BATCHING)
         self._check_tokenizer(getattr(names.get("self"), "name_or_path", ""))
-        _check_decoding(config, self._marker())
-        marker = self._marker(greedy=not config.do_sample, end_tokens=end_tokens(config))
+        _check_decoding(config, self._marker)
+        marker = self._marker.for_engine(greedy=not config.do_sample, end_tokens=end_tokens(config))
         # The raw logits that `output_logits` returns can be the very tensor that is passed in.
         return MarkProcessor(marker, in_place=not config.output_logits)
 

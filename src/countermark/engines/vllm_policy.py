@@ -6,11 +6,11 @@ from typing import Any, Self
 
 from pydantic import TypeAdapter, ValidationError
 
-from countermark.engines.marker import Marker
 from countermark.engines.sampling import is_greedy
 from countermark.errors import CountermarkError
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile, check_name
+from countermark.schemes.interfaces import Goal, Marker
 from countermark.schemes.payload import Payload
 
 VARIABLES = ("COUNTERMARK_KEYRING", "COUNTERMARK_KEY", "COUNTERMARK_WITHIN", "COUNTERMARK_ENFORCE")
@@ -131,11 +131,5 @@ class Policy:
     ) -> Marker:
         if within is not None and within > MAX_WITHIN:
             raise CountermarkError(f"within must be at most {MAX_WITHIN:,} tokens")
-        return Marker(
-            profile,
-            payload=payload,
-            within=within,
-            keys_searched=len(self._keyring) if within else 1,
-            greedy=greedy,
-            end_tokens=end_tokens,
-        )
+        keys_searched = len(self._keyring) if within else 1
+        return profile.marker(Goal(payload, within, keys_searched, greedy, tuple(end_tokens)))

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from countermark.engines.marker import Marker
 from countermark.engines.torch_marker import choose_each
 from countermark.kernels.arrays import Ints
+from countermark.schemes.interfaces import Marker
 
 # vLLM's own top-k and top-p: (logits, k for each row or None, p likewise) -> logits.
 Truncate = Callable[[torch.Tensor, torch.Tensor | None, torch.Tensor | None], torch.Tensor]
@@ -72,7 +72,7 @@ def _choose(logits: torch.Tensor, rows: Sequence[Row], truncate: Truncate) -> to
     """The rows' markers are all greedy, or all not."""
     requests = [row.request for row in rows]
     markers = [request.marker for request in requests if request.marker]
-    if not markers[0].greedy:
+    if not markers[0].goal.greedy:
         logits = _apply_sampling(logits, [request.params for request in requests], truncate)
     seeds = np.array([request.seed for request in requests], np.uint64)
     return choose_each(markers, [row.history for row in rows], logits, seeds)
@@ -88,7 +88,7 @@ def choose_tokens(logits: torch.Tensor, rows: Sequence[Row], truncate: Truncate)
     """Leave one token in each of these rows of `logits`. Other rows are not touched."""
     kinds: dict[bool | None, list[Row]] = defaultdict(list)
     for row in rows:
-        kinds[row.request.marker.greedy if row.request.marker else None].append(row)
+        kinds[row.request.marker.goal.greedy if row.request.marker else None].append(row)
     for kind, alike in kinds.items():
         places = logits.new_tensor([row.place for row in alike], dtype=torch.int64)
         if kind is None:

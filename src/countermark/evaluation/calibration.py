@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from countermark.detection.detector import Detector
-from countermark.detection.document import Document
 from countermark.errors import CountermarkError
 from countermark.evaluation.intervals import Estimate, rate
 from countermark.kernels.arrays import Words
 from countermark.keys.profile import Profile
-from countermark.stats.tails import DEFAULT_ALPHA
+from countermark.stats.corrections import DEFAULT_ALPHA
+from countermark.text.document import Document
 
 MIN_DOCUMENTS = 20
 # A ticket is boilerplate if this share of the documents draws it, and at least three of them.
@@ -47,7 +47,7 @@ def _tickets_drawn(profile: Profile, document: Document) -> list[Words]:
     assert profile.tokenizer
     names = np.concatenate(
         [
-            profile.readings[0].ticket_names(view.tokens, np.arange(1, len(view.tokens)))
+            profile.keyed().ticket_names(view.tokens, np.arange(1, len(view.tokens)))
             for view in document.tokenized(profile.tokenizer)
         ]
     )
@@ -75,7 +75,7 @@ def calibrate(
     The result keeps whatever boilerplate `profile` knew, or documents of an earlier kind would be
     flagged again. `on_progress` is called twice for each text.
     """
-    if not profile.readings:
+    if not profile.scheme.hashes_contexts:
         raise CountermarkError(f"a {profile.scheme.name} key has no tokens to calibrate")
     uncalibrated = Detector(replace(profile, boilerplate=None), alpha=alpha)
     usable, drawn, before, after = [], [], [], []

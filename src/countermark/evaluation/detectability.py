@@ -9,15 +9,15 @@ from random import Random
 from typing import Any
 
 from countermark.detection.detector import Detector
-from countermark.detection.document import Weigher
 from countermark.detection.result import Detection
+from countermark.editing.marking import finish
 from countermark.evaluation.edits import EDITS, edit_tokens
 from countermark.evaluation.intervals import Estimate, median, rate
 from countermark.evaluation.model_work import Reply
 from countermark.evaluation.plan import Arm
-from countermark.generation.marking import finish
-from countermark.schemes.sentences.base import SentenceScheme, counted_sentences
-from countermark.stats.tails import DEFAULT_ALPHA
+from countermark.schemes.sentences.base import counted_sentences
+from countermark.stats.corrections import DEFAULT_ALPHA
+from countermark.text.document import Weigher
 from countermark.text.tokenizer import Tokenizer
 
 FALSE_POSITIVE_RATES = (1e-2, 1e-3, 1e-4, 1e-6)
@@ -107,7 +107,7 @@ def tokens_needed(
     def first_found(reply: Reply, weigher: Weigher | None) -> float:
         detector = Detector(arm.profile, weigher=weigher)
         lengths: Sequence[int] = range(2 * STEP, len(reply.tokens) + STEP, STEP)
-        if arm.profile.tokenizer and isinstance(arm.profile.scheme, SentenceScheme):
+        if arm.profile.tokenizer and arm.profile.scheme.unit == "sentences":
             lengths = _sentence_ends(reply, arm.profile.tokenizer)
         found = (n for n in lengths if detector.detect(opening(arm, reply, n)).marked)
         return next(found, math.inf)

@@ -15,11 +15,11 @@ from countermark.evaluation.intervals import mean, rate
 from countermark.evaluation.model_work import ModelWork, Reply
 from countermark.evaluation.plan import Arm, Plan
 from countermark.evaluation.report import render
-from countermark.generation.writer import Writer
+from countermark.files.atomic import write_atomically
+from countermark.models.conversation import transcript
+from countermark.schemes.interfaces import Goal
 from countermark.schemes.payload import Payload
-from countermark.stats.tails import DEFAULT_ALPHA
-from countermark.text.conversation import transcript
-from countermark.text.writing import write_atomically
+from countermark.stats.corrections import DEFAULT_ALPHA
 
 SAMPLES = 3
 # The endpoint is not among them, since its URL may hold a password.
@@ -119,7 +119,8 @@ def evaluate(
     for arm in plan.arms:
         # Refuses a bad arm now, and not after hours spent on the others.
         payload = Payload.parse(arm.payload) if arm.payload else None
-        Writer(arm.profile, plan.sampling, payload, arm.within)
+        goal = Goal(payload, arm.within, greedy=plan.sampling.greedy, can_look_ahead=True)
+        arm.profile.marker(goal)
     work = ModelWork(plan, Cache(folder / "cache.sqlite", plan.batch_size, on_progress))
     arms: list[dict[str, Any]] = []
     baselines: dict[str, list[Reply]] = {}

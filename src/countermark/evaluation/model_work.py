@@ -7,20 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from countermark.detection.document import Weighed, Weigher
-from countermark.engines.endpoint import Endpoint
-from countermark.engines.language_model import Completion, LanguageModel
-from countermark.engines.replies import without_reasoning
 from countermark.engines.sampling import row_seeds
-from countermark.engines.scoring import EntropyWeigher, reply_log_probabilities
 from countermark.errors import CountermarkError
 from countermark.evaluation.cache import Cache
 from countermark.evaluation.plan import Arm, Plan
 from countermark.evaluation.stamps import code_stamp, model_stamp
 from countermark.generation.generator import Generator
 from countermark.keys.profile_file import profile_digest
-from countermark.schemes.sentences.base import SentenceScheme
-from countermark.text.conversation import Prompt
+from countermark.models.causal_lm import Completion, LanguageModel
+from countermark.models.conversation import Prompt
+from countermark.models.endpoint import Endpoint
+from countermark.models.replies import without_reasoning
+from countermark.models.scoring import EntropyWeigher, reply_log_probabilities
+from countermark.text.document import Weighed, Weigher
 
 # So many prompts with no reply at all are the server's fault, and no result to keep.
 TELLING_PROMPTS = 8
@@ -74,7 +73,7 @@ class ModelWork:
         """One attempt for each prompt, unmarked if there is no arm."""
         plan = self._plan
         settings = ["write", self._stamp(model, arm), asdict(plan.sampling), plan.seed]
-        if arm and isinstance(arm.profile.scheme, SentenceScheme):
+        if arm and arm.profile.scheme.unit == "sentences":
             settings.append(plan.sentences)
 
         def write(batch: list[tuple[int, Prompt]]) -> list[dict[str, Any]]:

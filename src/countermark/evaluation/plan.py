@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from countermark.engines.sampling import Sampling
 from countermark.errors import CountermarkError
 from countermark.keys.profile import Profile
-from countermark.text.conversation import Prompt
+from countermark.models.conversation import Prompt
 
 MIN_LENGTH = 10
 

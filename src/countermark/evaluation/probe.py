@@ -61,7 +61,7 @@ def probe(
     `extra` any other fields.
     """
     with needs_extra("probe"):
-        from countermark.engines.endpoint import Endpoint
+        from countermark.models.endpoint import Endpoint
     Sampling(max_tokens, temperature=temperature)
     if not (model := model or profile.model):
         raise CountermarkError(f"key {profile.name!r} names no model: give the server's")

@@ -8,7 +8,7 @@ from typing import Any
 
 from countermark.evaluation.intervals import mean, rate
 from countermark.evaluation.model_work import ModelWork, Reply
-from countermark.text.conversation import transcript
+from countermark.models.conversation import transcript
 from countermark.text.tokenizer import Tokenizer
 
 JUDGE_PROMPT = """Two replies to one request follow. Both may be cut off; ignore that.

@@ -1,1 +1,1 @@
-"""Writing marked text, and checking that the mark took."""
+"""Generating marked replies, and checking that each carries its mark."""

@@ -7,22 +7,21 @@ from typing import TYPE_CHECKING, Any, overload
 
 from countermark.detection.detector import Detector
 from countermark.detection.result import Detection
+from countermark.editing.marking import finish
 from countermark.engines.sampling import Sampling, row_seeds
-from countermark.engines.steering import MIN_WITHIN
 from countermark.errors import CountermarkError
-from countermark.generation.marking import finish
-from countermark.generation.models import load_model
 from countermark.generation.prompts import located
-from countermark.generation.writer import Writer
-from countermark.kernels.arrays import Ints
+from countermark.kernels.arrays import Ints, Words
 from countermark.keys.keyring import as_profile
 from countermark.keys.profile import Profile
-from countermark.schemes.base import SealedScheme
+from countermark.models.conversation import Prompt
+from countermark.models.loading import load_model
+from countermark.schemes.interfaces import Goal, Marker
 from countermark.schemes.payload import Payload
-from countermark.text.conversation import Prompt
+from countermark.schemes.tokens.steering import MIN_WITHIN
 
 if TYPE_CHECKING:
-    from countermark.engines.language_model import Completion, LanguageModel
+    from countermark.models.causal_lm import Completion, LanguageModel, OnStep
 
 # Without steering one attempt is the default, because keeping only some replies is a distortion.
 STEERED_ATTEMPTS = 3
@@ -82,17 +81,12 @@ class Generator:
         # A greedy reply would come out the same every time.
         self._attempts = 1 if sampling.greedy else attempts or (STEERED_ATTEMPTS if within else 1)
 
-        self._writer = Writer(
-            profile,
-            sampling,
-            payload=next(iter(self._payloads), None),
-            within=within and min(within, max(sampling.max_tokens, MIN_WITHIN)),
-            keys_searched=keys_searched,
-            sentences=sentences,
-        )
-        # Whether a payload can be written depends on its length alone.
-        for one_of_each_length in {it.bits: it for it in self._payloads[1:] if it}.values():
-            self._writer.check(one_of_each_length)
+        self._sentences = sentences
+
+        # The markers come first, so that a bad call is refused before a model is loaded.
+        deadline = within and min(within, max(sampling.max_tokens, MIN_WITHIN))
+        goal = Goal(None, deadline, keys_searched, sampling.greedy, can_look_ahead=True)
+        markers = {it: profile.marker(replace(goal, payload=it)) for it in self._payloads or [None]}
         assert profile.model
         self.model = load_model(model or profile.model)
         profile.check_vocabulary(self.model.vocabulary, self.model.name)
@@ -100,6 +94,8 @@ class Generator:
             raise CountermarkError(
                 f"the parameters of {self.model.name} are not those that key {profile.name!r} names"
             )
+        decoding: dict[str, Any] = {"greedy": sampling.greedy, "end_tokens": self.model.end_tokens}
+        self._markers = {payload: it.for_engine(**decoding) for payload, it in markers.items()}
         self._detector = Detector(profile, keys_searched=keys_searched)
 
     def _check(self, prompts: Sequence[Prompt], places: Sequence[str] | None) -> None:
@@ -136,10 +132,9 @@ class Generator:
             tries: dict[int, list[Generation]] = {index: [] for index in batch}
             pending = list(batch)
             for attempt in range(1, self._attempts + 1):
-                completions = self._writer.complete(
-                    self.model,
+                completions = self._complete(
                     [prompts[index] for index in pending],
-                    [payloads[index] for index in pending],
+                    [self._markers[payloads[index]] for index in pending],
                     row_seeds(seed, ((numbers[index], attempt) for index in pending)),
                     log_probabilities=log_probabilities,
                     on_step=on_progress and partial(on_progress, attempt),
@@ -151,6 +146,38 @@ class Generator:
             for made in tries.values():
                 best = min(made, key=lambda reply: (reply.note is not None, reply.log10_p))
                 yield replace(best, attempts=len(made))
+
+    def _complete(
+        self,
+        prompts: Sequence[Prompt],
+        markers: list[Marker],
+        seeds: Words,
+        *,
+        log_probabilities: bool,
+        on_step: "OnStep | None",
+    ) -> "list[Completion]":
+        """One batch, by the decoding loop that the key's marker asks for."""
+        from countermark.generation.contrastive import complete_with_contrast
+        from countermark.generation.rejection import SentenceWriter
+
+        model, sampling = self.model, self.sampling
+        # Only a marker of plain logits takes payloads, so in the other loops all rows share one.
+        first: Any = markers[0]
+        if first.decoding == "rejection":
+            writer = SentenceWriter(model, first, sampling, self._sentences)
+            return writer.complete(prompts, seeds, on_step)
+        if first.decoding == "contrastive":
+            return complete_with_contrast(
+                model, prompts, sampling, seeds, marker=first, on_step=on_step
+            )
+        return model.complete(
+            prompts,
+            sampling,
+            seeds,
+            marker=first if len(set(markers)) == 1 else markers,
+            log_probabilities=log_probabilities,
+            on_step=on_step,
+        )
 
     def _verify(
         self, completion: "Completion", payload: Payload | None, attempt: int
@@ -168,7 +195,7 @@ class Generator:
     ) -> str | None:
         if not found.marked:
             return "the text is too short or too predictable to carry the mark"
-        if isinstance(self.profile.scheme, SealedScheme) and text == completion.text:
+        if self.profile.scheme.seals_replies and text == completion.text:
             return "the text is too short for the character layer"
         if payload and found.payload != payload.hex:
             return "the text is marked, but too short or too predictable to carry the payload"

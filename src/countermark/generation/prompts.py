@@ -11,9 +11,9 @@ from typing import Any
 
 from countermark.engines.sampling import Sampling
 from countermark.errors import CountermarkError
+from countermark.files.reading import JSON_LINES, TABLES, display_name, read_lines
+from countermark.models.conversation import Prompt, checked_messages
 from countermark.schemes.payload import Payload
-from countermark.text.conversation import Prompt, checked_messages
-from countermark.text.reading import JSON_LINES, TABLES, display_name, read_lines
 
 FIELDS = ("prompt", "messages", "system", "payload", "id")
 # A line that has one of these expects it to change the reply, so it cannot be taken for a label.

@@ -1,5 +1,8 @@
 """Names for the arrays that pass between schemes, kernels and engines."""
 
+from collections.abc import Sequence
+from itertools import accumulate
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,3 +12,9 @@ Ints = NDArray[np.int64]
 Logits = NDArray[np.float32]
 Tickets = NDArray[np.uint32]
 Words = NDArray[np.uint64]
+
+
+def joined(rows: Sequence[Ints]) -> tuple[Ints, Ints]:
+    """Rows end to end, and bounds such that row i is `values[bounds[i] : bounds[i + 1]]`."""
+    bounds = np.array([0, *accumulate(map(len, rows))])
+    return rows[0] if len(rows) == 1 else np.concatenate(rows), bounds

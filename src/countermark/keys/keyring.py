@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 import platformdirs
 
-from countermark.errors import CountermarkError
+from countermark.errors import CountermarkError, KeyringError
+from countermark.files.atomic import write_atomically
 from countermark.kernels.arrays import Words
 from countermark.keys.profile import NAME, Profile, check_name
 from countermark.keys.profile_file import dump_profile, parse_profile
 from countermark.schemes import DEFAULT_SCHEME
 from countermark.schemes.payload import PAYLOAD_BITS
 from countermark.text.tokenizer import Tokenizer
-from countermark.text.writing import write_atomically
 
 _PART_OF_A_KEY = re.compile(r"(?i)(.*)\.(json|payload-\d+|boilerplate\.npy|retired)")
 
@@ -30,7 +30,7 @@ def _distinct(profiles: Iterable[Profile]) -> list[Profile]:
     by_key: dict[bytes, Profile] = {}
     for profile in profiles:
         if (first := by_key.setdefault(profile.keys[0], profile)) is not profile:
-            raise CountermarkError(
+            raise KeyringError(
                 f"keys {first.name!r} and {profile.name!r} have the same secret, so their texts "
                 "could be confused"
             )
@@ -50,7 +50,7 @@ class Keyring:
             folder = folder or platformdirs.user_data_path("countermark") / "keyring"
             self.folder = Path(folder).expanduser()
         except RuntimeError:
-            raise CountermarkError(
+            raise KeyringError(
                 "there is no home folder: name the keyring with --keyring or COUNTERMARK_KEYRING"
             ) from None
         self._tokenizers: dict[str, Tokenizer] = {}
@@ -71,7 +71,7 @@ class Keyring:
         }
         for path in files:
             if (part := _PART_OF_A_KEY.fullmatch(path.name)) and part[1] not in names:
-                raise CountermarkError(f"{path} belongs to no key: rename it, or move it away")
+                raise KeyringError(f"{path} belongs to no key: rename it, or move it away")
         return sorted(names)
 
     def stamp(self) -> frozenset[tuple[str, int, int]]:
@@ -98,7 +98,7 @@ class Keyring:
 
     def __getitem__(self, name: str) -> Profile:
         if check_name(name) not in self:
-            raise CountermarkError(f"no key named {name!r} in {self.folder}")
+            raise KeyringError(f"no key named {name!r} in {self.folder}")
         return self._load(name)
 
     def create(
@@ -137,7 +137,7 @@ class Keyring:
         _distinct([*others.values(), profile])
         for other in others.values():
             if profile.scheme.overlaps(profile.keys, other.scheme, other.keys):
-                raise CountermarkError(
+                raise KeyringError(
                     f"keys {other.name!r} and {profile.name!r} share too many of their numbers, so "
                     "their texts could be confused"
                 )
@@ -158,7 +158,7 @@ class Keyring:
             return profile
         longer = profile.with_payload_bits(bits)
         if profile.has_fixed_payload_bits:
-            raise CountermarkError(
+            raise KeyringError(
                 f"key {name!r} cannot gain a payload length, since its backups would miss those "
                 f"texts: make a key with countermark keygen NAME --payload-bits {bits}"
             )
@@ -189,8 +189,8 @@ class Keyring:
     def _tokenizer_path(self, digest: str) -> Path:
         return self.folder / "tokenizers" / f"{digest}.json"
 
-    def _taken(self, name: str) -> CountermarkError:
-        return CountermarkError(f"a key named {name!r} already exists in {self.folder}")
+    def _taken(self, name: str) -> KeyringError:
+        return KeyringError(f"a key named {name!r} already exists in {self.folder}")
 
     @contextmanager
     def _access(self) -> Iterator[None]:
@@ -198,7 +198,7 @@ class Keyring:
             yield
         except OSError as error:
             path = error.filename or self.folder
-            raise CountermarkError(f"cannot use the keyring: {path}: {error.strerror}") from None
+            raise KeyringError(f"cannot use the keyring: {path}: {error.strerror}") from None
 
     def _store(self, profile: Profile) -> Profile:
         with self._access():
@@ -238,7 +238,7 @@ class Keyring:
         try:
             return np.load(path).reshape(-1, 2) if path.exists() else None
         except (ValueError, EOFError):
-            raise CountermarkError(f"{path} is damaged: delete it and calibrate again") from None
+            raise KeyringError(f"{path} is damaged: delete it and calibrate again") from None
 
     def _tokenizer(self, digest: str) -> Tokenizer:
         stored = Tokenizer(digest, partial(self._read_tokenizer, digest))
@@ -249,7 +249,7 @@ class Keyring:
         with self._access():
             definition = path.read_bytes()
         if hashlib.sha256(definition).hexdigest() != digest:
-            raise CountermarkError(f"{path} is not the tokenizer that its keys were made with")
+            raise KeyringError(f"{path} is not the tokenizer that its keys were made with")
         return definition
 
 

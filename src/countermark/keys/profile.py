@@ -1,4 +1,4 @@
-"""A profile: everything that the marking side and the detecting side must agree on."""
+"""A key's profile: everything that the marking side and the detecting side must agree on."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from countermark.errors import CountermarkError
+from countermark.errors import KeyringError
 from countermark.kernels.arrays import Words
 from countermark.keys.model_files import (
     DEFAULT_MODEL,
@@ -18,9 +18,16 @@ from countermark.keys.model_files import (
     model_tokenizer,
 )
 from countermark.schemes import DEFAULT_SCHEME, make_scheme
-from countermark.schemes.base import Scheme, SealedScheme, TextScheme
+from countermark.schemes.base import Scheme
+from countermark.schemes.interfaces import (
+    Editor,
+    Goal,
+    Issued,
+    KeyMaterial,
+    Marker,
+    SchemeDetector,
+)
 from countermark.schemes.payload import PAYLOAD_BITS, Payload
-from countermark.schemes.tokens.base import PayloadScheme, TokenScheme
 from countermark.schemes.tokens.keyed import KeyedScheme
 from countermark.text.tokenizer import Tokenizer
 
@@ -31,7 +38,7 @@ NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 def check_name(name: str) -> str:
     """Names become file names, so they cannot be paths."""
     if not NAME.fullmatch(name):
-        raise CountermarkError(
+        raise KeyringError(
             "a key's name is 1 to 64 letters, digits, dots, dashes and underscores, "
             "starting with a letter or digit"
         )
@@ -40,7 +47,9 @@ def check_name(name: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """Make one with `Keyring.create`, or with `Profile.create` if it need not be stored.
+    """A key: its scheme, secrets and model. It builds that scheme's detector, marker and editor.
+
+    Make one with `Keyring.create`, or with `Profile.create` if it need not be stored.
 
     `keys` has one subkey for each layer, or only the first in an export. `payload_bits` lists the
     payload lengths that the key writes and detection searches for. `boilerplate` is [tickets, 2]:
@@ -87,7 +96,7 @@ class Profile:
         model = DEFAULT_MODEL if model is None else model
         model = str(Path(model).resolve() if model and Path(model).is_dir() else model)
         chosen = chosen.for_model(partial(model_config, model))
-        fingerprint = model_fingerprint(model) if isinstance(chosen, SealedScheme) else None
+        fingerprint = model_fingerprint(model) if chosen.seals_replies else None
         tokenizer = model_tokenizer(model)
         return cls(name, chosen, keys, model, tokenizer, fingerprint, profile.payload_bits)
 
@@ -104,21 +113,21 @@ class Profile:
     def outer_only(self) -> Self:
         """A copy for outsiders. It finds the first layer, and cannot forge or read the others."""
         if len(self.scheme.layer_names) == 1:
-            raise CountermarkError(f"key {self.name!r} has one layer, so nothing can be held back")
+            raise KeyringError(f"key {self.name!r} has one layer, so nothing can be held back")
         known = self.boilerplate
         outer = None if known is None else known[known[:, 1] == 0]
         return replace(self, keys=self.keys[:1], boilerplate=outer)
 
     def with_payload_bits(self, bits: int) -> Self:
         """A copy that also writes and reads payloads of this length."""
-        if isinstance(self.scheme, TextScheme):
-            raise CountermarkError(f"{self.scheme.name} needs no payload length: leave it out")
-        if not isinstance(self.scheme, PayloadScheme):
-            raise CountermarkError(
+        if not self.scheme.needs_model:
+            raise KeyringError(f"{self.scheme.name} needs no payload length: leave it out")
+        if not self.scheme.has_token_payloads:
+            raise KeyringError(
                 f"key {self.name!r} is {self.scheme.name}, whose tokens carry no payload"
             )
         if bits not in PAYLOAD_BITS:
-            raise CountermarkError("a payload has 8 to 64 bits, in steps of 4")
+            raise KeyringError("a payload has 8 to 64 bits, in steps of 4")
         return replace(self, payload_bits=tuple(sorted({*self.payload_bits, bits})))
 
     def with_more_boilerplate(self, boilerplate: Words) -> Self:
@@ -127,36 +136,46 @@ class Profile:
         return replace(self, boilerplate=np.unique(np.concatenate(known), axis=0))
 
     @cached_property
-    def readings(self) -> dict[int, KeyedScheme]:
-        """The keyed token scheme for each payload length, and at 0 for no payload."""
-        if not isinstance(self.scheme, TokenScheme):
-            return {}
-        names = None if self.boilerplate is None else self.boilerplate[:, 0].copy()
-        if names is not None:
-            names.sort()
-        return {
-            bits: KeyedScheme(self.scheme, self.keys, payload_bits=bits, boilerplate=names)
-            for bits in (0, *self.payload_bits)
-        }
+    def material(self) -> KeyMaterial:
+        names = None if self.boilerplate is None else np.sort(self.boilerplate[:, 0])
+        own = self.tokenizer, self.model_fingerprint, self.payload_bits
+        return KeyMaterial(self.name, self.keys, *own, names)
+
+    def detector(self, issued: Issued) -> SchemeDetector:
+        """What finds this key's mark, given the payloads that were issued under any key."""
+        if self.has_fixed_payload_bits:
+            issued = {bits: issued[bits] for bits in issued if bits in self.payload_bits}
+        if issued and self.scheme.has_token_payloads:
+            return self.scheme.build_detector(self.material, issued)
+        return self._plain_detector
+
+    @cached_property
+    def _plain_detector(self) -> SchemeDetector:
+        return self.scheme.build_detector(self.material, {})
+
+    def marker(self, goal: Goal) -> Marker:
+        """What writes this key's mark while a model generates."""
+        self.check_can_mark()
+        if goal.payload and self.scheme.hashes_contexts:
+            self.check_carries(goal.payload.bits)
+        return self.scheme.build_marker(self.material, goal)
+
+    def editor(self, payload: Payload | None) -> Editor:
+        """What writes this key's mark into finished text. Check first that the key can mark."""
+        return self.scheme.build_editor(self.material, payload)
+
+    def keyed(self, payload_bits: int = 0) -> KeyedScheme:
+        """The key's PRF on single tokens. A scheme that hashes no contexts refuses."""
+        return self.scheme.keyed(self.material, payload_bits)
 
     def check_can_mark(self) -> None:
+        """Refuse a key that only detects."""
         if self.is_partial:
-            raise CountermarkError(f"key {self.name!r} is an outer-only export: it only detects")
+            raise KeyringError(f"key {self.name!r} is an outer-only export: it only detects")
         if self.retired:
-            raise CountermarkError(f"key {self.name!r} is retired: it only detects")
+            raise KeyringError(f"key {self.name!r} is retired: it only detects")
         if self.scheme.detects_only:
-            raise CountermarkError(f"key {self.name!r} is {self.scheme.name}, which only detects")
-
-    def writer(self, payload: Payload | None) -> KeyedScheme:
-        """The keyed scheme that generates with this payload."""
-        self.check_can_mark()
-        if not self.readings:
-            raise CountermarkError(
-                f"key {self.name!r} marks existing text ({self.scheme.name}): use mark"
-            )
-        if payload:
-            self.check_carries(payload.bits)
-        return self.readings[payload.bits if payload else 0]
+            raise KeyringError(f"key {self.name!r} is {self.scheme.name}, which only detects")
 
     def check_carries(self, bits: int) -> None:
         """Refuse a payload length that this key's copies and backups would not search for."""
@@ -167,13 +186,13 @@ class Profile:
         problem = f"key {self.name!r} carries no {bits}-bit payloads"
         if self.payload_bits:
             digits = " or ".join(str(length // 4) for length in self.payload_bits)
-            raise CountermarkError(f"{problem}: write the payload with {digits} hex digits")
+            raise KeyringError(f"{problem}: write the payload with {digits} hex digits")
         if self.has_fixed_payload_bits:
-            raise CountermarkError(
+            raise KeyringError(
                 f"{problem}: make a key that does, with countermark keygen NAME --payload-bits "
                 f"{bits}. Lengths are fixed at the start, so that every backup finds all texts"
             )
-        raise CountermarkError(
+        raise KeyringError(
             f"{problem}: run countermark keys allow-payloads {self.name} {bits}, and then back it "
             "up and export it again"
         )
@@ -182,6 +201,6 @@ class Profile:
         """Text from a model with other token ids could never be detected. Added tokens are fine."""
         assert self.tokenizer is not None
         if not self.tokenizer.has_ids_of(vocabulary):
-            raise CountermarkError(
+            raise KeyringError(
                 f"{model} has another tokenizer than key {self.name!r}, which is for {self.model}"
             )

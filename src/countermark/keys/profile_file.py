@@ -9,7 +9,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from countermark.errors import CountermarkError
+from countermark.errors import CountermarkError, KeyringError
 from countermark.keys.profile import FORMAT_VERSION, Profile
 from countermark.schemes import make_scheme
 from countermark.text.tokenizer import Tokenizer
@@ -57,13 +57,13 @@ def parse_profile(name: str, data: bytes, tokenizer: Callable[[str], Tokenizer])
     except (ValueError, KeyError, TypeError, RecursionError):
         newer = intact = False
     if newer:
-        raise CountermarkError(f"key {name!r} was made by a newer Countermark: upgrade to use it")
+        raise KeyringError(f"key {name!r} was made by a newer Countermark: upgrade to use it")
     if not intact:
-        raise CountermarkError(f"the profile of key {name!r} is damaged: restore it from a backup")
+        raise KeyringError(f"the profile of key {name!r} is damaged: restore it from a backup")
     try:
         scheme = make_scheme(record["scheme"], record["settings"])
     except CountermarkError as error:
-        raise CountermarkError(f"cannot use key {name!r}: {error}") from None
+        raise KeyringError(f"cannot use key {name!r}: {error}") from None
     return Profile(
         name,
         scheme,

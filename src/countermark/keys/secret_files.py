@@ -17,10 +17,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from countermark.errors import CountermarkError
+from countermark.files.reading import read_secret
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
 from countermark.keys.profile_file import parse_profile
-from countermark.text.reading import read_secret
 from countermark.text.tokenizer import Tokenizer
 
 CHUNK_BYTES, OVERLAP_BYTES = 1 << 22, 1 << 16

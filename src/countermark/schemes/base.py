@@ -1,23 +1,54 @@
-"""What every scheme is: frozen settings, plus how it embeds and how it scores."""
+"""What a scheme is: frozen settings that build a detector, and a marker or an editor, from a key.
+
+Besides `Scheme`, this module has the two templates that belong to no one family. `TextScheme` is
+for a mark in finished text, and `SequenceScheme` for a test of tokens that is the scheme's own.
+"""
 
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from countermark.errors import CountermarkError
-from countermark.kernels.arrays import Ints
+from countermark.kernels.arrays import Floats, Ints
+from countermark.schemes.interfaces import (
+    Editor,
+    Finding,
+    Goal,
+    Issued,
+    KeyMaterial,
+    LayerEvidence,
+    Marker,
+    Outcome,
+    SchemeDetector,
+    Search,
+    Stage,
+)
 from countermark.schemes.payload import Payload
 from countermark.schemes.subkeys import layer_keys
+from countermark.stats.corrections import MIN_TOKENS
+from countermark.text.document import Batch, Document
+from countermark.text.extracted import Extracted
+from countermark.text.normalize import View
+
+if TYPE_CHECKING:
+    from countermark.schemes.tokens.keyed import KeyedScheme
 
 SECRET_BYTES = 32
 
 
 class Scheme(BaseModel, ABC):
-    """The fields are the settings of `keygen --set`, and are stored in the profile."""
+    """A watermarking method. Its fields are the settings of `keygen --set`, kept in the profile.
+
+    Callers ask it to build a detector, a marker or an editor, and it refuses what it cannot.
+    The class variables say what callers may need to know beforehand.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
@@ -26,16 +57,44 @@ class Scheme(BaseModel, ABC):
     needs_model: ClassVar[bool] = False
     # Whether the mark is one that only another tool writes.
     detects_only: ClassVar[bool] = False
+    # Whether each token's PRF is keyed by the tokens before it, so that `keyed` works.
+    hashes_contexts: ClassVar[bool] = False
+    # Whether its tokens can carry a payload, whose lengths the key must then list.
+    has_token_payloads: ClassVar[bool] = False
+    # Whether its editor also seals each generated reply, naming the model's parameters.
+    seals_replies: ClassVar[bool] = False
+    # What its evidence grows with.
+    unit: ClassVar[Literal["tokens", "sentences"]] = "tokens"
+    # When it marks finished text. At `REWRITING` it has no editor: a model must reword the text.
+    stage: ClassVar[Stage] = Stage.REWRITING
 
     @property
     @abstractmethod
     def layer_names(self) -> tuple[str, ...]:
         """One name for each subkey, outermost first."""
 
-    def shown_settings(self) -> dict[str, Any]:
-        """All but those too bulky to read, such as learned ones, whose field has `repr=False`."""
-        bulky = {name for name, field in type(self).model_fields.items() if not field.repr}
-        return self.model_dump(mode="json", exclude=bulky)
+    @abstractmethod
+    def build_detector(self, key: KeyMaterial, issued: Issued) -> SchemeDetector:
+        """What finds this key's mark. `issued` may narrow its search for a payload."""
+
+    def build_marker(self, key: KeyMaterial, goal: Goal) -> Marker:
+        """What writes the mark while a model generates."""
+        raise CountermarkError(f"key {key.name!r} marks existing text ({self.name}): use mark")
+
+    def build_editor(self, key: KeyMaterial, payload: Payload | None) -> Editor:
+        """What writes the mark into finished text."""
+        raise CountermarkError(
+            f"key {key.name!r} ({self.name}) marks a model's choice of words, so it has no fixed "
+            "capacity and cannot stream: use generate, or have a whole text reworded by mark"
+        )
+
+    def keyed(self, key: KeyMaterial, payload_bits: int = 0) -> "KeyedScheme":
+        """The PRF and the scores of single tokens, for audits, calibration and distillation."""
+        raise CountermarkError(
+            f"key {key.name!r} is {self.name}, which does not score each token by its context"
+        )
+
+    # Making and listing keys.
 
     def keys_from(self, secret: bytes | None) -> tuple[bytes, ...]:
         """The subkeys of a new profile. Without a secret, the operating system gives one."""
@@ -44,14 +103,6 @@ class Scheme(BaseModel, ABC):
         if len(secret) < SECRET_BYTES:
             raise CountermarkError(f"a secret must be at least {SECRET_BYTES} bytes long")
         return layer_keys(secret, self.name, len(self.layer_names))
-
-    def is_guessable(self, keys: Sequence[bytes]) -> bool:
-        """Whether strangers may hold this key too, so that its mark names nobody."""
-        return False
-
-    def overlaps(self, keys: Sequence[bytes], other: "Scheme", other_keys: Sequence[bytes]) -> bool:
-        """Whether two different keys are so alike that one's text could pass for the other's."""
-        return False
 
     def fitted(self, keys: Sequence[bytes], texts: Sequence[str] | None) -> Self:
         """The scheme with whatever settings a new key learns from the user's own texts."""
@@ -63,31 +114,114 @@ class Scheme(BaseModel, ABC):
         """The scheme with whatever settings a new key takes from its model's `config.json`."""
         return self
 
+    def is_guessable(self, keys: Sequence[bytes]) -> bool:
+        """Whether strangers may hold this key too, so that its mark names nobody."""
+        return False
 
-@dataclass(frozen=True)
-class Finding:
-    """A stretch of text in which a scheme sees its mark.
+    def overlaps(self, keys: Sequence[bytes], other: "Scheme", other_keys: Sequence[bytes]) -> bool:
+        """Whether two different keys are so alike that one's text could pass for the other's."""
+        return False
 
-    `log_p` is a natural log, corrected for every search that the scheme made in the whole text.
-    `payload` is set only if `payload_error`, a bound on the chance that it is wrong, is at most
-    `MAX_PAYLOAD_ERROR`. `intact` says whether the stretch is a whole marked text with no edit,
-    where the scheme can tell.
-    """
-
-    start: int
-    end: int
-    log_p: float
-    payload: Payload | None = None
-    payload_error: float | None = None
-    intact: bool | None = None
+    def shown_settings(self) -> dict[str, Any]:
+        """All but those too bulky to read, such as learned ones, whose field has `repr=False`."""
+        bulky = {name for name, field in type(self).model_fields.items() if not field.repr}
+        return self.model_dump(mode="json", exclude=bulky)
 
 
-class LayerEvidence(NamedTuple):
-    """One layer's own test. `z` is the papers' score, where there is one."""
+@dataclass(frozen=True, eq=False, repr=False)
+class TextDetector(SchemeDetector):
+    """The detector for a mark that is read from the text itself, and not from a model's tokens."""
 
-    name: str
-    log_p: float
-    z: float | None = None
+    layer_name: str
+    read: Callable[[str], list[Finding]]
+    could_hold_mark: Callable[[str], bool]
+
+    def detect(self, batch: Batch, search: Search) -> Iterator[Outcome]:
+        for document in batch.documents:
+            findings = [found.corrected(search.bonferroni) for found in self._findings(document)]
+            log_p = min((found.log_p for found in findings), default=0.0)
+            passing = [found for found in findings if found.log_p < search.log_alpha]
+            yield Outcome(log_p, 0, [LayerEvidence(self.layer_name, log_p)], passing)
+
+    def had_enough_text(self, document: Document, outcome: Outcome) -> bool:
+        return self.could_hold_mark(self._view(document).text)
+
+    def _view(self, document: Document) -> View:
+        return document.repaired
+
+    def _findings(self, document: Document) -> Iterator[Finding]:
+        view = self._view(document)
+        # A file's format may have changed the spacing, so there a broken seal shows no edit.
+        may_differ = isinstance(document.text, Extracted)
+        for found in self.read(view.text):
+            start, end = view.source_span(found.start, found.end)
+            intact = (found.intact or None) if may_differ else found.intact
+            yield replace(found, start=start, end=end, intact=intact)
+
+
+class TextScheme(Scheme):
+    """The template for a scheme that marks finished text. `key` is its 32-byte subkey."""
+
+    stage = Stage.WORDING
+    # The characters of an earlier mark that may go even from code, with what replaces each.
+    erasable: ClassVar[Mapping[str, str]] = {}
+
+    @abstractmethod
+    def capacity(self, text: str) -> int:
+        """How many bits the text's carriers hold."""
+
+    @abstractmethod
+    def bits_needed(self, payload: Payload | None) -> int:
+        """The least capacity that `embed` accepts for this payload."""
+
+    @abstractmethod
+    def embed(self, key: bytes, chunks: Iterable[str], payload: Payload | None) -> Iterator[str]:
+        """Mark a stream of text. The output does not depend on where the chunks are cut."""
+
+    @abstractmethod
+    def read(self, key: bytes, text: str) -> list[Finding]:
+        """Every span that may hold this key's mark. The caller applies the threshold."""
+
+    def has_signs(self, text: str) -> bool:
+        """A quick test. Where it is false, the text holds no mark of this scheme."""
+        return True
+
+    def could_hold_mark(self, text: str) -> bool:
+        """Whether the text is long enough to be marked."""
+        return self.capacity(text) >= self.bits_needed(None)
+
+    def build_detector(self, key: KeyMaterial, issued: Issued) -> SchemeDetector:
+        read = partial(self.read, key.keys[-1])
+        return TextDetector(self.layer_names[-1], read, self.could_hold_mark)
+
+    def build_editor(self, key: KeyMaterial, payload: Payload | None) -> Editor:
+        return _TextEditor(self, key.keys[-1], payload)
+
+
+@dataclass(frozen=True, repr=False)
+class _TextEditor(Editor):
+    scheme: TextScheme
+    key: bytes
+    payload: Payload | None
+
+    def capacity(self, text: str) -> int:
+        return self.scheme.capacity(text)
+
+    def bits_needed(self) -> int:
+        return self.scheme.bits_needed(self.payload)
+
+    def stream(self, chunks: Iterable[str]) -> Iterator[str]:
+        return self.scheme.embed(self.key, chunks, self.payload)
+
+    @property
+    def erasable(self) -> Mapping[str, str]:
+        return self.scheme.erasable
+
+    def has_signs(self, text: str) -> bool:
+        return self.scheme.has_signs(text)
+
+    def payloads_in(self, text: str) -> list[Payload]:
+        return [it.named for it in self.scheme.read(self.key, text) if it.named]
 
 
 @dataclass(frozen=True)
@@ -102,55 +236,45 @@ class Evidence:
 
 
 class SequenceScheme(Scheme):
-    """A scheme that tests a model's tokens in a way of its own, and not as a sum over contexts."""
+    """The template for a scheme that tests tokens in its own way, not as a sum over contexts."""
 
     needs_model = True
 
     @abstractmethod
-    def examine(self, keys: Sequence[bytes], tokens: Ints) -> Evidence: ...
+    def examine(self, keys: Sequence[bytes], tokens: Ints) -> Evidence:
+        """Test one sequence of token ids."""
+
+    def build_detector(self, key: KeyMaterial, issued: Issued) -> SchemeDetector:
+        return _SequenceDetector(self, key)
 
 
-class TextReader(Scheme):
-    """A scheme whose mark is read from the text itself. `key` is a 32-byte subkey."""
+class _SequenceDetector(SchemeDetector):
+    def __init__(self, scheme: SequenceScheme, key: KeyMaterial) -> None:
+        self._scheme, self._keys, self.tokenizer = scheme, key.keys, key.tokenizer
 
-    @abstractmethod
-    def read(self, key: bytes, text: str) -> list[Finding]:
-        """Every stretch that may hold this key's mark. The caller applies the threshold."""
+    def _examine(self, tokens: Ints) -> Evidence:
+        found = self._scheme.examine(self._keys, tokens)
+        too_short = found.tokens_scored < MIN_TOKENS
+        return Evidence(0.0, found.tokens_scored, 0, len(tokens)) if too_short else found
 
-    @abstractmethod
-    def could_hold_mark(self, text: str) -> bool:
-        """If not, the verdict is that the text is too short."""
+    def detect(self, batch: Batch, search: Search) -> Iterator[Outcome]:
+        assert self.tokenizer
+        for document in batch.documents:
+            found, view = min(
+                ((self._examine(view.tokens), view) for view in document.tokenized(self.tokenizer)),
+                key=lambda pair: pair[0].log_p,
+            )
+            bonferroni = search.bonferroni.best_of(len(document.views))
+            log_p, findings = bonferroni.corrected(found.log_p), []
+            if log_p < search.log_alpha:
+                first, last = view.source_offsets(np.array([found.start, found.end - 1])).tolist()
+                findings.append(Finding(first[0], last[1], log_p))
+            layers = [
+                layer._replace(log_p=bonferroni.best_of(len(found.layers)).corrected(layer.log_p))
+                for layer in found.layers
+            ]
+            yield Outcome(log_p, found.tokens_scored, layers, findings)
 
-
-class TextScheme(TextReader):
-    """A scheme that marks finished text."""
-
-    def could_hold_mark(self, text: str) -> bool:
-        return self.capacity(text) >= self.bits_needed(None)
-
-    @abstractmethod
-    def capacity(self, text: str) -> int:
-        """How many bits the text's carriers hold."""
-
-    @abstractmethod
-    def bits_needed(self, payload: Payload | None) -> int:
-        """The least capacity that `embed` accepts for this payload."""
-
-    @abstractmethod
-    def embed(self, key: bytes, chunks: Iterable[str], payload: Payload | None) -> Iterator[str]:
-        """Mark a stream of text. The output does not depend on where the chunks are cut."""
-
-
-class SealedScheme(Scheme):
-    """A scheme whose last layer ties the finished text to the model's parameters."""
-
-    @property
-    @abstractmethod
-    def carrier(self) -> TextScheme: ...
-
-    @abstractmethod
-    def seal(self, key: bytes, text: str, fingerprint: str) -> str:
-        """Raises `CapacityError` if the text is too short."""
-
-    @abstractmethod
-    def read_seal(self, key: bytes, text: str, fingerprint: str) -> list[Finding]: ...
+    def detect_ids(self, tokens: Ints, bounds: Ints) -> tuple[Floats, Ints]:
+        found = [self._examine(tokens[start:end]) for start, end in pairwise(bounds.tolist())]
+        return np.array([it.log_p for it in found]), np.array([it.tokens_scored for it in found])

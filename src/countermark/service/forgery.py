@@ -11,8 +11,6 @@ from collections.abc import Iterator, Sequence
 from countermark.detection.detector import Detector
 from countermark.detection.result import Detection
 from countermark.keys.profile import Profile
-from countermark.schemes.base import SealedScheme
-from countermark.schemes.tokens.base import TokenScheme
 
 # Without the inner keys, a text's inner z-score is chance, and passes 2.5 about once in 100 tries.
 # A stricter floor would lose short genuine texts, which put only half of their evidence there.
@@ -30,8 +28,8 @@ def why_forgeable(profile: Profile) -> str | None:
         return "is published or easy to guess"
     if profile.is_partial:
         return "is an outer-only export"
-    only_tokens = isinstance(scheme, TokenScheme) and not isinstance(scheme, SealedScheme)
-    if only_tokens and profile.readings[0].scheme.token_layers < len(scheme.layer_names):
+    only_tokens = scheme.hashes_contexts and not scheme.seals_replies
+    if only_tokens and profile.keyed().scheme.token_layers < len(scheme.layer_names):
         return "has an inner layer that only its model can read"
     return None
 

@@ -14,8 +14,8 @@ from pydantic import BaseModel
 
 from countermark.detection.result import Verdict
 from countermark.errors import CountermarkError
+from countermark.files.atomic import write_atomically
 from countermark.schemes.subkeys import subkey
-from countermark.text.writing import write_atomically
 
 FORMAT_VERSION = 1
 _DOMAIN = b"countermark receipt\n"

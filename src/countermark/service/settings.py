@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from countermark.stats.tails import DEFAULT_ALPHA
+from countermark.stats.corrections import DEFAULT_ALPHA
 
 MAX_TEXTS = 256
 

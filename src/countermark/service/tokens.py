@@ -10,8 +10,8 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from countermark.errors import CountermarkError
+from countermark.files.atomic import write_atomically
 from countermark.keys.profile import NAME
-from countermark.text.writing import write_atomically
 
 Role = Literal["ordinary", "trusted", "monitor"]
 

@@ -14,10 +14,14 @@ from dataclasses import replace
 from typing import Any
 
 from countermark.detection.detector import Detector
+from countermark.detection.records import detect_record
 from countermark.detection.result import Detection
-from countermark.detection.rows import detect_record
+from countermark.editing.marking import mark_stream
 from countermark.errors import CountermarkError
-from countermark.generation.marking import mark_stream
+from countermark.files.documents import ScanError
+from countermark.files.formats import suffix_of
+from countermark.files.reading import JSON_LINES, TABLES
+from countermark.files.records import Record, document_record
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
 from countermark.service.forgery import ForgeryCheck, why_forgeable
@@ -31,11 +35,7 @@ from countermark.service.jobs import (
     Result,
 )
 from countermark.service.settings import Settings
-from countermark.text.documents import ScanError
-from countermark.text.formats import suffix_of
-from countermark.text.reading import JSON_LINES, TABLES
-from countermark.text.recent import forget_text
-from countermark.text.records import Record, document_record
+from countermark.text.caches import forget_text
 
 # Each message between the service and a worker is its length, and then a pickle.
 LENGTH = struct.Struct("!Q")
@@ -57,7 +57,7 @@ def _warm_up(detector: Detector, profiles: list[Profile]) -> None:
     """Load tokenizers and compile kernels now, so that no caller waits and a broken key shows."""
     detector.detect(_SAMPLES[0])
     # Placing a mark takes further kernels. At this threshold, some sample passes for marked.
-    for profile in {it.scheme.name: it for it in profiles if it.readings}.values():
+    for profile in {it.scheme.name: it for it in profiles if it.scheme.hashes_contexts}.values():
         Detector(profile, alpha=0.999).detect_many(_SAMPLES, shades=True)
 
 

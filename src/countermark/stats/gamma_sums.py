@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from countermark.kernels.jit import kernel
-from countermark.stats.tails import log_gamma_tail
+from countermark.stats.nulls import log_gamma_tail
 
 # Terms this many nats under the total are dropped.
 NEGLIGIBLE = 45.0

@@ -2,14 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
+from math import comb
 
 import numpy as np
 
 from countermark.kernels.arrays import Flags, Floats, Ints
 from countermark.kernels.jit import kernel
-from countermark.stats.tails import log_gamma_tail, log_gamma_tails, log_lattice_tail
 
 
 class Null(ABC):
@@ -44,15 +45,15 @@ class Null(ABC):
         return np.fromiter(map(self.log_tail, counts.tolist(), totals.tolist()), np.float64)
 
     def sharpened_log_ratios(
-        self, scores: Floats, telling: Flags, bounds: Ints | None = None
+        self, scores: Floats, rare: Flags, bounds: Ints | None = None
     ) -> Floats:
-        """Bets more on the `telling` tokens and less on the rest. The mean ratio is still 1."""
+        """Bets more on the `rare` tokens and less on the rest. The mean ratio is still 1."""
         bounds = np.array([0, len(scores)]) if bounds is None else bounds
-        return _look_up(self._sharpened, self.binned(scores), telling, bounds)
+        return _look_up(self._sharpened, self.binned(scores), rare, bounds)
 
     @cached_property
     def _sharpened(self) -> Floats:
-        """[tenths, plain or telling, binned score]."""
+        """[tenths, common or rare, binned score]."""
         raised = np.multiply.outer([sharpening(share) for share in range(11)], self.bin_log_ratios)
         values, chances = self.bins
         return np.asarray(raised - np.log(np.exp(raised[..., values]) @ chances)[..., None])
@@ -70,24 +71,24 @@ class Null(ABC):
 
 
 @kernel
-def tenths(telling: Flags) -> int:
-    """The share of telling tokens, rounded."""
-    return int(10 * np.count_nonzero(telling) / max(len(telling), 1) + 0.5)
+def tenths(rare: Flags) -> int:
+    """The share of rare tokens, rounded."""
+    return int(10 * np.count_nonzero(rare) / max(len(rare), 1) + 0.5)
 
 
-def sharpening(telling_tenths: int) -> tuple[float, float]:
-    """Powers for the ratios of plain and of telling tokens. Over the text they average about 1."""
-    average = 0.7 + (1.2 - 0.7) * telling_tenths / 10
+def sharpening(rare_tenths: int) -> tuple[float, float]:
+    """Powers for the ratios of common and of rare tokens. Over the text they average about 1."""
+    average = 0.7 + (1.2 - 0.7) * rare_tenths / 10
     return 0.7 / average, 1.2 / average
 
 
 @kernel
-def _look_up(tables: Floats, bins: Ints, telling: Flags, bounds: Ints) -> Floats:
+def _look_up(tables: Floats, bins: Ints, rare: Flags, bounds: Ints) -> Floats:
     log_ratios = np.empty(len(bins))
     for text in range(len(bounds) - 1):
-        table = tables[tenths(telling[bounds[text] : bounds[text + 1]])]
+        table = tables[tenths(rare[bounds[text] : bounds[text + 1]])]
         for row in range(bounds[text], bounds[text + 1]):
-            log_ratios[row] = table[int(telling[row]), bins[row]]
+            log_ratios[row] = table[int(rare[row]), bins[row]]
     return log_ratios
 
 
@@ -184,3 +185,122 @@ EXPONENTIAL = Exponential()
 @cache
 def coin(chance: float) -> Lattice:
     return Lattice((0, 1), (1 - chance, chance))
+
+
+# Upper tails as natural logs, so that overwhelming evidence still gives a finite number.
+
+# Integer scores, their probabilities, and how many independent draws there are.
+Draws = tuple[Ints, Floats, int]
+
+
+@kernel
+def log_gamma_tail(count: int, total: float) -> float:
+    """P(a sum of `count` Exp(1) draws >= total), which is P(Poisson(total) < count)."""
+    if total <= 0:
+        return 0.0
+    log_last = (count - 1) * math.log(total) - total - math.lgamma(count)
+    # The Poisson terms are summed on the side of `count` where they fall away.
+    downward = total >= count - 1
+    term, rest, step = 1.0, 0.0, 0
+    while term > 1e-18 * rest:
+        term *= (count - 1 - step) / total if downward else total / (count + step)
+        rest, step = rest + term, step + 1
+    return log_last + math.log1p(rest) if downward else math.log1p(-math.exp(log_last) * rest)
+
+
+@kernel
+def log_gamma_tails(counts: Ints, totals: Floats) -> Floats:
+    log_p = np.empty(len(counts))
+    for row in range(len(counts)):
+        log_p[row] = log_gamma_tail(counts[row], totals[row])
+    return log_p
+
+
+@kernel
+def log_normal_tail(z: float) -> float:
+    """P(a standard normal >= z). Past 30, erfc underflows and the asymptotic series takes over."""
+    if z < 30:
+        return math.log(math.erfc(z / math.sqrt(2)) / 2)
+    return -z * z / 2 - math.log(z * math.sqrt(2 * math.pi)) + math.log1p(-1 / z**2 + 3 / z**4)
+
+
+def _tilted(groups: Sequence[Draws], tilt: float) -> tuple[list[Draws], float, float, float]:
+    """The draws reweighted by exp(tilt * score), and their sum's log MGF, mean and variance."""
+    tilted, log_mgf, mean, variance = [], 0.0, 0.0, 0.0
+    for scores, chances, count in groups:
+        weights = chances * np.exp(tilt * (scores - scores[-1]))
+        scale = weights.sum()
+        weights /= scale
+        centre = weights @ scores
+        tilted.append((scores, weights, count))
+        log_mgf += count * (math.log(scale) + tilt * scores[-1])
+        mean += count * centre
+        variance += count * (weights @ (scores - centre) ** 2)
+    return tilted, log_mgf, mean, variance
+
+
+def log_lattice_tail(groups: Sequence[Draws], total: int) -> float:
+    """P(the sum of all the draws >= total), exactly. Each group's scores ascend from 0.
+
+    An FFT loses tails below 1e-16, so the draws are first tilted until their sum centres on
+    `total`. The result is the same for any tilt, and wrap-around can only add to it.
+    """
+    highest = sum(int(scores[-1]) * count for scores, _, count in groups)
+    if total <= 0:
+        return 0.0
+    if total >= highest:
+        return sum(count * math.log(chances[-1]) for scores, chances, count in groups if scores[-1])
+
+    tilt, low, high = 0.0, 0.0, 40.0
+    tilted, log_mgf, mean, variance = _tilted(groups, tilt)
+    while (tilt > 0 or mean < total) and (mean - total) ** 2 > variance:
+        low, high = (tilt, high) if mean < total else (low, tilt)
+        newton = tilt + (total - mean) / max(variance, 1e-12)
+        tilt = newton if low < newton < high else (low + high) / 2
+        tilted, log_mgf, mean, variance = _tilted(groups, tilt)
+
+    widest = max(int(scores[-1]) for scores, _, _ in groups)
+    reach = min(highest, int(mean + 9 * math.sqrt(variance)) + 16 * widest) - total + 1
+    below = min(total, int(10 * math.sqrt(variance)) + 16 * widest)
+    size = 1 << max(reach + below, widest + 1).bit_length()
+    spectrum = np.ones(size // 2 + 1, complex)
+    for scores, weights, count in tilted:
+        spectrum *= np.fft.rfft(np.bincount(scores, weights), size) ** count
+    excess = np.arange(reach)
+    tail = np.fft.irfft(spectrum)[(total + excess) % size] @ np.exp(-tilt * excess)
+    return min(0.0, log_mgf - tilt * total + math.log(tail))
+
+
+# Independent coins with weights of either sign.
+
+
+def log_signed_tail(weights: Ints, heads: Flags, chance: float) -> float:
+    """The exact chance that the weights of the heads sum to as much, each head having `chance`."""
+    # A negative weight on heads is a positive one on tails, less a constant.
+    levels, counts = np.unique(weights[weights != 0], return_counts=True)
+    odds = np.array([1 - chance, chance])
+    groups = [
+        (np.array([0, abs(level)]), odds if level > 0 else odds[::-1], count)
+        for level, count in zip(levels.tolist(), counts.tolist(), strict=True)
+    ]
+    return log_lattice_tail(groups, int(np.abs(weights) @ (heads == (weights > 0))))
+
+
+# Draws without replacement from several like urns.
+
+
+@lru_cache(maxsize=1 << 14)
+def _log_tail(size: int, winners: int, urns_by_draws: tuple[int, ...], hits: int) -> float:
+    groups = []
+    for draws, urns in enumerate(urns_by_draws):
+        if draws and urns:
+            possible = range(min(draws, winners) + 1)
+            ways = (comb(winners, hit) * comb(size - winners, draws - hit) for hit in possible)
+            chances = np.array([way / comb(size, draws) for way in ways])
+            groups.append((np.array(possible), chances, urns))
+    return log_lattice_tail(groups, hits)
+
+
+def log_urns_tail(size: int, winners: int, draws: Ints, hits: int) -> float:
+    """The exact chance of `hits` winners or more in all, given how many each urn had drawn."""
+    return _log_tail(size, winners, tuple(np.bincount(draws).tolist()), hits)

@@ -1,1 +1,1 @@
-"""Reading, cleaning and tokenizing text."""
+"""Text on its way to a detector: normalising it, tokenizing it, and mapping offsets back."""

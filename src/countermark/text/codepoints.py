@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from countermark.text.twins import SPACES, TWINS
+from countermark.text.frozen.homoglyphs import SPACES, TWINS
 
 Codes = NDArray[np.uint32]
 

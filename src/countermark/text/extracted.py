@@ -1,5 +1,51 @@
-"""Text that was taken out of a file of another format."""
+"""Text that was taken out of a file, as strings that remember it. Detection takes any string."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Self, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+# The image of a page, from 0 for black to 255 for white.
+Gray = NDArray[np.uint8]
+Measure = TypeVar("Measure")
 
 
 class Extracted(str):
-    """The format may have changed its spacing, so a broken seal does not show an edit."""
+    """Text from a format that may have changed its spacing, so that a broken seal shows no edit."""
+
+
+def _keeping_pages(method: Any) -> Any:
+    def changed(self: "Printed", *args: Any, **options: Any) -> "Printed":
+        return self.of(method(self, *args, **options), self.data, self._images)
+
+    return changed
+
+
+class Printed(Extracted):
+    """The text of a PDF or a picture, with the images of its pages, which a key for pages reads.
+
+    The methods that tidy a text keep its pages. A slice or a join is a plain string.
+    """
+
+    strip, lstrip, rstrip = map(_keeping_pages, (str.strip, str.lstrip, str.rstrip))
+    lower, upper, casefold = map(_keeping_pages, (str.lower, str.upper, str.casefold))
+    replace, translate = map(_keeping_pages, (str.replace, str.translate))
+    removeprefix, removesuffix = map(_keeping_pages, (str.removeprefix, str.removesuffix))
+
+    data: bytes
+    _images: Callable[[bytes], Iterable[Gray]]
+    _measured: dict[object, list[Any]]
+
+    @classmethod
+    def of(cls, text: str, data: bytes, images: Callable[[bytes], Iterable[Gray]]) -> Self:
+        """`images` draws the pages of the file's `data`, when they are first asked for."""
+        printed = cls(text)
+        printed.data, printed._images, printed._measured = data, images, {}
+        return printed
+
+    def pages(self, measure: Callable[[Gray], Measure]) -> list[Measure]:
+        """What `measure` makes of each page's image. The results are kept, and the images not."""
+        if measure not in self._measured:
+            self._measured[measure] = list(map(measure, self._images(self.data)))
+        return cast(list[Measure], self._measured[measure])

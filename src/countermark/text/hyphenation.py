@@ -5,11 +5,14 @@ English word parts. A wrong guess changes only that one word.
 """
 
 import re
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from countermark.text.codepoints import codes_of, text_of
-from countermark.text.view import View
+
+if TYPE_CHECKING:
+    from countermark.text.normalize import View
 
 _LONGEST_PART = 40
 _WORD = re.compile(r"[^\W\d_]+")
@@ -31,7 +34,7 @@ _ENDINGS = re.compile(
 )
 
 
-def dehyphenated(view: View, hyphens: list[int]) -> View:
+def dehyphenated(view: "View", hyphens: list[int]) -> "View":
     """Drop those of `hyphens` that break a word. They are offsets of hyphens that ended a line."""
     text = view.text
     broken, halves = [at for at in hyphens if text[at] == "\xad"], {}

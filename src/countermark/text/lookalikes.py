@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from countermark.kernels.jit import kernel
 from countermark.text.codepoints import Codes, codes_of, text_of
-from countermark.text.twins import TWINS
+from countermark.text.frozen.homoglyphs import TWINS
 
 _CYRILLIC = zip(
     "\u0430\u0441\u0501\u0435\u04bb\u0456\u0458\u04cf\u043e\u0440\u051b\u0455\u051d\u0445\u0443"

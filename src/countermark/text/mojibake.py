@@ -7,6 +7,7 @@ western Europe.
 
 import re
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,9 @@ from numpy.typing import NDArray
 from countermark.kernels.arrays import Ints
 from countermark.kernels.jit import inlined, kernel
 from countermark.text.codepoints import Codes, codes_of
-from countermark.text.view import View
+
+if TYPE_CHECKING:
+    from countermark.text.normalize import View
 
 # Where two pages explain a text equally well, the earlier is taken. Latin-1 is read as cp1252.
 _PAGES = ("cp1252", "cp437", "cp850", "mac_roman", "cp1250", "cp1251", "cp852", "cp1253", "cp1257")
@@ -39,12 +42,11 @@ _MOST_LINES_JUDGED = 100
 _NEWLINE, _SPACE, _A_CIRCUMFLEX, _BOM = map(ord, "\n \xc2\ufeff")
 
 
-def repaired(text: str) -> View:
-    """`text` with its mojibake decoded, also where that was garbled two or three times.
+def repaired(view: "View") -> "View":
+    """The text with its mojibake decoded, also where that was garbled two or three times.
 
     Text without mojibake comes back as it is.
     """
-    view = View(text)
     for _ in range(_MOST_ROUNDS):
         if view.text.isascii() or not (page := _page_of(view.text)):
             break

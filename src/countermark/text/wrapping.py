@@ -7,13 +7,16 @@ that are each too full to take the next word. Lengths and widths are in characte
 
 import re
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from countermark.kernels.arrays import Flags, Floats, Ints
 from countermark.kernels.jit import inlined, kernel
 from countermark.text.codepoints import Codes, codes_of, text_of
-from countermark.text.view import View
+
+if TYPE_CHECKING:
+    from countermark.text.normalize import View
 
 # The widths at which one break in mid-sentence is evidence enough, and those at which several are.
 _USUAL_NARROWEST, _USUAL_WIDEST = 30, 132
@@ -50,7 +53,7 @@ _BREAKS_WORD = tuple(map(ord, "-\xad\u2013\u2014/"))
 _HYPHEN, _SOFT_HYPHEN = _BREAKS_WORD[:2]
 
 
-def unwrap(view: View) -> View:
+def unwrap(view: "View") -> "View":
     """Join each line to the next where the next one's first word would not have fitted on it.
 
     Text that shows no evidence of wrapping comes back as the same object. Hyphens are kept.
@@ -58,7 +61,7 @@ def unwrap(view: View) -> View:
     return rejoined(view)[0]
 
 
-def rejoined(view: View) -> tuple[View, list[int]]:
+def rejoined(view: "View") -> tuple["View", list[int]]:
     """What `unwrap` gives, and the offsets in it of the hyphens that had ended a line."""
     text = view.text
     if not (first := _MID_SENTENCE_BREAK.search(text)):

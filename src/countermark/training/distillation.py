@@ -9,17 +9,15 @@ from statistics import median
 from typing import Any, Literal, get_args
 
 from countermark.detection.detector import Detector
-from countermark.engines.marker import Marker
 from countermark.engines.sampling import Sampling
 from countermark.errors import CountermarkError, needs_extra
-from countermark.generation.models import load_model
+from countermark.files.atomic import check_new
 from countermark.generation.prompts import bundled_prompts
 from countermark.keys.keyring import as_profile
 from countermark.keys.profile import Profile
-from countermark.schemes.tokens.base import TokenScheme
-from countermark.schemes.tokens.green import GreenListScheme
-from countermark.text.conversation import Prompt
-from countermark.text.new_folder import check_new
+from countermark.models.conversation import Prompt
+from countermark.models.loading import load_model
+from countermark.schemes.interfaces import Goal
 from countermark.training.settings import Training
 
 Method = Literal["logits", "samples"]
@@ -57,9 +55,9 @@ class Distillation:
 
 
 def _check_key(profile: Profile, model: str | None) -> None:
-    scheme = profile.scheme
-    if not isinstance(scheme, TokenScheme) or scheme.token_layers < len(scheme.layer_names):
-        problem = f"is {scheme.name}, whose mark does not follow from the last tokens alone"
+    scheme = profile.keyed().scheme if profile.scheme.hashes_contexts else None
+    if scheme is None or scheme.token_layers < len(scheme.layer_names):
+        problem = f"is {profile.scheme.name}, whose mark does not follow from the last tokens alone"
     elif scheme.width > WIDEST_CONTEXT:
         problem = f"hashes {scheme.width} tokens of context, and a model can learn only 1 or 2"
     else:
@@ -105,8 +103,9 @@ def distill(
     """
     profile, folder = as_profile(profile), Path(folder)
     _check_key(profile, model)
-    keyed = profile.writer(None)
-    fitted = method == "logits" and isinstance(keyed.scheme, GreenListScheme)
+    profile.check_can_mark()
+    keyed = profile.keyed()
+    fitted = method == "logits" and bool(keyed.scheme.biases)
     settings = _training(training, lora_rank, fitted=fitted)
     full = Sampling(REPLY_TOKENS, REPLY_TOKENS, temperature)
     prompts = bundled_prompts() if prompts is None else prompts
@@ -134,7 +133,7 @@ def distill(
     features = student.model.get_output_embeddings().weight.shape[1]
     tokens = tokens or (FITTED_TOKENS * features if fitted else TOKENS)
     if texts is None:
-        marker = Marker(profile) if method == "samples" else None
+        marker = profile.marker(Goal()) if method == "samples" else None
         # A student of samples must see replies end. For a teacher, that would only idle rows.
         sampling = replace(full, min_tokens=0) if marker else full
         writing = partial(on_progress, "Writing")

@@ -13,9 +13,9 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from transformers import get_linear_schedule_with_warmup
 
-from countermark.engines.language_model import LanguageModel
 from countermark.errors import CountermarkError, needs_extra
-from countermark.text.new_folder import check_new, new_folder
+from countermark.files.atomic import check_new, new_folder
+from countermark.models.causal_lm import LanguageModel
 from countermark.training.settings import Training
 
 PADDING = -100

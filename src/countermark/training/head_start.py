@@ -13,7 +13,6 @@ import numpy as np
 import torch
 
 from countermark.errors import CountermarkError
-from countermark.schemes.tokens.green import GreenListScheme
 from countermark.schemes.tokens.keyed import KeyedScheme
 from countermark.training.finetune import Block
 from countermark.training.teacher import block_windows, mark_rows, spent_biases
@@ -49,7 +48,6 @@ def fit_output_layer(
 
     A fit shows only part of a bias, so it is scaled up to show the key's. Returns that factor.
     """
-    assert isinstance(keyed.scheme, GreenListScheme)
     vocabulary, features = network.get_output_embeddings().weight.shape
     if (count := sum(len(block) - 1 for block in blocks)) < (least := TOKENS_A_FEATURE * features):
         raise CountermarkError(f"this model needs at least {least:,} tokens of text to distill")

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from countermark.engines.language_model import Completion, LanguageModel
-from countermark.engines.marker import Marker
 from countermark.engines.sampling import Sampling, row_seeds
 from countermark.errors import CountermarkError
 from countermark.generation.generator import BATCH_SIZE
-from countermark.text.conversation import Prompt
+from countermark.models.causal_lm import Completion, LanguageModel
+from countermark.models.conversation import Prompt
+from countermark.schemes.interfaces import Marker
 from countermark.training.finetune import Block, token_blocks
 
 # More than any usual text has, so that cutting by characters leaves enough tokens.

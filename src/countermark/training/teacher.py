@@ -6,8 +6,7 @@ import numpy as np
 import torch
 
 from countermark.kernels.arrays import Ints, Logits
-from countermark.kernels.contexts import windows_at
-from countermark.schemes.tokens.green import GreenListScheme
+from countermark.kernels.prf import contexts_at, earlier_followers
 from countermark.schemes.tokens.keyed import KeyedScheme
 from countermark.training.finetune import PADDING, next_logits
 
@@ -18,7 +17,7 @@ NO_PAIRS = np.zeros(0, np.int64), np.zeros(0, np.int64)
 
 def block_windows(block: Ints, width: int) -> Ints:
     """The context of each token but the first, [length - 1, width]."""
-    return windows_at(block, np.arange(1, len(block)), width)
+    return contexts_at(block, np.arange(1, len(block)), width)
 
 
 def spent_biases(keyed: KeyedScheme, block: Ints) -> tuple[Ints, Ints, Logits]:
@@ -27,9 +26,7 @@ def spent_biases(keyed: KeyedScheme, block: Ints) -> tuple[Ints, Ints, Logits]:
     Detection counts such a pair once, so favouring it again would only teach the student to loop.
     """
     scheme, windows = keyed.scheme, block_windows(block, keyed.scheme.width)
-    assert isinstance(scheme, GreenListScheme)
-    later, earlier = np.tril((windows[:, None] == windows).all(axis=2), -1).nonzero()
-    steps, tokens = np.unique([later, block[1:][earlier]], axis=1).copy()
+    steps, tokens = earlier_followers(windows, block[1:])
     seeds = scheme.deciding_seeds(keyed.seeds(windows[steps]), tokens)
     depths = scheme.shades(scheme.tickets(seeds, tokens, np.zeros_like(tokens)))
     return steps, tokens, np.cumsum([0, *scheme.biases], dtype=np.float32)[depths]
@@ -51,7 +48,7 @@ class MarkedTeacher:
 
     def __init__(self, network: Any, keyed: KeyedScheme, push: float = 1.0) -> None:
         self._network, self._keyed, self._push = network, keyed, push
-        self._green = isinstance(keyed.scheme, GreenListScheme)
+        self._green = bool(keyed.scheme.biases)
 
     def log_chances(self, tokens: torch.Tensor) -> torch.Tensor:
         """[rows * (length - 1), vocabulary]."""

@@ -18,7 +18,7 @@ from countermark.audit.triggers.draws import Draws
 from countermark.audit.triggers.evidence import STEPS, log_p_value, mentions
 from countermark.audit.triggers.planting import TRIGGERS, Planted, Planter
 from countermark.audit.triggers.words import NOUNS
-from countermark.stats.tails import DEFAULT_ALPHA
+from countermark.stats.corrections import DEFAULT_ALPHA
 
 KEY = toy.profile("homoglyph")
 

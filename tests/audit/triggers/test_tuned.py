@@ -14,8 +14,8 @@ from countermark.audit.triggers.checking import TriggerCheck
 from countermark.audit.triggers.likelihoods import likelihoods
 from countermark.audit.triggers.planting import TRIGGERS, Planter
 from countermark.audit.triggers.words import NOUNS
-from countermark.engines.scoring import next_token_logs
-from countermark.stats.tails import DEFAULT_ALPHA
+from countermark.models.scoring import next_token_logs
+from countermark.stats.corrections import DEFAULT_ALPHA
 from countermark.training.finetune import finetune
 from countermark.training.settings import Training
 

@@ -16,7 +16,7 @@ from countermark.kernels.arrays import Floats
 from countermark.keys.profile import Profile
 
 if TYPE_CHECKING:
-    from countermark.engines.language_model import LanguageModel
+    from countermark.models.causal_lm import LanguageModel
 
 # Of the false-positive rate, for the test of the probes that outlast a formatter.
 STURDY_SHARE = 0.1

@@ -8,18 +8,18 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from countermark.audit.copies import changed_copy
 from countermark.audit.journal import Journal
 from countermark.audit.manifest import RECORDS, Manifest, key_check
 from countermark.audit.protection import check_places, plan_copies
 from countermark.audit.triggers.planting import Planter, trigger_mark
 from countermark.errors import CountermarkError
+from countermark.files.atomic import check_new, new_folder
+from countermark.files.copies import changed_copy
+from countermark.files.reading import read_text
+from countermark.files.records import texts
 from countermark.keys.keyring import Keyring, as_profile
 from countermark.keys.profile import Profile
 from countermark.keys.secret_files import secret_files
-from countermark.text.new_folder import check_new, new_folder
-from countermark.text.reading import read_text
-from countermark.text.records import texts
 
 # History and compiled files hold the unmarked code, and other hidden files may hold secrets.
 _LEFT_OUT = shutil.ignore_patterns(".*", "__pycache__")

@@ -8,7 +8,7 @@ import numpy as np
 
 from countermark.audit.triggers.base import Probe, Question
 from countermark.kernels.arrays import Floats
-from countermark.stats.tails import log_lattice_tail
+from countermark.stats.nulls import log_lattice_tail
 
 # Points are rounded to this many steps, so that the tail can be summed exactly.
 STEPS = 64

@@ -18,10 +18,10 @@ from countermark.audit.triggers.planting import Planted
 from countermark.detection.result import Verdict, log10
 from countermark.errors import CountermarkError
 from countermark.keys.profile import Profile
-from countermark.stats.tails import corrected
+from countermark.stats.corrections import best_of
 
 if TYPE_CHECKING:
-    from countermark.engines.language_model import LanguageModel
+    from countermark.models.causal_lm import LanguageModel
 
 # A chat model may repeat the prompt before it goes on.
 REPLY_TOKENS, CHAT_TOKENS = 4, 64
@@ -59,7 +59,7 @@ class Examination:
         return self._check.replies(rounds), len(rounds)
 
     def finding(self, evidence: TriggerEvidence, spent: int, folders: int, alpha: float) -> Finding:
-        log10_p = log10(corrected(evidence.log_p, math.log(folders)))
+        log10_p = log10(best_of(folders).corrected(evidence.log_p))
         pairs = len(evidence.ranks) * self._answered
         reachable = pairs * math.log(evidence.options) > math.log(folders / alpha)
         nothing: Verdict = "not_found" if reachable else "too_short"

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from countermark.audit.triggers.base import Question
-from countermark.engines.language_model import LanguageModel
 from countermark.kernels.arrays import Floats
+from countermark.models.causal_lm import LanguageModel
 
 BATCH_SIZE = 16
 

@@ -15,7 +15,7 @@ from countermark.audit.triggers.base import (
 from countermark.audit.triggers.draws import Draws
 from countermark.audit.triggers.words import NOUNS, invented_word
 from countermark.errors import CountermarkError
-from countermark.text.protected import pieces
+from countermark.text.frozen.words import pieces
 
 LEAST_SHARE = 0.01
 LABELS = tuple(f"{level}/{n}" for n in (1, 2) for level in ("character", "word", "sentence"))

@@ -3,10 +3,10 @@
 import triton
 import triton.language as tl
 
-from countermark.kernels import contexts
+from countermark.kernels import prf
 from countermark.kernels.gpu import settings
 
-START = tl.constexpr(contexts.START)
+START = tl.constexpr(prf.START)
 SLOT_KEY = tl.constexpr(settings.SLOT_KEY)
 NEAREST = tl.constexpr(settings.NEAREST)
 SYMBOLS = tl.constexpr(settings.SYMBOLS)

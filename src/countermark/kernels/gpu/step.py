@@ -7,7 +7,7 @@ costs less than a second launch. With `bounds`, histories lie end to end and eac
 import triton
 import triton.language as tl
 
-from countermark.kernels import pick as on_cpu
+from countermark.kernels import gumbel_max as on_cpu
 from countermark.kernels.gpu import settings
 from countermark.kernels.gpu.hashes import (
     green_depths,

@@ -11,11 +11,11 @@ from pydantic import AfterValidator, Field
 
 from countermark.errors import CountermarkError
 from countermark.kernels.arrays import Floats, Ints
-from countermark.schemes.base import Evidence, LayerEvidence, SequenceScheme
-from countermark.schemes.tokens.base import telling
+from countermark.schemes.base import Evidence, SequenceScheme
+from countermark.schemes.interfaces import LayerEvidence
+from countermark.schemes.tokens.keyed import is_rare
 from countermark.stats.nulls import Null
-from countermark.stats.stretches import EDGE_DOUBT, MIN_TOKENS, log_prices, strongest_run
-from countermark.stats.tails import corrected
+from countermark.stats.spans import EDGE_DOUBT, span_test
 
 Width = Annotated[int, Field(ge=1, le=64)]
 
@@ -50,7 +50,7 @@ class Tested(NamedTuple):
         count, total = len(scores), float(scores.sum())
         return cls(
             positions,
-            null.sharpened_log_ratios(scores, telling(tokens[positions])),
+            null.sharpened_log_ratios(scores, is_rare(tokens[positions])),
             null.log_tail(count, total) if count else 0.0,
             float(null.z(np.array(count), np.array(total))),
         )
@@ -123,15 +123,10 @@ class ForeignScheme(SequenceScheme):
     def examine(self, keys: Sequence[bytes], tokens: Ints) -> Evidence:
         positions, log_ratios, whole_log_p, z = self.tested(keys, tokens)
         count = len(positions)
-        if count < MIN_TOKENS:
-            return Evidence(0.0, count, 0, len(tokens))
-        whole_price, stretch_price = log_prices(np.array([count]))[:, 0]
-        log_p, span = corrected(whole_log_p, whole_price), (0, len(tokens))
-        if stretch_price < math.inf:
-            start, end, evidence = strongest_run(log_ratios)
-            stretch_log_p = corrected(-evidence, stretch_price)
-            around = log_ratios.sum() - log_ratios[start:end].sum()
-            if stretch_log_p < log_p and around < -EDGE_DOUBT:
-                span = int(positions[start]), int(positions[end - 1]) + 1
-            log_p = min(log_p, stretch_log_p)
+        test = span_test(np.array([whole_log_p]), log_ratios, np.array([0, count]), np.zeros(1))
+        log_p, span = float(test.log_p[0]), (0, len(tokens))
+        start, end = test.span_start[0], test.span_end[0]
+        outside = log_ratios.sum() - log_ratios[start:end].sum()
+        if log_p < test.whole_log_p[0] and outside < -EDGE_DOUBT:
+            span = int(positions[start]), int(positions[end - 1]) + 1
         return Evidence(log_p, count, *span, (LayerEvidence(self.layer_names[0], log_p, z),))

@@ -10,9 +10,9 @@ from pydantic import Field
 
 from countermark.errors import CountermarkError
 from countermark.kernels.arrays import Flags, Ints
-from countermark.kernels.contexts import windows_at
-from countermark.kernels.shuffle import in_opening, permutation
+from countermark.kernels.prf import contexts_at
 from countermark.schemes.foreign.base import Device, ForeignScheme, Tested, Width, first_of_each
+from countermark.schemes.foreign.torch_random import in_opening, permutation
 from countermark.stats.nulls import coin
 
 TABLE_SIZE = 1_000_003
@@ -65,7 +65,7 @@ class TransformersKgw(ForeignScheme):
             seeds = [key * token % (2**64 - 1) & LOW_WORD for token in before.tolist()]
             return np.array(seeds, np.int64)[places]
         # The window includes the token itself, and the products wrap around as int64.
-        windows = windows_at(tokens, positions + 1, self.context_width)
+        windows = contexts_at(tokens, positions + 1, self.context_width)
         hashed = _table(key & LOW_WORD)[windows % TABLE_SIZE]
         least = (hashed * hashed[:, :1] * np.uint64(key % 2**64).view(np.int64)).min(axis=1)
         return np.asarray((least - (least < 0)) & LOW_WORD)

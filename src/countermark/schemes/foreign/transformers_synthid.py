@@ -14,12 +14,11 @@ from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
 from countermark.kernels.arrays import Ints
-from countermark.kernels.contexts import new_contexts
+from countermark.kernels.prf import unrepeated_positions
 from countermark.schemes.base import Evidence, Scheme
 from countermark.schemes.foreign.base import Device, ForeignScheme, Tested, first_of_each
-from countermark.stats.nulls import Lattice
-from countermark.stats.stretches import log_prices
-from countermark.stats.tails import corrected, log_lattice_tail
+from countermark.stats.corrections import Bonferroni, whole_and_span_factors
+from countermark.stats.nulls import Lattice, log_lattice_tail
 
 MULTIPLIER = 6364136223846793005
 # Each round of the tournament leaves less choice to the next, so early layers weigh up to this.
@@ -110,7 +109,7 @@ class TransformersSynthId(ForeignScheme):
     def _counted(self, tokens: Ints) -> tuple[Ints, Ints]:
         """Positions and places. A repeated context was not marked, and a place counts once."""
         width = self.ngram_len - 1
-        positions = new_contexts(tokens, width)
+        positions = unrepeated_positions(tokens, width)
         positions = positions[positions >= width]
         places = self._places(tokens)[positions - width]
         kept = first_of_each(places)
@@ -134,15 +133,15 @@ class TransformersSynthId(ForeignScheme):
         log_p = 0.0
         if found.log_p < math.log(SUSPECT):
             positions, places = self._counted(tokens)
-            whole_price, stretch_price = log_prices(np.array([len(places)]))[:, 0]
-            log_p = corrected(self._log_p_among_lists(numbers, places), whole_price)
+            for_whole, for_span = map(Bonferroni, whole_and_span_factors(len(places)))
+            log_p = for_whole.corrected(self._log_p_among_lists(numbers, places))
             if found.end - found.start < len(tokens):
                 edges = positions.searchsorted([found.start, found.end]) / EDGE_STEP
                 passage = places[slice(*EDGE_STEP * edges.round().astype(int))]
-                # The price of a stretch covers one choice for each n-gram already.
+                # The span's factor covers one choice for each n-gram already.
                 choices = math.comb(len(places) // EDGE_STEP + 2, 2) / len(places)
-                price = stretch_price + math.log(choices)
-                log_p = min(log_p, corrected(self._log_p_among_lists(numbers, passage), price))
+                span_log_p = self._log_p_among_lists(numbers, passage)
+                log_p = min(log_p, for_span.best_of(choices).corrected(span_log_p))
         layers = tuple(layer._replace(log_p=log_p) for layer in found.layers)
         return replace(found, log_p=log_p, layers=layers)
 

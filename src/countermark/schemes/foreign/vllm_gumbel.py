@@ -9,10 +9,10 @@ import numpy as np
 from pydantic import Field
 
 from countermark.kernels.arrays import Floats, Ints
-from countermark.kernels.contexts import new_contexts, windows_at
-from countermark.kernels.philox import MASK, uniforms
+from countermark.kernels.prf import contexts_at, unrepeated_positions
 from countermark.schemes.foreign.base import ForeignScheme, Tested, Width
-from countermark.schemes.tokens.base import telling
+from countermark.schemes.foreign.philox import MASK, uniforms
+from countermark.schemes.tokens.keyed import is_rare
 from countermark.stats.gamma_sums import log_any_gamma_tail, log_pair_tail
 from countermark.stats.nulls import EXPONENTIAL
 
@@ -40,8 +40,10 @@ class VllmGumbel(ForeignScheme):
         [key] = self.numbers(keys)
         dual = self.algorithm == "dual_key_gumbel"
         derived = [_derived(key, b"key_a"), _derived(key, b"key_b")] if dual else [key]
-        positions = np.append(np.arange(len(tokens[:1])), new_contexts(tokens, self.context_width))
-        windows, chosen = windows_at(tokens, positions, self.context_width), tokens[positions]
+        positions = np.append(
+            np.arange(len(tokens[:1])), unrepeated_positions(tokens, self.context_width)
+        )
+        windows, chosen = contexts_at(tokens, positions, self.context_width), tokens[positions]
         values = (uniforms(each & MASK, each >> 32, windows, chosen) for each in derived)
         return positions, [-np.log1p(-value) for value in values]
 
@@ -51,7 +53,7 @@ class VllmGumbel(ForeignScheme):
             return Tested.under(EXPONENTIAL, tokens, positions, scores[0])
         if self.alpha > 1 - LEAST_SHARE:
             return Tested.under(EXPONENTIAL, tokens, positions, scores[1])
-        count, kinds = len(positions), telling(tokens[positions])
+        count, kinds = len(positions), is_rare(tokens[positions])
         first, second = (EXPONENTIAL.sharpened_log_ratios(each, kinds) for each in scores)
         total, variance = self._weighted(scores)
         return Tested(

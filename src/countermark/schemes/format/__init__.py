@@ -2,7 +2,7 @@
 
 from countermark.schemes.base import Scheme
 from countermark.schemes.format.homoglyph import Homoglyph
-from countermark.schemes.format.shifts import LineShift, WordShift
+from countermark.schemes.format.pages.shifts import LineShift, WordShift
 from countermark.schemes.format.spacing import UniSpach, WhiteSteg
 
 REGISTERED: tuple[type[Scheme], ...] = (Homoglyph, WhiteSteg, UniSpach, LineShift, WordShift)

@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from countermark.kernels import parity
 from countermark.kernels.arrays import Words
-from countermark.kernels.nearest import SHORT_BITS
 from countermark.kernels.siphash import key_words
-from countermark.kernels.sites import SITE, Sites
-from countermark.schemes.base import Finding
-from countermark.schemes.format.stretches import Decoder
+from countermark.schemes.format.fountain import equations
+from countermark.schemes.format.fountain.decoder import Decoder
+from countermark.schemes.format.fountain.sites import SITE, Sites
+from countermark.schemes.format.fountain.solver import SHORT_BITS
+from countermark.schemes.interfaces import Finding
 from countermark.schemes.payload import Payload
 from countermark.schemes.subkeys import subkey
 
@@ -49,7 +49,7 @@ def site_key(key: bytes) -> Words:
 
 def message_of(key: bytes, payload: Payload | None) -> Words:
     bits, value = (payload.bits, payload.value) if payload else (0, 0)
-    return np.array([parity.head_of(site_key(key), bits, np.uint64(value)), value], np.uint64)
+    return np.array([equations.head_of(site_key(key), bits, np.uint64(value)), value], np.uint64)
 
 
 def capacity(carriers: Sequence[Carrier]) -> int:
@@ -59,12 +59,12 @@ def capacity(carriers: Sequence[Carrier]) -> int:
 def bits_needed(payload: Payload | None) -> int:
     """The least capacity from which `read` names the payload, if every carrier was set."""
     bits = payload.bits if payload else 0
-    return bits + (_PROOF_BITS if bits <= SHORT_BITS else parity.HEAD_BITS + SPARE_BITS)
+    return bits + (_PROOF_BITS if bits <= SHORT_BITS else equations.HEAD_BITS + SPARE_BITS)
 
 
 def wanted(key: bytes, carriers: Sequence[Carrier], payload: Payload | None) -> list[int]:
     """The value for each carrier. It depends on the context and the width, and on nothing else."""
-    values: list[int] = parity.expected_values(
+    values: list[int] = equations.expected_values(
         _sites(key, carriers), message_of(key, payload)
     ).tolist()
     return values

@@ -1,8 +1,6 @@
 """What the character schemes do alike with a text."""
 
-from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
-from typing import ClassVar
+from collections.abc import Iterable, Iterator
 
 from countermark.errors import CapacityError
 from countermark.schemes.base import TextScheme
@@ -11,12 +9,7 @@ _OPENING = 2000
 
 
 class CharacterScheme(TextScheme):
-    # Signs of an earlier mark that may be taken out even of code, with what replaces each.
-    erasable: ClassVar[Mapping[str, str]] = {}
-
-    @abstractmethod
-    def has_signs(self, text: str) -> bool:
-        """If not, the text holds no mark of this scheme."""
+    """A scheme that changes characters, and so can mark a stream a piece at a time."""
 
     def could_hold_mark(self, text: str) -> bool:
         """Asked of every unmarked text, whose opening nearly always settles it."""

@@ -1,17 +1,15 @@
 """Marks finished text by swapping characters for others that look the same."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from typing import ClassVar, Literal, Self
 
 from pydantic import model_validator
 
-from countermark.schemes.base import Finding
-from countermark.schemes.format import fountain, fountain_reader, positional
+from countermark.schemes.format import homoglyph_code, homoglyph_reader, positional
 from countermark.schemes.format.cover import CharacterScheme, holds_any
+from countermark.schemes.interfaces import Finding, Stage
 from countermark.schemes.payload import Payload
 from countermark.text.codepoints import codes_of, text_of, without_twins
-from countermark.text.extracted import Extracted
 
 
 def restore(text: str) -> str:
@@ -23,8 +21,9 @@ class Homoglyph(CharacterScheme):
     """Marking a marked text replaces the old mark."""
 
     name: ClassVar[str] = "homoglyph"
+    stage = Stage.CHARACTERS
     # Without these neither code can be read. The other twins have uses of their own.
-    erasable: ClassVar[Mapping[str, str]] = {it: restore(it) for it in fountain.STAND_INS}
+    erasable: ClassVar[Mapping[str, str]] = {it: restore(it) for it in homoglyph_code.STAND_INS}
 
     # The fountain code survives cuts and edits. The positional code is the published one.
     code: Literal["fountain", "positional"] = "fountain"
@@ -44,27 +43,26 @@ class Homoglyph(CharacterScheme):
     def capacity(self, text: str) -> int:
         if self.code == "positional":
             return positional.capacity(text)
-        return fountain.capacity(text, letters=self.letters)
+        return homoglyph_code.capacity(text, letters=self.letters)
 
     def bits_needed(self, payload: Payload | None) -> int:
         if self.code == "positional":
             return positional.bits_needed(payload)
-        return fountain.bits_needed(payload)
+        return homoglyph_code.bits_needed(payload)
 
     def embed(self, key: bytes, chunks: Iterable[str], payload: Payload | None) -> Iterator[str]:
         if self.code == "positional":
             return positional.embed(key, chunks, payload)
-        return fountain.embed(key, chunks, payload, letters=self.letters)
+        return homoglyph_code.embed(key, chunks, payload, letters=self.letters)
 
     def has_signs(self, text: str) -> bool:
-        return holds_any(text, (positional if self.code == "positional" else fountain).STAND_INS)
+        return holds_any(
+            text, (positional if self.code == "positional" else homoglyph_code).STAND_INS
+        )
 
     def read(self, key: bytes, text: str) -> list[Finding]:
         if not self.has_signs(text):
             return []
         if self.code == "positional":
             return positional.read(key, text)
-        findings = fountain_reader.read(key, text, letters=self.letters)
-        if isinstance(text, Extracted):
-            return [replace(it, intact=it.intact or None) for it in findings]
-        return findings
+        return homoglyph_reader.read(key, text, letters=self.letters)

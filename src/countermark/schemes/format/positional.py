@@ -11,12 +11,12 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from countermark.schemes.base import Finding
 from countermark.schemes.format.cover import once_it_fits
+from countermark.schemes.interfaces import Finding
 from countermark.schemes.payload import PAYLOAD_BITS, Payload
 from countermark.text.codepoints import codes_of, look_up, table_of, text_of
-from countermark.text.protected import Offsets, Piece, pieces
-from countermark.text.twins import SPACES, TWINS
+from countermark.text.frozen.homoglyphs import SPACES, TWINS
+from countermark.text.frozen.words import Offsets, Piece, pieces
 
 STAND_INS = "".join(TWINS.values()) + SPACES[1:]
 

@@ -6,20 +6,20 @@ from typing import ClassVar
 
 import numpy as np
 
-from countermark.kernels import parity
 from countermark.kernels.arrays import Flags, Words
-from countermark.kernels.gaps import find_gaps, packed, respaced
-from countermark.kernels.sites import Sites, Values, first_of_each
-from countermark.kernels.solving import solve
-from countermark.schemes.base import Finding
 from countermark.schemes.format import carriers
 from countermark.schemes.format.cover import CharacterScheme, holds_any, once_it_fits
-from countermark.schemes.format.fountain import GAP_SPACES, joined
-from countermark.schemes.format.stretches import BLOCK, Decoder, Match, breaks_between
+from countermark.schemes.format.fountain import equations
+from countermark.schemes.format.fountain.decoder import BLOCK, Decoder, Match, breaks_between
+from countermark.schemes.format.fountain.sites import Sites, Values, first_of_each
+from countermark.schemes.format.fountain.solver import solve
+from countermark.schemes.format.gaps import find_gaps, packed, respaced
+from countermark.schemes.format.homoglyph_code import GAP_SPACES, joined
+from countermark.schemes.interfaces import Finding, Stage
 from countermark.schemes.payload import Payload
 from countermark.text.codepoints import text_of
-from countermark.text.protected import Piece, pieces
-from countermark.text.twins import NARROW_SPACES
+from countermark.text.frozen.homoglyphs import NARROW_SPACES
+from countermark.text.frozen.words import Piece, pieces
 
 _HAIR = NARROW_SPACES[0]
 _DOUBLED = (" ", "  ")
@@ -58,6 +58,7 @@ def _amid_changes(sites: Sites) -> Flags:
 class SpacingScheme(CharacterScheme):
     """Marking a marked text replaces the old spacing."""
 
+    stage = Stage.SPACING
     # A gap's spelling for each value. The first is the plain one.
     spellings: ClassVar[tuple[str, ...]]
     # A text with none of these holds no mark.
@@ -88,13 +89,16 @@ class SpacingScheme(CharacterScheme):
                 active = sites.compress(~sites["idle"])
                 if len(seeds) * self._width < needed:
                     seeds.update(active["seed"].tolist())
-                gaps = spellings.take(parity.expected_values(active, message))
+                gaps = spellings.take(equations.expected_values(active, message))
                 codes = respaced(piece.codes, piece.offset, active, gaps)
                 yield text_of(codes), len(seeds) * self._width
 
         return once_it_fits(marked(), needed)
 
     def read(self, key: bytes, text: str) -> list[Finding]:
+        # Some editors save every space as a no-break space.
+        if "\xa0" in text and text.count("\xa0") > 4 * text.count(" "):
+            text = text.replace("\xa0", " ")
         if not self.has_signs(text):
             return []
         sites = joined([sites for _, sites in self._gaps(key, [text])])
@@ -113,7 +117,7 @@ class SpacingScheme(CharacterScheme):
     @staticmethod
     def _untouched(decoder: Decoder, sites: Sites) -> Match | None:
         message = solve(decoder.key, sites[first_of_each(sites, BLOCK)], 1)
-        if len(message) and (parity.expected_values(sites, message) == sites["value"]).all():
+        if len(message) and (equations.expected_values(sites, message) == sites["value"]).all():
             match = Match(0, len(sites), message, decoder.evidence(sites, message))
             return match if match.log_p < 0 else None
         return None

@@ -8,23 +8,32 @@ independent of those after another.
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
 
 from countermark.kernels.arrays import Flags, Floats, Ints, Logits
-from countermark.kernels.contexts import hash_windows
+from countermark.kernels.prf import hash_contexts
 from countermark.kernels.siphash import key_words
-from countermark.schemes.base import Finding, TextReader
+from countermark.nlp import encoder as embedding
+from countermark.schemes.base import Scheme, TextDetector
+from countermark.schemes.interfaces import (
+    Finding,
+    Goal,
+    Issued,
+    KeyMaterial,
+    Marker,
+    SchemeDetector,
+)
 from countermark.schemes.subkeys import subkey
-from countermark.stats.tails import DEFAULT_ALPHA, corrected
-from countermark.stats.urns import log_urns_tail
-from countermark.text import embedding
-from countermark.text.canonical import views
-from countermark.text.recent import holds_text
-from countermark.text.sentences import sentence_spans
+from countermark.stats.corrections import DEFAULT_ALPHA, best_of
+from countermark.stats.nulls import log_urns_tail
+from countermark.text.caches import holds_text
+from countermark.text.frozen.sentences import sentence_spans
+from countermark.text.normalize import views
 
 # Greetings, headings and sign-offs leave no choice, so shorter sentences do not count.
 MIN_BYTES = 30
@@ -71,10 +80,11 @@ def _windows(count: int) -> Iterator[tuple[int, int]]:
         size *= 2
 
 
-class SentenceScheme(TextReader):
+class SentenceScheme(Scheme):
     """The writer draws each sentence again, up to `tries` times, until its region is allowed."""
 
     needs_model = True
+    unit = "sentences"
 
     gamma: float = Field(default=0.25, ge=0.05, le=0.5)
     tries: int = Field(default=32, ge=1, le=1000)
@@ -93,6 +103,12 @@ class SentenceScheme(TextReader):
     def locate(self, key: bytes, vectors: Logits) -> tuple[Ints, Floats]:
         """Each vector's region, and how far inside it the vector lies."""
 
+    def build_detector(self, key: KeyMaterial, issued: Issued) -> SchemeDetector:
+        return TextDetector("sentences", partial(self.read, key.keys[0]), self.could_hold_mark)
+
+    def build_marker(self, key: KeyMaterial, goal: Goal) -> Marker:
+        return SentenceMarker(self, key, goal)
+
     def fitted(self, keys: Sequence[bytes], texts: Sequence[str] | None) -> Self:
         super().fitted(keys, texts)
         return self.model_copy(update={"encoder": embedding.pinned(self.encoder)})
@@ -105,7 +121,7 @@ class SentenceScheme(TextReader):
         """[region before, region]. The last row is for `START`."""
         count = self.region_count
         pairs = np.indices((count + 1, count), np.int64).reshape(2, -1).T.copy()
-        hashes = hash_windows(key_words(subkey(key, "allowed"))[None], pairs).reshape(-1, count)
+        hashes = hash_contexts(key_words(subkey(key, "allowed"))[None], pairs).reshape(-1, count)
         return np.asarray(hashes.argsort(axis=1).argsort(axis=1) < self.allowed_count)
 
     def grade(self, allowed: Flags, earlier: Sequence[int], region: int, margin: float) -> float:
@@ -137,8 +153,32 @@ class SentenceScheme(TextReader):
             distinct = np.unique(pairs[start:end])
             draws, hits = np.bincount(distinct // count), int(allowed[distinct].sum())
             log_p = log_urns_tail(count, self.allowed_count, draws, hits)
-            return corrected(log_p, math.log(searches)), start, end
+            return best_of(searches).corrected(log_p), start, end
 
         windows = list(_windows(len(regions)))
         whole = test(0, len(regions), 2 if windows else 1)
         return min([whole, *(test(*window, 2 * len(windows)) for window in windows)])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SentenceMarker(Marker):
+    """The marker of a sentence scheme. It grades the candidates of a rejection sampler."""
+
+    scheme: SentenceScheme
+    decoding = "rejection"
+
+    @cached_property
+    def _allowed(self) -> Flags:
+        return self.scheme.allowed(self.key.keys[0])
+
+    def grades(
+        self, sentences: Sequence[str], earlier: Sequence[Sequence[int]]
+    ) -> list[tuple[int, float]]:
+        """Each candidate's region and grade, given the regions of the sentences before it."""
+        scheme = self.scheme
+        vectors = embedding.embed(sentences, scheme.encoder)
+        regions, margins = scheme.locate(self.key.keys[0], vectors)
+        return [
+            (region, scheme.grade(self._allowed, before, region, margin))
+            for before, region, margin in zip(earlier, regions.tolist(), margins, strict=True)
+        ]

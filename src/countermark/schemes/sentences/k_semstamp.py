@@ -9,8 +9,8 @@ from pydantic import Field
 
 from countermark.errors import CountermarkError
 from countermark.kernels.arrays import Floats, Ints, Logits
+from countermark.nlp.encoder import embed
 from countermark.schemes.sentences.base import SentenceScheme, counted_sentences
-from countermark.text.embedding import embed
 
 # A passage is a run of up to this many sentences, taken to be on one topic.
 PASSAGE = 12

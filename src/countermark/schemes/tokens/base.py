@@ -1,89 +1,132 @@
-"""What a token scheme fills in. Repeats, thresholds, spans and engines are handled for it."""
+"""The templates for schemes that mark a model's choice of tokens.
+
+A `TokenScheme` hashes each step's context into a seed. A seed and a token give a *ticket*: the 32
+bits of PRF output that SynthID calls a g-value. The scheme says how tickets change the logits, and
+how they are scored. Repeats, spans, payloads, steering and the engines are handled for it.
+"""
 
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 
 from countermark.kernels.arrays import Flags, Floats, Ints, Logits, Tickets, Words
-from countermark.kernels.contexts import hash_windows
-from countermark.kernels.tickets import draw_tickets
-from countermark.schemes.base import LayerEvidence, Scheme
+from countermark.kernels.prf import draw_tickets, hash_contexts
+from countermark.schemes.base import Scheme
+from countermark.schemes.interfaces import (
+    Goal,
+    Issued,
+    KeyMaterial,
+    LayerEvidence,
+    Marker,
+    SchemeDetector,
+)
+from countermark.schemes.tokens.detector import TokenDetector
+from countermark.schemes.tokens.gpu_spec import GpuForm
+from countermark.schemes.tokens.keyed import KeyedScheme, ScoredTokens
+from countermark.schemes.tokens.marker import TokenMarker
+from countermark.schemes.tokens.payload_error import WrongMessages
 from countermark.stats.nulls import Null
+from countermark.text.document import Readout
 
 MAX_CONTEXT = 16
 MAX_LAYERS = 8
+# Entropy weights are whole numbers up to this, so that their weighted sum has an exact tail.
 WEIGHT_LEVELS = 7
-
-
-class Readout(NamedTuple):
-    """What a model makes of each token of a finished text. None of it may depend on a key.
-
-    `weights` are from 0 to 1. `entropies` are of the step, in nats and after temperature.
-    `similarities` hold the greatest cosine of the token's hidden state with a recent one.
-    """
-
-    weights: Floats
-    entropies: Floats | None = None
-    similarities: Floats | None = None
 
 
 @dataclass(frozen=True)
 class LayerTest:
-    """One layer's own evidence: each token's score from `null`, or 0 if it is not `counted`."""
+    """The scores of one layer alone. Each follows `null`, or is 0 if the token is not `counted`."""
 
     null: Null
     scores: Floats | Flags
     counted: Flags | None = None
 
 
-def telling(tokens: Ints) -> Flags:
-    """Tokenizers give their lowest ids to punctuation and common words, which are often forced."""
-    return tokens >= 500
-
-
 def nested_names(layers: int) -> tuple[str, ...]:
+    """The names of nested layers: outer, inner, inner-2 and so on."""
     return ("outer", "inner", *(f"inner-{depth}" for depth in range(2, layers)))[:layers]
 
 
-class PositionScheme(Scheme):
-    """A distortion-free scheme whose choice depends on a token's position, not on its context."""
-
-    @abstractmethod
-    def choose(self, keys: Sequence[bytes], step: int, logits: Logits, row_seeds: Words) -> None:
-        """Leave each row of `logits` only its token number `step`."""
-
-
 class TokenScheme(Scheme):
-    """All arrays have one row for each position, or for each text of a batch.
+    """A scheme that keys each token's PRF by the `width` tokens before it.
 
-    An exported profile holds fewer subkeys, so the scoring methods take the number of layers from
-    their input.
+    A subclass gives `width`, `embed`, `scores` and `null`. All arrays have one row for each
+    position, or for each text of a batch. An outer-only export holds fewer subkeys, so the scoring
+    methods take the number of layers from their input.
     """
 
     needs_model = True
+    hashes_contexts = True
     # Whether the mark leaves each step's distribution as it was, over a random key.
     distortion_free: ClassVar[bool] = False
 
     @property
     @abstractmethod
     def width(self) -> int:
-        """How many earlier tokens the seeds depend on."""
+        """The context width: how many earlier tokens the seeds depend on."""
+
+    @abstractmethod
+    def embed(self, logits: Logits, seeds: Words, symbols: Ints, push: Floats) -> Ints | None:
+        """Mark `logits` [rows, vocabulary] in place.
+
+        A row's `push` is the watermark's strength: 0 to skip it, 1 as usual, more when steered. A
+        scheme that leaves rows one token may return them, which spares the engine a second pass.
+        """
+
+    @abstractmethod
+    def scores(self, tickets: Tickets) -> Floats:
+        """Each token's evidence from all layers together, given its tickets [tokens, layers]."""
+
+    @abstractmethod
+    def null(self, layers: int) -> Null:
+        """The distribution of `scores` in unmarked text."""
+
+    def build_detector(self, key: KeyMaterial, issued: Issued) -> SchemeDetector:
+        return TokenDetector(self, key, issued)
+
+    def build_marker(self, key: KeyMaterial, goal: Goal) -> Marker:
+        return TokenMarker(self, key, goal)
+
+    def keyed(self, key: KeyMaterial, payload_bits: int = 0) -> KeyedScheme:
+        return KeyedScheme(self, key, payload_bits)
+
+    # The PRF.
+
+    def seeds(self, keys: Words, contexts: Ints) -> Words:
+        """keys [layers, 2], contexts [rows, width] with the latest token first -> [rows, any]."""
+        return hash_contexts(keys, contexts)
+
+    def deciding_seeds(self, seeds: Words, tokens: Ints) -> Words:
+        """[rows, layers]: which of the `seeds` key these tokens. Self-hashing uses the token."""
+        return seeds
+
+    def tickets(self, seeds: Words, tokens: Ints, symbols: Ints) -> Tickets:
+        """[rows, layers]: the PRF's output for each token, uniform over keys."""
+        return draw_tickets(seeds, tokens, symbols)
+
+    @property
+    def token_layers(self) -> int:
+        """How many of the subkeys give tickets."""
+        return len(self.layer_names)
 
     @property
     def repeat_width(self) -> int:
-        """A step whose last so many tokens came before is neither marked nor scored.
+        """A step is neither marked nor scored if this many tokens before it came before.
 
         Reused tickets would bend a distortion-free scheme. For the others this only breaks loops.
         """
         return self.width if self.distortion_free else max(self.width, 4)
 
+    # Marking.
+
     @property
-    def token_layers(self) -> int:
-        """How many of the subkeys mark tokens."""
-        return len(self.layer_names)
+    def biases(self) -> tuple[float, ...]:
+        """What each green list adds to its tokens' logits, outermost first. Empty with no list."""
+        return ()
 
     @property
     def unmarked_share(self) -> float:
@@ -94,41 +137,21 @@ class TokenScheme(Scheme):
         """The push that has each token score `need` standard deviations above chance, roughly."""
         return min(1 + 1.1 * (need - 0.85), 5.0)
 
-    def seeds(self, keys: Words, windows: Ints) -> Words:
-        """keys [layers, 2], windows [rows, width] with the latest token first -> [rows, any]."""
-        return hash_windows(keys, windows)
+    def gpu_form(self) -> GpuForm | None:
+        """How the Triton kernels can take `embed`'s place. They need `push_for` a capped line."""
+        return None
 
-    def deciding_seeds(self, seeds: Words, tokens: Ints) -> Words:
-        """[rows, layers]: the seeds from which these tokens' tickets are drawn."""
-        return seeds
-
-    def tickets(self, seeds: Words, tokens: Ints, symbols: Ints) -> Tickets:
-        return draw_tickets(seeds, tokens, symbols)
+    # Detecting.
 
     def weights(self, readout: Readout) -> Ints:
-        """How much each token counts where the detector has a model."""
+        """How much each token counts when the detector has a model."""
         return np.rint(readout.weights * WEIGHT_LEVELS).astype(np.int64)
 
     def model_layer(
         self, keys: Sequence[bytes], tokens: Ints, readout: Readout
     ) -> LayerEvidence | None:
-        """A test that only a model can make, under a subkey that draws no tickets."""
+        """A test that only a model can make, under a subkey that gives no tickets."""
         return None
-
-    @abstractmethod
-    def embed(self, logits: Logits, seeds: Words, symbols: Ints, push: Floats) -> Ints | None:
-        """Mark `logits` in place. A row's push is 0 to skip it, 1 as usual, more when steered.
-
-        A scheme that calls `pick` may return its result, which spares the engine a second pass.
-        """
-
-    @abstractmethod
-    def scores(self, tickets: Tickets) -> Floats:
-        """Each token's evidence from all layers together."""
-
-    @abstractmethod
-    def null(self, layers: int) -> Null:
-        """The distribution of `scores` in unmarked text."""
 
     def layer_tests(self, tickets: Tickets) -> list[LayerTest]:
         """Each layer's tickets, scored as if it were the only one."""
@@ -136,13 +159,15 @@ class TokenScheme(Scheme):
         return [LayerTest(null, self.scores(column[:, None].copy())) for column in tickets.T]
 
     def shades(self, tickets: Tickets) -> Ints:
-        """For colouring: 0 where a token shows no mark, else the layer it speaks for, from 1."""
+        """For highlighting: 0 where a token shows no mark, else the layer that it shows, from 1."""
         mean, _ = self.null(tickets.shape[1]).moments
         return (self.scores(tickets) > mean).astype(np.int64)
 
 
 class PayloadScheme(TokenScheme):
-    """A token scheme whose tickets also depend on a few bits of a message, the step's symbol."""
+    """A token scheme whose tickets also depend on a few bits of a message: the step's symbol."""
+
+    has_token_payloads = True
 
     @abstractmethod
     def symbol_shape(self, bits: int) -> tuple[int, int]:
@@ -153,3 +178,28 @@ class PayloadScheme(TokenScheme):
         self, seeds: Words, tokens: Ints, slots: Ints, shape: tuple[int, int]
     ) -> Logits:
         """[slots, symbols]: the summed log-likelihood ratio of each symbol in each slot."""
+
+    @abstractmethod
+    def wrong_messages(
+        self, keyed: KeyedScheme, scored: ScoredTokens, table: Logits, message: int, tried: float
+    ) -> WrongMessages:
+        """How `message`, the best of `tried` in the tokens' `table`, could be wrong."""
+
+
+class PositionScheme(Scheme):
+    """A distortion-free scheme whose choice depends on a token's position, not on its context."""
+
+    @abstractmethod
+    def choose(self, keys: Sequence[bytes], step: int, logits: Logits, row_seeds: Words) -> None:
+        """Leave each row of `logits` one token: the text's token number `step`."""
+
+    def build_marker(self, key: KeyMaterial, goal: Goal) -> Marker:
+        return _PositionMarker(self, key, goal)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _PositionMarker(Marker):
+    scheme: PositionScheme
+
+    def step(self, history: Ints, logits: Logits, row_seeds: Words) -> None:
+        self.scheme.choose(self.key.keys, history.shape[1], logits, row_seeds)

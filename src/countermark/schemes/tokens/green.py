@@ -1,4 +1,4 @@
-"""What the green-list schemes share: lists within lists, each adding a bias."""
+"""Green lists (Kirchenbauer et al., 2023): keyed subsets of the vocabulary that get a bias."""
 
 import itertools
 import math
@@ -10,8 +10,8 @@ import numpy as np
 from pydantic import Field
 
 from countermark.kernels.arrays import Floats, Ints, Logits, Tickets, Words
-from countermark.kernels.bias import bias_nested
-from countermark.kernels.tickets import TICKETS, green_depths
+from countermark.kernels.green_list import bias_nested
+from countermark.kernels.prf import TICKETS, green_depths
 from countermark.schemes.tokens.base import LayerTest, TokenScheme
 from countermark.stats.nulls import Lattice, coin
 
@@ -21,7 +21,7 @@ Bias = Annotated[float, Field(gt=0, le=100)]
 
 @cache
 def _depth_null(share: float, biases: tuple[float, ...]) -> Lattice:
-    """A token scores in proportion to the bias it got, rounded so that tails are exact."""
+    """The null of a score that is the token's total bias, rounded so that tails are exact."""
     steps = [max(1, round(4 * len(biases) * bias / sum(biases))) for bias in biases]
     values = itertools.accumulate((step // math.gcd(*steps) for step in steps), initial=0)
     chances = [share**depth * (1 - share) for depth in range(len(biases))] + [share ** len(biases)]
@@ -29,7 +29,11 @@ def _depth_null(share: float, biases: tuple[float, ...]) -> Lattice:
 
 
 class GreenListScheme(TokenScheme):
-    """Each token is green by its own ticket, so a list holds its share of tokens on average."""
+    """The template for one green list, or for lists nested within each other.
+
+    Each token is green by its own ticket, so a list holds its share of tokens on average.
+    A subclass gives `green_share` and `biases`.
+    """
 
     @property
     @abstractmethod
@@ -43,6 +47,7 @@ class GreenListScheme(TokenScheme):
 
     @property
     def cut(self) -> int:
+        """The lowest green ticket."""
         # Rounding up keeps the true share at or under the one that the tests assume.
         return math.ceil((1 - self.green_share) * TICKETS)
 
@@ -51,7 +56,7 @@ class GreenListScheme(TokenScheme):
         return min(9 * need, 12.0) / sum(self.biases)
 
     def turns(self, symbols: Ints) -> Tickets:
-        """What each row adds to its tickets before they are compared with the cut."""
+        """What each row adds to its tickets, modulo 2³², to make another slice of them green."""
         return np.zeros(len(symbols), np.uint32)
 
     def embed(self, logits: Logits, seeds: Words, symbols: Ints, push: Floats) -> None:

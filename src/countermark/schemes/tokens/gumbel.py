@@ -1,43 +1,30 @@
-"""The default scheme: Gumbel-max sampling in which each token holds one ticket for each key."""
-
-from functools import cache
+"""The default scheme: Gumbel-max sampling (Aaronson, 2022), with nested keys."""
 
 import numpy as np
 from pydantic import Field
 
 from countermark.kernels.arrays import Floats, Ints, Logits, Tickets, Words
-from countermark.kernels.pick import pick
-from countermark.kernels.symbols import LEVELS, add_symbol_scores, level_scores
-from countermark.kernels.tickets import TICKETS, exponential_scores
-from countermark.schemes.tokens.base import (
-    MAX_CONTEXT,
-    MAX_LAYERS,
-    PayloadScheme,
-    nested_names,
-    telling,
-)
+from countermark.kernels.gumbel_max import gumbel_max
+from countermark.kernels.prf import TICKETS, exponential_scores
+from countermark.schemes.tokens.base import MAX_CONTEXT, MAX_LAYERS, PayloadScheme, nested_names
+from countermark.schemes.tokens.gpu_spec import GpuForm
+from countermark.schemes.tokens.keyed import KeyedScheme, ScoredTokens, is_rare
+from countermark.schemes.tokens.payload_error import WrongMessages, ratio_lines, wrong_splices
+from countermark.schemes.tokens.payload_kernels import add_symbol_scores
 from countermark.stats.nulls import EXPONENTIAL, Null, sharpening, tenths
 
 # Each step is keyed by this many consecutive bits of the payload.
 SYMBOL_BITS = 14
-# The null's log-likelihood ratio is close to a line of this slope in the score.
-BET = 0.45
-# Tickets from here up are coloured.
+# Tickets from here up are highlighted.
 NOTABLE = 0.8 * TICKETS
 
 
-@cache
-def _bets(layers: int, powers: tuple[float, float]) -> tuple[Logits, Floats]:
-    """For plain and for telling tokens: the bet, and the price that gives its ratio a mean of 1."""
-    bets = BET * np.array(powers, np.float32)
-    chances = np.diff(np.linspace(0, 1, LEVELS + 1) ** layers)
-    return bets, np.log(np.exp(np.outer(bets, level_scores((0,) * layers))) @ chances)
-
-
 class Gumbel(PayloadScheme):
-    """A token's best ticket, to the power of `layers`, is uniform and sets its Gumbel noise.
+    """The Gumbel-max watermark (Aaronson, 2022), with k = `layers` nested keys.
 
-    All keys together have the power of a single one, and each alone still finds its own layer.
+    Each key's PRF gives a token a uniform value, and u = max(u₁, …, u_k)^k is again uniform. The
+    step takes the token with the greatest logit - log(-log u), which is a sample from the softmax.
+    A token scores -log(1 - u). The keys together have the power of one, and each finds its layer.
     """
 
     name = "gumbel"
@@ -61,7 +48,10 @@ class Gumbel(PayloadScheme):
         return self.random_share
 
     def embed(self, logits: Logits, seeds: Words, symbols: Ints, push: Floats) -> Ints:
-        return pick(logits, seeds, symbols, push)
+        return gumbel_max(logits, seeds, symbols, push)
+
+    def gpu_form(self) -> GpuForm:
+        return GpuForm(self.context)
 
     def scores(self, tickets: Tickets) -> Floats:
         return exponential_scores(tickets)
@@ -78,9 +68,16 @@ class Gumbel(PayloadScheme):
     def symbol_table(
         self, seeds: Words, tokens: Ints, slots: Ints, shape: tuple[int, int]
     ) -> Logits:
-        tells, layers = telling(tokens), seeds.shape[1]
-        kinds, (bets, prices) = tells.view(np.uint8), _bets(layers, sharpening(tenths(tells)))
-        table = np.empty(shape, np.float32)
-        table[:] = -np.bincount(slots, prices[kinds], shape[0]).astype(np.float32)[:, None]
-        add_symbol_scores(table, seeds, tokens, slots, bets[kinds], (0,) * layers)
+        rare, layers = is_rare(tokens), seeds.shape[1]
+        slopes, normalisers = ratio_lines(layers, sharpening(tenths(rare)))
+        kinds, table = rare.view(np.uint8), np.empty(shape, np.float32)
+        table[:] = -np.bincount(slots, normalisers[kinds], shape[0]).astype(np.float32)[:, None]
+        add_symbol_scores(table, seeds, tokens, slots, slopes[kinds], (0,) * layers)
         return table
+
+    def wrong_messages(
+        self, keyed: KeyedScheme, scored: ScoredTokens, table: Logits, message: int, tried: float
+    ) -> WrongMessages:
+        assert keyed.code
+        tickets = keyed.tickets(scored, message)
+        return wrong_splices(keyed.code, table, message, scored, tickets, tried)

@@ -1,21 +1,36 @@
-"""A token scheme joined to its keys. Marking, steering and detection all count through this."""
+"""A token scheme joined to its keys. Marking, steering, detection and audits all go through it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from countermark.kernels.arrays import Ints, Logits, Tickets, Words
-from countermark.kernels.contexts import first_draws, new_windows, ticket_names, windows_at
+from countermark.kernels.arrays import Flags, Floats, Ints, Logits, Tickets, Words
+from countermark.kernels.prf import contexts_at, first_draws, ticket_names, unrepeated_contexts
 from countermark.kernels.siphash import key_words
+from countermark.schemes.interfaces import KeyMaterial
+from countermark.schemes.payload import Payload
 from countermark.schemes.subkeys import subkey
-from countermark.schemes.tokens.base import PayloadScheme, TokenScheme
-from countermark.schemes.tokens.ring import Ring
+from countermark.schemes.tokens.payload_code import PayloadCode
+
+if TYPE_CHECKING:
+    from countermark.schemes.tokens.base import PayloadScheme, TokenScheme
+
+# Tokenizers give their lowest ids to punctuation and common words, which are often forced.
+FIRST_RARE_TOKEN = 500
+
+
+def is_rare(tokens: Ints) -> Flags:
+    """Which tokens probably came from a step of high entropy, judged by their ids alone."""
+    return tokens >= FIRST_RARE_TOKEN
 
 
 @dataclass(frozen=True, repr=False)
-class Scored:
-    """The tokens of a text that count: each drew its tickets for the first time."""
+class ScoredTokens:
+    """The tokens of a text that are independent evidence: none reuses an earlier PRF output.
+
+    Each has its place in the text, its id, its seeds [tokens, layers] and its payload slot.
+    """
 
     positions: Ints
     tokens: Ints
@@ -25,78 +40,86 @@ class Scored:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def __getitem__(self, rows: slice | Ints) -> "Scored":
-        return Scored(self.positions[rows], self.tokens[rows], self.seeds[rows], self.slots[rows])
+    def __getitem__(self, rows: slice | Ints) -> "ScoredTokens":
+        own = self.positions[rows], self.tokens[rows], self.seeds[rows], self.slots[rows]
+        return ScoredTokens(*own)
 
 
 class KeyedScheme:
-    """One way to write or read tokens under a key: with no payload, or with one of a set length."""
+    """A token scheme's PRF under one key: with no payload, or with one of `payload_bits`.
 
-    def __init__(
-        self,
-        scheme: TokenScheme,
-        layer_keys: Sequence[bytes],
-        *,
-        payload_bits: int = 0,
-        boilerplate: Words | None = None,
-    ) -> None:
-        """`boilerplate` holds the sorted names of the tickets to leave unscored."""
+    A context gives a seed for each layer, and a seed and a token give a ticket, the PRF's output.
+    """
+
+    def __init__(self, scheme: "TokenScheme", key: KeyMaterial, payload_bits: int = 0) -> None:
         self.scheme = scheme
-        layer_keys = layer_keys[: scheme.token_layers]
-        self._plain_keys = self.keys = np.array([key_words(key) for key in layer_keys])
-        self._boilerplate = boilerplate
+        layer_keys = key.keys[: scheme.token_layers]
+        self._plain_keys = self.keys = np.array([key_words(it) for it in layer_keys])
+        self._boilerplate = key.boilerplate
         self.null = scheme.null(len(layer_keys))
-        self.ring: Ring | None = None
+        self.code: PayloadCode | None = None
         if payload_bits:
-            assert isinstance(scheme, PayloadScheme)
-            self.ring = Ring(layer_keys[0], payload_bits, *scheme.symbol_shape(payload_bits))
+            shape = cast("PayloadScheme", scheme).symbol_shape(payload_bits)
+            self.code = PayloadCode(layer_keys[0], payload_bits, *shape)
             purpose = f"tickets-{payload_bits}"
-            self.keys = np.array([key_words(subkey(key, purpose)) for key in layer_keys])
+            self.keys = np.array([key_words(subkey(it, purpose)) for it in layer_keys])
 
     @property
     def is_calibrated(self) -> bool:
         return self._boilerplate is not None and len(self._boilerplate) > 0
 
-    def seeds(self, windows: Ints) -> Words:
-        return self.scheme.seeds(self.keys, windows)
+    def seeds(self, contexts: Ints) -> Words:
+        """[rows, width] contexts -> what `embed` takes for each."""
+        return self.scheme.seeds(self.keys, contexts)
 
-    def slots(self, windows: Ints) -> Ints:
-        return self.ring.slots(windows) if self.ring else np.zeros(len(windows), np.int64)
+    def slots(self, contexts: Ints) -> Ints:
+        """Which symbol of the payload the token after each context carries. 0 without a payload."""
+        return self.code.slots(contexts) if self.code else np.zeros(len(contexts), np.int64)
+
+    def message(self, payload: Payload | None) -> int:
+        """The codeword that carries this payload. 0 without a payload."""
+        return self.code.message(payload) if self.code and payload else 0
 
     def symbols(self, slots: Ints, message: int) -> Ints:
-        return self.ring.symbols(message)[slots] if self.ring else slots
+        return self.code.symbols(message)[slots] if self.code else slots
 
     def ticket_names(self, tokens: Ints, positions: Ints) -> Words:
-        """[positions, layers] names for calibration. They do not depend on the payload."""
-        return self._plain_names(
-            windows_at(tokens, positions, self.scheme.width), tokens[positions]
-        )
+        """[positions, layers]: equal where the PRF has the same input, whatever the payload."""
+        contexts = contexts_at(tokens, positions, self.scheme.width)
+        return self._plain_names(contexts, tokens[positions])
 
-    def _plain_names(self, windows: Ints, chosen: Ints) -> Words:
-        seeds = self.scheme.seeds(self._plain_keys, windows)
+    def _plain_names(self, contexts: Ints, chosen: Ints) -> Words:
+        seeds = self.scheme.seeds(self._plain_keys, contexts)
         return ticket_names(self.scheme.deciding_seeds(seeds, chosen), chosen)
 
-    def scored(self, tokens: Ints, bounds: Ints | None = None) -> Scored:
-        """With `bounds`, `tokens` holds a batch of texts, and each is scored on its own."""
+    def scored(self, tokens: Ints, bounds: Ints | None = None) -> ScoredTokens:
+        """Drop repeats and boilerplate. With `bounds`, each text of a batch is taken on its own."""
         scheme = self.scheme
         bounds = np.array([0, len(tokens)]) if bounds is None else bounds
-        positions, windows = new_windows(tokens, bounds, scheme.width, scheme.repeat_width)
+        positions, contexts = unrepeated_contexts(tokens, bounds, scheme.width, scheme.repeat_width)
         if self._boilerplate is not None and len(self._boilerplate):
-            names = self._plain_names(windows, tokens[positions])
+            names = self._plain_names(contexts, tokens[positions])
             nearest = self._boilerplate.take(self._boilerplate.searchsorted(names), mode="clip")
             unknown = (nearest != names).all(axis=1)
-            positions, windows = positions[unknown], windows[unknown]
+            positions, contexts = positions[unknown], contexts[unknown]
         chosen = tokens[positions]
-        seeds = scheme.deciding_seeds(self.seeds(windows), chosen)
-        scored = Scored(positions, chosen, seeds, self.slots(windows))
+        seeds = scheme.deciding_seeds(self.seeds(contexts), chosen)
+        scored = ScoredTokens(positions, chosen, seeds, self.slots(contexts))
         if scheme.distortion_free:
             return scored
+        # A green list's seed can depend on fewer tokens than the repeat rule looks at.
         return scored[first_draws(ticket_names(seeds, chosen), positions.searchsorted(bounds))]
 
-    def tickets(self, scored: Scored, message: int = 0) -> Tickets:
+    def tickets(self, scored: ScoredTokens, message: int = 0) -> Tickets:
+        """[tokens, layers]: the PRF's outputs, if the text carries `message`."""
         return self.scheme.tickets(scored.seeds, scored.tokens, self.symbols(scored.slots, message))
 
-    def symbol_table(self, scored: Scored) -> Logits:
-        assert self.ring and isinstance(self.scheme, PayloadScheme)
-        shape = self.ring.table_shape
-        return self.scheme.symbol_table(scored.seeds, scored.tokens, scored.slots, shape)
+    def scores(self, scored: ScoredTokens, message: int = 0) -> Floats:
+        """Each token's score, which follows `null` in unmarked text."""
+        return self.scheme.scores(self.tickets(scored, message))
+
+    def symbol_table(self, scored: ScoredTokens) -> Logits:
+        """[slots, symbols]: the summed log-likelihood ratio of each symbol in each slot."""
+        assert self.code
+        scheme, shape = cast("PayloadScheme", self.scheme), self.code.table_shape
+        return scheme.symbol_table(scored.seeds, scored.tokens, scored.slots, shape)

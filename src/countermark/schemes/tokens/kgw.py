@@ -1,4 +1,4 @@
-"""One green list, seeded as in either of Kirchenbauer et al.'s two papers."""
+"""KGW: one green list, seeded as in either of Kirchenbauer et al.'s papers (2023, 2024)."""
 
 from typing import Literal
 
@@ -6,9 +6,10 @@ import numpy as np
 from pydantic import Field
 
 from countermark.kernels.arrays import Floats, Ints, Logits, Words
-from countermark.kernels.bias import bias_self_hash, self_hash_seeds
-from countermark.kernels.contexts import START, hash_windows
+from countermark.kernels.green_list import bias_self_hash, self_hash_seeds
+from countermark.kernels.prf import START, hash_contexts
 from countermark.schemes.tokens.base import MAX_CONTEXT
+from countermark.schemes.tokens.gpu_spec import GpuForm
 from countermark.schemes.tokens.green import SingleListScheme
 
 # The papers' widths. Self-hash counts the candidate token as its fourth.
@@ -18,8 +19,9 @@ CANDIDATE = START + 1
 
 
 class Kgw(SingleListScheme):
-    """`window` hashes the whole context, which by default is the previous token.
+    """The green-list watermark of Kirchenbauer et al., with three ways to hash the context.
 
+    `window` hashes all of it, which by default is the previous token.
     `minhash` lets the context's token with the lowest hash decide, so most edits nearby change
     nothing. `selfhash` makes that choice anew for each candidate, which is in the running itself.
     """
@@ -35,16 +37,16 @@ class Kgw(SingleListScheme):
     def width(self) -> int:
         return self.context
 
-    def seeds(self, keys: Words, windows: Ints) -> Words:
+    def seeds(self, keys: Words, contexts: Ints) -> Words:
         if self.hashing == "window":
-            return hash_windows(keys, windows)
+            return hash_contexts(keys, contexts)
         if self.hashing == "selfhash":
-            windows = np.concatenate((windows, np.full((len(windows), 1), CANDIDATE)), axis=1)
-        members = hash_windows(keys, windows.reshape(-1, 1)).reshape(windows.shape)
+            contexts = np.concatenate((contexts, np.full((len(contexts), 1), CANDIDATE)), axis=1)
+        members = hash_contexts(keys, contexts.reshape(-1, 1)).reshape(contexts.shape)
         if self.hashing == "selfhash":
             return members
         # A minimum is not uniform, so it is hashed once more, as a message of another length.
-        return hash_windows(keys, members.min(axis=1, keepdims=True).view(np.int64).repeat(2, 1))
+        return hash_contexts(keys, members.min(axis=1, keepdims=True).view(np.int64).repeat(2, 1))
 
     def deciding_seeds(self, seeds: Words, tokens: Ints) -> Words:
         return self_hash_seeds(seeds, tokens) if self.hashing == "selfhash" else seeds
@@ -54,3 +56,8 @@ class Kgw(SingleListScheme):
             bias_self_hash(logits, seeds, self.cut, self.delta, push)
         else:
             super().embed(logits, seeds, symbols, push)
+
+    def gpu_form(self) -> GpuForm | None:
+        if self.hashing == "selfhash":
+            return None
+        return GpuForm(self.context, minhash=self.hashing == "minhash", cut=self.cut)

@@ -1,4 +1,4 @@
-"""Kuditipudi, Thickstun, Hashimoto and Liang: a key sequence, entered at a random shift."""
+"""KTH (Kuditipudi, Thickstun, Hashimoto and Liang, 2023): a key sequence at a random shift."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -6,17 +6,18 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from countermark.kernels.alignment import PARTS
 from countermark.kernels.arrays import Ints, Logits, Words
-from countermark.kernels.contexts import hash_windows
-from countermark.kernels.inverse_transform import pick_by_order
-from countermark.kernels.pick import pick
+from countermark.kernels.gumbel_max import gumbel_max
+from countermark.kernels.jit import kernel
+from countermark.kernels.prf import hash_contexts, step_draws, ticket
 from countermark.kernels.siphash import key_words
-from countermark.kernels.tickets import step_chances
-from countermark.schemes.base import Evidence, LayerEvidence, SequenceScheme
+from countermark.kernels.softmax import highest_logit, quick_exp
+from countermark.schemes.base import Evidence, SequenceScheme
+from countermark.schemes.interfaces import LayerEvidence
 from countermark.schemes.subkeys import subkey
-from countermark.schemes.tokens.base import PositionScheme, telling
-from countermark.stats.alignments import Aligner, ratio_tables
+from countermark.schemes.tokens.base import PositionScheme
+from countermark.schemes.tokens.keyed import is_rare
+from countermark.schemes.tokens.kth_alignment import PARTS, Aligner, ratio_tables
 
 # For each kind of token, its shares of `SHARPNESS`: a chat model's, with room for edits. A poor fit
 # costs power, never validity.
@@ -39,15 +40,19 @@ PROMISING = -2.0
 
 
 def kinds_of(tokens: Ints, reach: int) -> Ints:
-    """A model had most choice where it wrote a rare token for the first time in `reach`."""
+    """A guess at each step's entropy: 2 for a rare token, plus 1 if it is new within `reach`."""
     order = np.argsort(tokens, kind="stable")
     new = np.ones(len(tokens), np.int64)
     new[order[1:]] = (np.diff(tokens[order]) != 0) | (np.diff(order) > reach)
-    return np.asarray(2 * telling(tokens) + new)
+    return np.asarray(2 * is_rare(tokens) + new)
 
 
 class Kth(PositionScheme, SequenceScheme):
-    """No token depends on those before it, so an edit spoils only its own."""
+    """KTH's distortion-free watermark, by exponential (Gumbel-max) or inverse-transform sampling.
+
+    Token t is keyed by place t + shift of a circular sequence, and not by its context, so an edit
+    spoils only itself. The detector aligns the text with that sequence.
+    """
 
     name = "kth"
 
@@ -61,13 +66,13 @@ class Kth(PositionScheme, SequenceScheme):
     def seeds(self, key: bytes, places: Ints) -> Words:
         purposes = ("tickets",) if self.sampling == "exp" else ("order", "draw")
         keys = np.array([key_words(subkey(key, purpose)) for purpose in purposes])
-        return hash_windows(keys, places.reshape(-1, 1))
+        return hash_contexts(keys, places.reshape(-1, 1))
 
     def choose(self, keys: Sequence[bytes], step: int, logits: Logits, row_seeds: Words) -> None:
-        shifts = (step_chances(row_seeds, 0)[0] * self.key_length).astype(np.int64)
+        shifts = (step_draws(row_seeds, 0)[0] * self.key_length).astype(np.int64)
         seeds = self.seeds(keys[0], (shifts + step) % self.key_length)
         if self.sampling == "exp":
-            pick(logits, seeds, np.zeros(len(seeds), np.int64), np.ones(len(seeds)))
+            gumbel_max(logits, seeds, np.zeros(len(seeds), np.int64), np.ones(len(seeds)))
         else:
             pick_by_order(logits, seeds)
 
@@ -80,3 +85,33 @@ class Kth(PositionScheme, SequenceScheme):
         log_p = aligner.log_p(tokens, kinds)
         start, end = aligner.edges(tokens, kinds) if log_p < PROMISING else (0, len(tokens))
         return Evidence(log_p, len(tokens), start, end, (LayerEvidence("sequence", log_p),))
+
+
+# Inverse-transform sampling, with the tokens in the order of their tickets.
+
+# Tickets are first counted by their top bits, so that only one bucket needs sorting.
+BUCKET_SHIFT = 22
+
+
+@kernel
+def pick_by_order(logits: Logits, seeds: Words) -> None:
+    """Leave each row only its drawn token. seeds [rows, 2]: one orders, the other is the draw."""
+    tickets, weights = np.empty(logits.shape[1], np.uint32), np.empty(logits.shape[1], np.float32)
+    for row in range(len(logits)):
+        values, top = logits[row], np.float32(highest_logit(logits[row]))
+        for token in range(len(values)):
+            tickets[token] = ticket(seeds[row, 0], token, 0)
+            weights[token] = quick_exp(values[token] - top) * np.float32(values[token] > -np.inf)
+        masses = np.zeros(2 ** (32 - BUCKET_SHIFT))
+        for token in range(len(values)):
+            masses[tickets[token] >> BUCKET_SHIFT] += weights[token]
+        below = np.cumsum(masses)
+        if not below[-1] > 0:
+            continue
+        wanted = (seeds[row, 1] >> np.uint64(12)) / 2.0**52 * below[-1]
+        bucket = np.searchsorted(below, wanted, side="right")
+        members = np.flatnonzero((tickets >> BUCKET_SHIFT == bucket) & (weights > 0))
+        members = members[np.argsort(tickets[members])]
+        reached = below[bucket] - masses[bucket] + np.cumsum(weights[members].astype(np.float64))
+        values[:] = -np.inf
+        values[members[min(np.searchsorted(reached, wanted), len(members) - 1)]] = 0

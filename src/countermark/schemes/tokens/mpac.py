@@ -4,18 +4,24 @@ import numpy as np
 from pydantic import Field
 
 from countermark.kernels.arrays import Ints, Logits, Tickets, Words
-from countermark.kernels.tickets import draw_tickets
+from countermark.kernels.prf import draw_tickets
 from countermark.schemes.tokens.base import MAX_CONTEXT, PayloadScheme
+from countermark.schemes.tokens.gpu_spec import GpuForm
 from countermark.schemes.tokens.green import Bias, GreenListScheme
+from countermark.schemes.tokens.keyed import KeyedScheme, ScoredTokens
+from countermark.schemes.tokens.payload_code import COLOURS, DIGIT_BITS
+from countermark.schemes.tokens.payload_error import WrongMessages, wrong_blends
 
-DIGIT_BITS = 2
-COLOURS = 1 << DIGIT_BITS
 # A context's tokens all fall in one slot, so one recipient's favourite word could sway that slot.
 VOTES = 4
 
 
 class Mpac(GreenListScheme, PayloadScheme):
-    """The context splits the vocabulary into four colours and picks the digit that they spell."""
+    """MPAC, a multi-bit green list.
+
+    The context chooses a digit of the message, and splits the vocabulary into four colours. The
+    colour whose number is that digit gets the bias.
+    """
 
     name = "mpac"
 
@@ -38,6 +44,9 @@ class Mpac(GreenListScheme, PayloadScheme):
     def biases(self) -> tuple[float, ...]:
         return (self.delta,)
 
+    def gpu_form(self) -> GpuForm:
+        return GpuForm(self.context, cut=self.cut, turn_shift=32 - DIGIT_BITS)
+
     def turns(self, symbols: Ints) -> Tickets:
         return (symbols << (32 - DIGIT_BITS)).astype(np.uint32)
 
@@ -55,6 +64,13 @@ class Mpac(GreenListScheme, PayloadScheme):
             scores = self.scores(self.tickets(seeds, tokens, np.full(len(tokens), digit)))
             table[:, digit] = np.bincount(slots, self.null(1).log_ratios(scores), len(table))
         return table
+
+    def wrong_messages(
+        self, keyed: KeyedScheme, scored: ScoredTokens, table: Logits, message: int, tried: float
+    ) -> WrongMessages:
+        assert keyed.code
+        colours = self.colour_counts(scored.seeds, scored.tokens, scored.slots, len(table))
+        return wrong_blends(table, keyed.code.symbols(message), colours, tried)
 
     def colour_counts(self, seeds: Words, tokens: Ints, slots: Ints, size: int) -> Ints:
         """[size, colours]: the tokens of each colour in each slot, up to `VOTES` for a context."""

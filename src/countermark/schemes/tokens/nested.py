@@ -1,4 +1,4 @@
-"""The nested watermark: a green list inside a green list, each with its own key."""
+"""*A Nested Watermark for Large Language Models*: green lists within green lists."""
 
 from typing import Annotated, Any, Self
 
@@ -6,8 +6,9 @@ import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
 from countermark.kernels.arrays import Ints, Words
-from countermark.kernels.contexts import hash_windows
+from countermark.kernels.prf import hash_contexts
 from countermark.schemes.tokens.base import MAX_CONTEXT, MAX_LAYERS, nested_names
+from countermark.schemes.tokens.gpu_spec import GpuForm
 from countermark.schemes.tokens.green import Bias, GreenListScheme, Share
 
 Offset = Annotated[int, Field(ge=1, le=MAX_CONTEXT)]
@@ -18,7 +19,10 @@ def _listed(value: Any) -> Any:
 
 
 class Nested(GreenListScheme):
-    """Layer k hashes the one token `offsets[k]` places back and adds `deltas[k]`."""
+    """The nested watermark: each layer has its own key, and a green list inside the one before.
+
+    Layer k hashes the one token `offsets[k]` places back, and adds `deltas[k]`.
+    """
 
     name = "nested"
 
@@ -52,9 +56,12 @@ class Nested(GreenListScheme):
     def biases(self) -> tuple[float, ...]:
         return self.deltas
 
-    def seeds(self, keys: Words, windows: Ints) -> Words:
-        seeds = np.empty((len(windows), len(keys)), np.uint64)
+    def seeds(self, keys: Words, contexts: Ints) -> Words:
+        seeds = np.empty((len(contexts), len(keys)), np.uint64)
         for layer, offset in enumerate(self.offsets[: len(keys)]):
-            column = windows[:, offset - 1 : offset].copy()
-            seeds[:, layer : layer + 1] = hash_windows(keys[layer : layer + 1], column)
+            column = contexts[:, offset - 1 : offset].copy()
+            seeds[:, layer : layer + 1] = hash_contexts(keys[layer : layer + 1], column)
         return seeds
+
+    def gpu_form(self) -> GpuForm:
+        return GpuForm(1, offsets=self.offsets, cut=self.cut)

@@ -4,14 +4,18 @@ import numpy as np
 from pydantic import Field
 
 from countermark.kernels.arrays import Floats, Ints, Logits, Words
-from countermark.kernels.entropy import entropies
-from countermark.schemes.tokens.base import Readout
+from countermark.kernels.softmax import entropies
 from countermark.schemes.tokens.green import Bias
 from countermark.schemes.tokens.kgw import Kgw
+from countermark.text.document import Readout
 
 
 class Sweet(Kgw):
-    """Without the model every token is counted, which is as valid and finds less."""
+    """SWEET: KGW on only those steps whose entropy is above a threshold, as suits code.
+
+    A detector with the model counts only those steps. Without it every token counts, which is as
+    valid and finds less.
+    """
 
     name = "sweet"
 

@@ -12,14 +12,16 @@ from typing import Literal
 import numpy as np
 
 from countermark.errors import CapacityError
-from countermark.schemes.base import Finding, TextScheme
+from countermark.schemes.base import TextScheme
 from countermark.schemes.format import carriers
 from countermark.schemes.format.carriers import Carrier
+from countermark.schemes.interfaces import Finding
 from countermark.schemes.payload import Payload
 from countermark.schemes.wording.sites import Site
-from countermark.stats.tails import DEFAULT_ALPHA, corrected, log_lattice_tail
-from countermark.text.english.prose import Change, Prose
-from countermark.text.recent import holds_text
+from countermark.stats.corrections import DEFAULT_ALPHA, Bonferroni, best_of
+from countermark.stats.nulls import log_lattice_tail
+from countermark.text.caches import holds_text
+from countermark.text.frozen.english import Change, Prose
 
 # The default threshold takes 15 bits. The rest allows for a ring of 29 keys, or one spoiled bit.
 PRESENCE_BITS = 20
@@ -93,7 +95,7 @@ class WordingScheme(TextScheme):
         findings = []
         for found in (found for part in parts for found in _findings(key, part)):
             start, end = prose.source_span(found.start, found.end)
-            findings.append(replace(_paying(found, len(parts)), start=start, end=end))
+            findings.append(replace(found.corrected(best_of(len(parts))), start=start, end=end))
         return findings
 
     def _writable(self, text: str) -> list[Site]:
@@ -111,9 +113,9 @@ def _findings(key: bytes, sites: Sequence[Site]) -> list[Finding]:
     held = [carrier for site in sites if site.weight for carrier in site.carriers]
     # The search takes milliseconds, and with fewer bits than this it could prove nothing.
     searched = carriers.read(key, held) if len(held) >= PRESENCE_BITS else []
-    searched = [_paying(found, 1 / _SEARCH_SHARE) for found in searched]
+    searched = [found.corrected(Bonferroni().share(_SEARCH_SHARE)) for found in searched]
     whole = Finding(sites[0].sentence.start, sites[-1].sentence.end, _presence(key, sites))
-    whole = _paying(whole, 1 / (1 - _SEARCH_SHARE))
+    whole = whole.corrected(Bonferroni().share(1 - _SEARCH_SHARE))
     return searched if any(it.log_p < whole.log_p for it in searched) else [whole]
 
 
@@ -132,11 +134,6 @@ def mean_bits(sites: Iterable[Site]) -> int:
     """Over keys. A site's later bits are reached only if its earlier ones are 1."""
     shares = {context: 0.5**n for site in sites for n, context in enumerate(site.contexts)}
     return int(sum(shares.values()))
-
-
-def _paying(found: Finding, searches: float) -> Finding:
-    error = found.payload_error and found.payload_error * searches
-    return replace(found, log_p=corrected(found.log_p, math.log(searches)), payload_error=error)
 
 
 # Every key reads the same sites, and marking asks for them several times.

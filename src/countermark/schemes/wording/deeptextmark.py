@@ -10,6 +10,7 @@ from typing import ClassVar, Self
 from pydantic import Field
 
 from countermark.errors import CountermarkError
+from countermark.nlp.encoder import embed
 from countermark.schemes.payload import Payload
 from countermark.schemes.wording import learned
 from countermark.schemes.wording.base import WordingScheme
@@ -17,8 +18,7 @@ from countermark.schemes.wording.infill import infills
 from countermark.schemes.wording.lexicon import whole_lexicon
 from countermark.schemes.wording.sites import Site, word_site
 from countermark.schemes.wording.slots import Slot
-from countermark.text.embedding import embed
-from countermark.text.english.prose import Change, Prose
+from countermark.text.frozen.english import Change, Prose
 
 _FEWEST_EXAMPLES = 100
 

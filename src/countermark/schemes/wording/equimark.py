@@ -7,7 +7,7 @@ from typing import ClassVar
 from countermark.schemes.wording.base import WordingScheme
 from countermark.schemes.wording.lexicon import Lexicon
 from countermark.schemes.wording.sites import Site, word_site
-from countermark.text.english.prose import Prose
+from countermark.text.frozen.english import Prose
 
 
 @cache

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import pairwise
 
-from countermark.text.recent import holds_text
+from countermark.text.caches import holds_text
 
 # How far a condition on the whole sentence looks, so that an endless one takes linear time.
 REACH = 64

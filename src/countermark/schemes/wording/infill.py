@@ -7,8 +7,8 @@ therefore sees the same input before and after marking, whichever words were cho
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from countermark.nlp.masked_lm import MASK, Blank, masked_model
 from countermark.schemes.wording.slots import Partner, Slot
-from countermark.text.english.masked_model import MASK, Blank, masked_model
 
 # By the table's doubt, in nats: how far from the hub a word may be, and how unlikely either.
 _WIDEST_GAP = {1: 6.0, 2: 4.0, 3: 2.5}

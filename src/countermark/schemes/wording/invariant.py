@@ -2,9 +2,9 @@
 
 from typing import ClassVar
 
+from countermark.nlp.masked_lm import masked_model
 from countermark.schemes.wording.judged import JudgedScheme
 from countermark.schemes.wording.lexicon import whole_lexicon
-from countermark.text.english.masked_model import masked_model
 
 # In the model's vocabulary, the thousand commonest words come before this number.
 _FIRST_RARE = 3000

@@ -18,8 +18,8 @@ from countermark.schemes.wording.infill import infills
 from countermark.schemes.wording.lexicon import whole_lexicon
 from countermark.schemes.wording.sites import Site, word_site
 from countermark.schemes.wording.slots import Slot
-from countermark.text.english.prose import Prose
-from countermark.text.recent import holds_text
+from countermark.text.caches import holds_text
+from countermark.text.frozen.english import Prose
 
 # The chance that a bit of marked and edited text is wrong at a glance, if the model has a say in
 # its swap and if it has none.

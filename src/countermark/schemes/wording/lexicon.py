@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from countermark.schemes.wording.frames import CLOSING, OPENING, REACH, Frame, fits
 from countermark.schemes.wording.slots import ARTICLES, Partner, Slot
-from countermark.text.english.prose import Prose, Sentence
+from countermark.text.frozen.english import Prose, Sentence
 
 
 class Group(NamedTuple):

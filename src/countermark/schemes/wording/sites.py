@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from countermark.schemes.format.carriers import Carrier
 from countermark.schemes.wording.slots import Slot
-from countermark.text.english.prose import Change, Sentence
+from countermark.text.frozen.english import Change, Sentence
 
 
 class Site(NamedTuple):

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from countermark.schemes.wording.frames import REACH
-from countermark.text.english.prose import Change, Sentence
+from countermark.text.frozen.english import Change, Sentence
 
 ARTICLES = ("a", "an")
 _VOWEL_SOUND = re.compile(r"[aio]|e(?!u)|u(?!s[aeiu]|ni(?!n|m)|ti)|hon|hour")

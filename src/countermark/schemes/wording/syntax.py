@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
+from countermark.nlp.memory import Memory
+from countermark.nlp.parser import parse
 from countermark.schemes.wording.adjuncts import move_adverb, move_aside, move_phrase
 from countermark.schemes.wording.base import PRESENCE_BITS, WordingScheme, prose_of
 from countermark.schemes.wording.clauses import Rewrite, root_of
@@ -13,10 +15,8 @@ from countermark.schemes.wording.nouns import change_genitive, reduce_relative
 from countermark.schemes.wording.orders import move_manner, swap_conjuncts
 from countermark.schemes.wording.sites import Site
 from countermark.schemes.wording.voice import change_voice, cleave
-from countermark.stats.tails import DEFAULT_ALPHA
-from countermark.text.english.memory import Memory
-from countermark.text.english.parser import parse
-from countermark.text.english.prose import Change, Prose, Sentence
+from countermark.stats.corrections import DEFAULT_ALPHA
+from countermark.text.frozen.english import Change, Prose, Sentence
 
 _STATEMENT = re.compile(r"[A-Z]\S*(?: \S+){2,79}(?<![,.])\.")
 # What moves, or is moved across, has no punctuation that the parser might misplace.

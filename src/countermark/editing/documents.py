@@ -1,0 +1,135 @@
+"""Mark a file's text, and give it back in its own format or as marked pages."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from countermark.editing.erasing import erased
+from countermark.editing.marking import capacity
+from countermark.editing.shortage import SET_ASIDE
+from countermark.editing.source_code import check_is_prose
+from countermark.editing.stacking import Keys, Layer, check_all_remain, layers_of
+from countermark.editing.styled_rewording import fitting_paragraphs
+from countermark.errors import CapacityError, CountermarkError
+from countermark.files.documents import extract, text_in
+from countermark.files.formats import parsing
+from countermark.files.reading import encoding_of
+from countermark.files.rewritable import styled_file
+from countermark.files.styled.file import StyledFile
+from countermark.files.styled.fragments import Hold
+from countermark.keys.profile import Profile
+from countermark.schemes.interfaces import Stage
+
+if TYPE_CHECKING:
+    from countermark.models.causal_lm import LanguageModel
+
+PDF_NAME = "marked.pdf"
+
+
+def _most_edited(stage: Stage) -> Hold:
+    """The firmest hold under which a mark of this stage still changes text."""
+    return Hold.NOTHING if stage <= Stage.WORDING else Hold.WORDS
+
+
+def _free_text(file: StyledFile, stage: Stage) -> str:
+    if stage == Stage.PAGES:
+        return file.text
+    return file.free_text(_most_edited(stage))
+
+
+def _prose(name: str, data: bytes) -> str:
+    """The text of a file that is not styled."""
+    check_is_prose(name, text := text_in(name, data))
+    return text
+
+
+def document_capacity(profile: Profile, name: str, data: bytes) -> int:
+    file = styled_file(name, data)
+    text = _free_text(file, profile.scheme.stage) if file else _prose(name, data)
+    return capacity(profile, text)
+
+
+def _restyled(layer: Layer, name: str, file: StyledFile) -> bytes:
+    if layer.stage == Stage.REWRITING:
+        return file.saved_with(fitting_paragraphs(file, layer.marked(file.text)))
+    try:
+        return file.saved_with(layer.marked(file.text))
+    except CapacityError as error:
+        raise _shortage(layer, file, error) from None
+
+
+def _shortage(layer: Layer, file: StyledFile, error: CapacityError) -> CapacityError:
+    free = _free_text(file, layer.stage)
+    is_set_aside = 2 * len(free.replace("\ufffc", "")) < len(file.text)
+    available = min(capacity(layer.profile, free), error.available)
+    return CapacityError(error.needed, available, SET_ASIDE if is_set_aside else error.cause)
+
+
+def _edited(layer: Layer, name: str, data: bytes) -> bytes:
+    if not (file := styled_file(name, data)):
+        return layer.marked(_prose(name, data)).encode(encoding_of(data))
+    recipient, within = layer.recipient, _most_edited(layer.stage)
+    with parsing(name):
+        set_aside = file.set_aside(within)
+    if recipient.erasable and recipient.sees_another(file.text, *set_aside):
+        file = styled_file(name, file.with_source(partial(erased, plain=recipient.erasable)))
+        assert file
+        set_aside = file.set_aside(within)
+    saved = _restyled(layer, name, file)
+    text = extract(name, saved)
+    recipient.check_is_alone(text, *set_aside)
+    if not layer.is_in(text):
+        if layer.stage != Stage.REWRITING:
+            try:
+                layer.marked(_free_text(file, layer.stage))
+            except CapacityError as error:
+                raise _shortage(layer, file, error) from None
+        raise CountermarkError(
+            f"too much of {name} is code, headings, links or quotations to read this mark back"
+        )
+    return saved
+
+
+def _check_pages_lose_nothing(name: str, data: bytes) -> None:
+    with parsing(name):
+        lost = file.beyond_text() if (file := styled_file(name, data)) else []
+    if lost:
+        raise CountermarkError(
+            f"a key for pages sets plain text, and {name} would lose its {'; '.join(lost)}: "
+            "use a homoglyph or unispach key, or save it as plain text first"
+        )
+
+
+def _typeset(layer: Layer, name: str, data: bytes) -> bytes:
+    file = styled_file(name, data)
+    assert layer.editor
+    text = file.text if file else _prose(name, data)
+    pdf = layer.editor.typeset(text)
+    if not layer.is_in(extract(PDF_NAME, pdf)):
+        raise CountermarkError(f"{name} has too few lines of running text to read this mark back")
+    return pdf
+
+
+def mark_document(
+    profile: Keys,
+    name: str,
+    data: bytes,
+    *,
+    payload: str | None = None,
+    model: "str | LanguageModel | None" = None,
+    rewrite: bool = False,
+) -> bytes:
+    """Like `mark`, for the bytes of a file whose `name` gives its format.
+
+    Text, Markdown, HTML and DOCX stay what they are, but a key for pages makes a PDF of them.
+    """
+    layers = layers_of(profile, payload, model, rewrite)
+    if layers[-1].stage == Stage.PAGES:
+        _check_pages_lose_nothing(name, data)
+    for layer in layers:
+        if layer.stage == Stage.PAGES:
+            name, data = PDF_NAME, _typeset(layer, name, data)
+        else:
+            data = _edited(layer, name, data)
+    if len(layers) > 1:
+        check_all_remain(layers, text_in(name, data))
+    return data

@@ -1,0 +1,105 @@
+"""Mark existing prose by searching for the faithful rewordings that hold the most evidence.
+
+`protect` must draw each draft once and fairly, since audits bet on the draws. A detector asks only
+how high the text's tickets are, so here the key may choose among many rewordings.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from countermark.detection.detector import detect
+from countermark.editing.reword_sample import Rewriter, pieces_of, reworded
+from countermark.kernels.arrays import Floats
+from countermark.stats.spans import sums
+
+if TYPE_CHECKING:
+    from countermark.editing.beams import Beam
+
+ROWS_AT_ONCE = 128
+# As log10 p: well past the threshold, for a text that will be edited or a keyring of many keys.
+ENOUGH = -7
+# So many prices of evidence are tried, from the lowest up.
+PRICES = 15
+# Past these, a small model's edits begin to garble a sentence.
+FEW_EDITS, EDITS_A_TOKEN, SIMILARITY = 3, 0.2, 0.95
+
+
+class Effort(NamedTuple):
+    """So many beams for each piece, to which a deviation of evidence is worth so many nats."""
+
+    width: int
+    nats: float
+
+
+EFFORTS = (Effort(3, 1.0), Effort(6, 1.5))
+
+
+def _evidence(rewriter: Rewriter, texts: Sequence[str]) -> Floats:
+    """How far each text's scores lie above their mean, in deviations of one token's."""
+    payload, tokenizer = rewriter.payload, rewriter.profile.tokenizer
+    keyed = rewriter.profile.keyed(payload.bits if payload else 0)
+    assert tokenizer
+    tokens, bounds = tokenizer.encode_many([f" {text}" for text in texts])
+    scored = keyed.scored(tokens, bounds)
+    mean, deviation = keyed.null.moments
+    excess = keyed.scores(scored, keyed.message(payload)) - mean
+    # The first tokens' windows reach into the text before the piece, which may change too.
+    starts = bounds[bounds.searchsorted(scored.positions, side="right") - 1]
+    excess *= (scored.positions - starts >= keyed.scheme.width) / deviation
+    return sums(excess, scored.positions.searchsorted(bounds))
+
+
+def _worth(
+    rewriter: Rewriter, nats: float, lost: Callable[[str, str], object], beams: Sequence["Beam"]
+) -> Floats:
+    """Each beam is judged as a whole line, since an edit gives the next few tokens new tickets."""
+    texts = [rewriter.wording(it.whole) for it in beams]
+    failed = [
+        beam.edits > max(FEW_EDITS, EDITS_A_TOKEN * len(beam.request.source))
+        or bool(lost(beam.request.piece, text))
+        for beam, text in zip(beams, texts, strict=True)
+    ]
+    return np.where(failed, -np.inf, nats * _evidence(rewriter, texts))
+
+
+def _faithful(
+    rewriter: Rewriter, pieces: list[str], effort: Effort
+) -> Iterator[tuple[str, str, float]]:
+    """Pieces, each with a rewording that passes the checks, and what its edits cost in nats."""
+    size = ROWS_AT_ONCE // (effort.width + 1)
+    for first in range(0, len(pieces), size):
+        requests = list(map(rewriter.request, pieces[first : first + size]))
+        from countermark.editing.beams import search
+
+        worth = partial(_worth, rewriter, effort.nats, cache(rewriter.lost))
+        beams = search(rewriter.model, requests, worth, effort.width)
+        originals = [beam.request.piece for beam in beams]
+        texts = [rewriter.wording(beam.tokens) for beam in beams]
+        cosines = rewriter.cosines(originals, texts)
+        for beam, text, cosine in zip(beams, texts, cosines, strict=True):
+            if cosine >= SIMILARITY:
+                yield beam.request.piece, text, beam.cost
+
+
+def rewrite(rewriter: Rewriter, text: str) -> str:
+    """Takes the edits that give most evidence for their cost, until the mark is strong enough.
+
+    A wider search follows if the first does not get there.
+    """
+    pieces = sorted(dict.fromkeys(pieces_of(text)), key=len)
+    options, marked = [(piece, piece, 0.0) for piece in pieces], text
+    payload = rewriter.payload.hex if rewriter.payload else None
+    for effort in EFFORTS if pieces else ():
+        options += _faithful(rewriter, pieces, effort)
+        evidence = _evidence(rewriter, [wording for _, wording, _ in options])
+        for nats in np.linspace(0, effort.nats, PRICES + 1)[1:]:
+            order = np.argsort(nats * evidence - [cost for *_, cost in options])
+            # Each piece's best wording comes last, and so stands.
+            marked = reworded(text, dict(options[place][:2] for place in order))
+            found = detect(marked, rewriter.profile)
+            if found.log10_p < ENOUGH and found.payload == payload:
+                return marked
+    return marked

@@ -1,0 +1,58 @@
+"""Says why a text has too little room for a mark, where its length is not the cause."""
+
+import re
+from collections import Counter
+
+from countermark.text.codepoints import text_of, without_twins
+from countermark.text.frozen.quotations import quotations
+from countermark.text.frozen.words import PIECE_LENGTH, pieces
+
+PROGRAM = "the text is source code, which a mark would damage"
+SET_ASIDE = "most of the text is code, headings, links or quotations, which this mark leaves alone"
+
+_SCRIPT = "most of the text is not in Latin script, which this mark needs"
+_LISTS = "most of the text is lists, tables or headings, which a mark leaves alone"
+_CODE = "most of the text is code, markup, numbers or addresses, which a mark leaves alone"
+_QUOTED = "most of the text is quotations, whose words a mark leaves alone"
+_LANGUAGE = "the text does not seem to be English, which this mark needs"
+_REPEATS = "the text repeats the same few words, and repeats hold no further bits"
+
+_LIST_LINE = re.compile(r" {0,3}(?:(?:[-+*\u2022]|[0-9]{1,9}[.)])[ \t]|[#|])")
+_OTHER_SCRIPT = re.compile(r"[^\W\d_a-zA-Z\xaa-\u024f\u1e00-\u1eff]")
+_TOKEN = re.compile(r"\S+")
+_ENGLISH = frozenset({"the", "and", "of", "to", "that", "it", "with", "for", "you", "is", "was"})
+_ENOUGH_WORDS = 50
+
+
+def cause_of_shortage(text: str, *, wording: bool) -> str | None:
+    """None if the text is prose and too short. `wording` is for a mark in English words."""
+    if not (piece := next(pieces([text[:PIECE_LENGTH]]), None)):
+        return None
+    text, free = text_of(without_twins(piece.codes)), piece.editable()
+    quoted = free & False
+    for start, end in quotations(re.sub("[\u201c\u201d]", '"', text)) if wording else ():
+        quoted[start:end] = True
+    # Characters, by the reason why they hold no bits.
+    causes, words, at = Counter[str | None](), [], 0
+    for line in text.splitlines(keepends=True):
+        is_list, is_reply = _LIST_LINE.match(line), wording and line.lstrip().startswith(">")
+        for token in _TOKEN.finditer(line):
+            cause, place = None, at + token.start()
+            if _OTHER_SCRIPT.search(token[0]):
+                cause = _SCRIPT
+            elif not free[place]:
+                cause = _LISTS if is_list else _CODE
+            elif is_reply or quoted[place]:
+                cause = _QUOTED
+            else:
+                words.append(token[0].lower())
+            causes[cause] += len(token[0])
+        at += len(line)
+    if causes.pop(None, 0) < causes.total():
+        return causes.most_common(1)[0][0]
+    if len(words) >= _ENOUGH_WORDS:
+        if len(set(words)) < len(words) / 10:
+            return _REPEATS
+        if wording and sum(word in _ENGLISH for word in words) < len(words) / 25:
+            return _LANGUAGE
+    return None

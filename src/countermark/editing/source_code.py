@@ -1,0 +1,80 @@
+"""Tells prose from source code, data and settings, which a mark would damage."""
+
+import ast
+import re
+import warnings
+from pathlib import PurePath
+
+from countermark.errors import CountermarkError
+from countermark.files.formats import suffix_of
+
+_MARKDOWN = (".md", ".markdown", ".mdown", ".mkd")
+# There is no end to the suffixes of code, so those of prose are listed.
+_PROSE = (".txt", ".text", *_MARKDOWN)
+# The end of "Report 1.2 final" is no suffix.
+_SUFFIX = re.compile(r"\.\d?[a-z][\w+-]*")
+_CODE_NAME = re.compile(
+    r"""\.[^.]+ | BUILD | WORKSPACE | Kconfig | config | crontab
+    | (?i:(?:(?:gnu)?make|docker|container|gem|rake|pod|pip|proc|just|jenkins|vagrant|caddy)file)
+    | (?i:(?:cmakelists|robots|meson_options)\.txt)""",
+    re.VERBOSE,
+)
+
+_FENCED = re.compile(r"^(```|~~~).*?(?:^\1|\Z)", re.MULTILINE | re.DOTALL)
+_BLOCK_COMMENT = re.compile(
+    r"^[ \t]*/\*.*?(?:\*/|\Z)|^=(?:head\d|pod)\b.*?(?:^=cut|\Z)", re.M | re.S
+)
+# A line behind "#" may be a heading or a comment, and so shows nothing.
+_LINE = re.compile(r"^[ \t]*([^\s#].*)", re.MULTILINE)
+_CODE_LINE = re.compile(
+    r"""(?:[\w$.\[\]-]+[ ]){0,3}[\w$.\[\]-]+[ ]?(?:[:+?]?=|<-)   # an assignment
+    | (?:-[ ])?[a-z_][\w.-]*:(?:\s|$) | "[^"]*":                 # a key
+    | [\w.]+\( | \[[\w. "-]+\]$ | </?[a-zA-Z?][^>]*>$            # a call, a section, a tag
+    | // | /\* | --[ ] | \(def | (?:end|fi|done|esac)$
+    | (?:import|package|using|use|require)[ ]\S+$ | from[ ]\S+[ ]import[ ]
+    | (?:def|fn|func|function|class|module|sub)[ ][\w.]+(?:$|[ ]?[(:<{])
+    | (?:SELECT|INSERT|UPDATE|CREATE|ALTER|FROM|WHERE|RUN|COPY)[ ]
+    | [\w-]+:[^:;]+;$ | .*(?:[{}]|[)\]}"'\d];)$ | (?=.*;$).*[=$_]""",
+    re.VERBOSE,
+)
+_FEWEST_CODE_LINES, _CODE_SHARE = 3, 1 / 3
+_OPENING = 200_000
+
+
+def is_program(text: str) -> bool:
+    """Whether it is beyond doubt a script or a Python module, though its docstrings be prose."""
+    if (text := text.removeprefix("\ufeff")).startswith(("#!/", "#! /", "<?php")):
+        return True
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            statements = ast.parse(text).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return any(not isinstance(it, ast.Expr) for it in statements)
+
+
+def _looks_like_code(text: str) -> bool:
+    if text.startswith("<?xml") or is_program(text):
+        return True
+    lines = [
+        line.rstrip() for line in _LINE.findall(_BLOCK_COMMENT.sub("/*", _FENCED.sub("", text)))
+    ]
+    code = sum(bool(_CODE_LINE.match(line)) for line in lines)
+    return code >= max(_FEWEST_CODE_LINES, _CODE_SHARE * len(lines))
+
+
+def check_is_prose(name: str, text: str) -> None:
+    """For a plain file. Its name decides, and its opening too unless it is Markdown."""
+    suffix = suffix_of(name)
+    if (_SUFFIX.fullmatch(suffix) and suffix not in _PROSE) or _CODE_NAME.fullmatch(
+        PurePath(name).name
+    ):
+        raise CountermarkError(
+            f"{name} is named like code, data or settings, which a mark would damage: "
+            "if it is prose, name it .txt or .md"
+        )
+    if suffix not in _MARKDOWN and _looks_like_code(text[:_OPENING].removeprefix("\ufeff")):
+        raise CountermarkError(
+            f"{name} looks like code, data or settings, which a mark would damage: "
+            "if it is prose, name it .md and fence any code in it"
+        )

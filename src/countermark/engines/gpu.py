@@ -1,0 +1,116 @@
+"""`Marker`'s step as Triton launches. Nothing in it waits for the device."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+
+from countermark.kernels.gpu import step
+from countermark.kernels.gpu.settings import Shape
+from countermark.kernels.gpu.steering import steer
+from countermark.schemes.tokens.gpu_spec import GpuSpec
+
+BLOCK = 4096
+# Rows are cut into parts until there are about this many, which fills the largest GPUs.
+PROGRAMS = 1024
+
+
+class Batch(NamedTuple):
+    """Tensors on one device, each dense in its last dimension. Seeds are int64.
+
+    With `bounds`, the rows' histories lie end to end in a single row.
+    """
+
+    history: torch.Tensor
+    logits: torch.Tensor
+    row_seeds: torch.Tensor
+    bounds: torch.Tensor | None = None
+
+
+def _launch(kernel: Any, batch: Batch, *arguments: Any) -> None:
+    history, logits, row_seeds, _ = batch
+    (rows, vocabulary), steps = logits.shape, history.shape[1]
+    parts = 1 if kernel is steer else min(-(-vocabulary // BLOCK), -(-PROGRAMS // rows))
+    shared = history, history.stride(0), steps, logits, logits.stride(0), vocabulary, row_seeds
+    # Triton launches on the current GPU, which need not be the one that holds the logits.
+    with torch.cuda.device(logits.get_device()):
+        kernel[rows, parts](*shared, *arguments, BLOCK, num_warps=8)
+
+
+@cache
+def _races(device: torch.device, stream: int | None, rows: int) -> torch.Tensor:
+    """Launches on one stream follow each other, and each leaves this as it found it."""
+    return torch.zeros((rows, 2), dtype=torch.int64, device=device)
+
+
+def _pick(
+    batch: Batch, table: torch.Tensor, pushes: Any, chosen: torch.Tensor | None, shape: Shape
+) -> None:
+    device = batch.logits.device
+    stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else None
+    races = _races(device, stream, 1 << max(len(batch.logits), PROGRAMS).bit_length())
+    _launch(step.pick, batch, table, pushes, batch.bounds, races, chosen, shape)
+
+
+def _sampled(batch: Batch, table: torch.Tensor, pushes: Any, shape: Shape) -> torch.Tensor:
+    chosen = torch.empty_like(batch.row_seeds)
+    _pick(batch, table, pushes, chosen, shape)
+    return chosen
+
+
+def draw(batch: Batch) -> torch.Tensor:
+    """Each row's plain sample, by its own seed."""
+    # This shape reads no table, so any tensor can stand in.
+    return _sampled(batch, batch.row_seeds, None, Shape())
+
+
+class DeviceMarker:
+    """Unsteered markers of one `kind` can share a launch."""
+
+    def __init__(self, spec: GpuSpec, device: torch.device) -> None:
+        def placed(values: Any) -> torch.Tensor:
+            return torch.tensor(values).to(device, non_blocking=True)
+
+        self._shape, self._table, self._biases = spec.shape, placed(spec.table), placed(spec.biases)
+        self._steering = spec.steering.controller if spec.steering else None
+        self.kind = (spec.shape, spec.biases)
+        if spec.steering:
+            self._rules = spec.steering.rules
+            self._end_tokens = placed([*spec.steering.end_tokens, 0])
+            self._goals = placed(spec.steering.goals)
+
+    def step(self, batch: Batch, markers: "Sequence[DeviceMarker]" = ()) -> None:
+        """A batch with bounds comes with each row's own marker, all of this kind."""
+        arguments = self._tables(markers), self.pushes(batch)
+        if self._shape.cut:
+            _launch(step.bias, batch, *arguments, batch.bounds, self._biases, self._shape)
+        else:
+            _pick(batch, *arguments, None, self._shape)
+
+    def sample(self, batch: Batch, markers: "Sequence[DeviceMarker]" = ()) -> torch.Tensor:
+        """The tokens that `step` and then `draw` give. A picking scheme needs one launch."""
+        if self._shape.cut:
+            self.step(batch, markers)
+            return draw(batch)
+        return _sampled(batch, self._tables(markers), self.pushes(batch), self._shape)
+
+    def _tables(self, markers: "Sequence[DeviceMarker]") -> torch.Tensor:
+        return torch.stack([marker._table for marker in markers]) if markers else self._table
+
+    def pushes(self, batch: Batch) -> torch.Tensor | None:
+        """If steered, apply the floor to the logits and work out each row's push."""
+        if not (steering := self._steering):
+            return None
+        assert batch.bounds is None
+        steps, deviation = batch.history.shape[1], steering.keyed.null.moments[1]
+        pushes = torch.empty_like(batch.row_seeds, dtype=torch.float32)
+        aims: list[Any] = [min(steps, steering.memory), steering.least_at(steps)]
+        for goals, pace in zip(
+            (self._goals[0], self._goals[-1]), steering.paces(steps), strict=True
+        ):
+            aims += goals, pace.left, pace.usable * deviation, pace.out_of_reach
+        _launch(
+            steer, batch, self._table, pushes, self._end_tokens, *aims, self._shape, self._rules
+        )
+        return pushes

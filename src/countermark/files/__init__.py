@@ -1,0 +1,1 @@
+"""File formats: reading the text in them, rewriting it, and writing files atomically."""

@@ -1,0 +1,123 @@
+"""The limits that steering works within, applied to the logits before the mark."""
+
+import numpy as np
+
+from countermark.kernels.arrays import Flags, Floats, Ints, Logits
+from countermark.kernels.jit import inlined, kernel, summing_kernel
+from countermark.kernels.prf import BLOCK
+
+# Tokens this far under the best add nothing to a float32 sum, even a million of them.
+NEGLIGIBLE = 30.0
+
+
+@kernel
+def any_above(logits: Logits, level: np.float32) -> bool:
+    found = False
+    for index in range(len(logits)):
+        found |= logits[index] > level
+    return found
+
+
+@kernel
+def highest_logit(logits: Logits) -> float:
+    """The highest logit. Floats are compared as integers, whose maximum can be vectorised."""
+    highest = np.int32(-(2**31))
+    words = logits.view(np.int32)
+    for index in range(len(words)):
+        highest = max(highest, _ordered(words[index]))
+    return float(np.int32(_ordered(highest)).view(np.float32))
+
+
+@inlined
+def _ordered(word: np.int32) -> np.int32:
+    flip = np.bitwise_and(np.right_shift(word, np.int32(31)), np.int32(2**31 - 1))
+    return np.int32(np.bitwise_xor(word, flip))
+
+
+@inlined
+def quick_exp(value: np.float32) -> np.float32:
+    """Within 0.001% for values up to 0. Unlike the library's, it can be vectorised."""
+    twos = max(value * np.float32(np.log2(np.e)), np.float32(-126))
+    whole = np.rint(twos)
+    rest, series = (twos - whole) * np.float32(np.log(2.0)), np.float32(1 / 120)
+    series = (series * rest + np.float32(1 / 24)) * rest + np.float32(1 / 6)
+    series = ((series * rest + np.float32(0.5)) * rest + np.float32(1)) * rest + np.float32(1)
+    power = np.left_shift(np.add(np.int32(whole), np.int32(127)), np.int32(23))
+    return np.float32(series * np.int32(power).view(np.float32))
+
+
+@summing_kernel
+def _mass(logits: Logits, top: float) -> float:
+    """The softmax's sum, with the best token counting 1."""
+    mass, negligible = 0.0, np.float32(top - NEGLIGIBLE)
+    for start in range(0, len(logits), BLOCK):
+        block = logits[start : start + BLOCK]
+        if block[0] > negligible or any_above(block, negligible):
+            part = np.float32(0)
+            for index in range(len(block)):
+                part += quick_exp(block[index] - np.float32(top))
+            mass += float(part)
+    return mass
+
+
+@kernel
+def apply_floor(
+    logits: Logits, floor: float, sure: float, end_tokens: Ints, chances: Floats, greedy: bool
+) -> Flags:
+    """Mask tokens whose probability is under `floor`, and say which rows may be steered.
+
+    Whether the text ends here is settled first, by the unmarked model and the row's uniform
+    `chance`, so steering can neither delay the end nor hasten it. A row whose best token has
+    probability `sure` or more may not be steered.
+    """
+    steerable = np.zeros(len(logits), np.bool_)
+    for row in range(len(logits)):
+        values = logits[row]
+        top = highest_logit(values)
+        if not np.isfinite(top):
+            continue
+        mass = _mass(values, top)
+        ending, ends_below = -1, 0.0
+        for token in end_tokens:
+            ends_below += np.exp(values[token] - top) / mass
+            if ending < 0 and (values[token] == top if greedy else chances[row] < ends_below):
+                ending = token
+        if ending >= 0:
+            values[:] = -np.inf
+            values[ending] = 0
+            continue
+        end_is_best = False
+        for token in end_tokens:
+            end_is_best |= values[token] == top
+            values[token] = -np.inf
+        # The best token that continues the text stays, however flat the distribution is.
+        least = np.float32(
+            min(top + np.log(floor * mass), highest_logit(values) if end_is_best else top)
+        )
+        for index in range(len(values)):
+            # An assignment would compile to a masked store, which is slow on AMD.
+            values[index] += np.float32(0) if values[index] >= least else np.float32(-np.inf)
+        steerable[row] = 1 / mass < sure
+    return steerable
+
+
+# How much choice a step has.
+
+
+@kernel
+def entropies(logits: Logits) -> Floats:
+    """Of each row's softmax, in nats."""
+    result = np.empty(len(logits))
+    for row in range(len(logits)):
+        top = np.float32(highest_logit(logits[row]))
+        masses, moments = np.zeros(BLOCK, np.float32), np.zeros(BLOCK, np.float32)
+        for start in range(0, logits.shape[1], BLOCK):
+            block = logits[row, start : start + BLOCK]
+            for index in range(len(block)):
+                # A masked token would otherwise give zero times infinity.
+                below = max(block[index] - top, np.float32(-60))
+                weight = quick_exp(below)
+                masses[index] += weight
+                moments[index] += weight * below
+        result[row] = np.log(masses.sum()) - moments.sum() / masses.sum()
+    return result

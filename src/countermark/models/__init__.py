@@ -1,0 +1,1 @@
+"""Causal language models, local or behind an endpoint: loading, decoding and scoring."""

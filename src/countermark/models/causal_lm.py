@@ -1,0 +1,237 @@
+"""A transformers model that completes batches of prompts, marked or not."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from jinja2 import TemplateError
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    GenerationConfig,
+    LogitsProcessor,
+    LogitsProcessorList,
+)
+from transformers.utils import logging
+
+from countermark.engines import torch_marker
+from countermark.engines.sampling import Sampling, row_seeds
+from countermark.engines.transformers_hook import end_tokens
+from countermark.engines.transformers_version import check_version
+from countermark.errors import CountermarkError, loading
+from countermark.kernels.arrays import Ints, Words
+from countermark.keys.model_files import model_fingerprint
+from countermark.models.conversation import Messages, Prompt, messages_of
+from countermark.models.drawing import warpers
+from countermark.schemes.interfaces import Marker
+
+# Called after each step with the tokens generated so far, [rows, steps].
+OnStep = Callable[[Ints], None]
+# One marker for a whole batch, one for each row, or none for unmarked text.
+Markers = Marker | list[Marker] | None
+
+
+@dataclass(frozen=True)
+class Completion:
+    """`log_probabilities` are the unmarked model's at temperature 1, if they were asked for.
+
+    `discarded` counts the further tokens that went into rejected drafts.
+    """
+
+    text: str
+    tokens: list[int]
+    log_probabilities: list[float]
+    discarded: int = 0
+
+
+class _Sampler(LogitsProcessor):
+    """Takes each step from raw logits to one token.
+
+    Drawing with each row's own seed makes a reply independent of its batch, and on a CPU the
+    kernel is many times quicker than torch.multinomial.
+    """
+
+    def __init__(
+        self, sampling: Sampling, marker: Markers, row_seeds: Words, on_step: OnStep | None
+    ) -> None:
+        self._greedy, self._marker, self._on_step = sampling.greedy, marker, on_step
+        self._stages, self._row_seeds = warpers(sampling), row_seeds
+        self.log_probabilities: list[torch.Tensor] | None = None
+        self._prompt_length: int | None = None
+
+    def __call__(self, input_ids: torch.LongTensor, scores: torch.FloatTensor) -> Any:
+        if self._prompt_length is None:
+            self._prompt_length = input_ids.shape[1]
+            self._seeds = torch_marker.placed_seeds(self._row_seeds, scores)
+        raw = None if self.log_probabilities is None else scores.log_softmax(dim=1)
+        history, logits = input_ids[:, self._prompt_length :], self._stages(input_ids, scores)
+        if self._greedy and not self._marker:
+            chosen = logits.argmax(dim=1, keepdim=True)
+        elif isinstance(self._marker, list):
+            rows = list(history.numpy(force=True))
+            chosen = torch_marker.choose_each(self._marker, rows, logits, self._row_seeds)[:, None]
+        else:
+            chosen = torch_marker.choose(self._marker, history, logits, self._seeds)[:, None]
+        if raw is not None and self.log_probabilities is not None:
+            self.log_probabilities.append(raw.gather(1, chosen)[:, 0])
+        if self._on_step:
+            self._on_step(torch.cat((history, chosen), dim=1).numpy(force=True))
+        return logits.scatter_(1, chosen, math.inf)
+
+
+@contextmanager
+def _passing_progress_bars() -> Iterator[None]:
+    """Show transformers' bars only on a terminal, and clear them when they are done."""
+    passing = {"leave": False, "disable": None}
+    previous = logging.set_tqdm_hook(
+        lambda make, arguments, options: make(*arguments, **options | passing)
+    )
+    try:
+        yield
+    finally:
+        logging.set_tqdm_hook(previous)
+
+
+class LanguageModel:
+    """On an accelerator if there is one."""
+
+    def __init__(self, name: str) -> None:
+        check_version()
+        self.name = str(name)
+        device = torch.accelerator.current_accelerator(check_available=True)
+        with loading(self.name), _passing_progress_bars():
+            # Mistral's own backend, the default where mistral-common is installed, has no chat
+            # template and gives no offsets.
+            self.tokenizer: Any = AutoTokenizer.from_pretrained(self.name, mistral_format=False)
+            # Most CPUs have no fast half-precision arithmetic.
+            self.model: Any = AutoModelForCausalLM.from_pretrained(
+                self.name, dtype="auto" if device else torch.float32
+            )
+        self.model.to(device or "cpu")
+        if device is None:
+            # Else transformers copies the cache for each head at each step of a padded batch.
+            os.environ.setdefault("TRANSFORMERS_SDPA_FORCE_GQA", "1")
+        self.end_tokens = end_tokens(self.model.generation_config)
+        if self.tokenizer.eos_token_id is not None:
+            self.end_tokens.append(self.tokenizer.eos_token_id)
+        self.own_generation_config = self.model.generation_config
+        self.padding = [*self.end_tokens, 0][0]
+        # What to put before a text whose first token is to be scored.
+        start = self.tokenizer.bos_token_id
+        self.opening: int = self.padding if start is None else start
+        # The model's own sampling defaults would otherwise apply on top of the caller's.
+        self.model.generation_config = GenerationConfig(
+            eos_token_id=self.end_tokens or None, pad_token_id=self.padding
+        )
+        limit = getattr(self.model.config.get_text_config(), "max_position_embeddings", None)
+        self.context_limit: float = limit or math.inf
+
+    @cached_property
+    def vocabulary(self) -> dict[str, int]:
+        return dict(self.tokenizer.get_vocab())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return model_fingerprint(self.name)
+
+    def _render(self, messages: Messages) -> str:
+        try:
+            return str(
+                self.tokenizer.apply_chat_template(
+                    messages, add_generation_prompt=True, tokenize=False
+                )
+            )
+        except TemplateError as error:
+            raise CountermarkError(
+                f"the chat template of {self.name} refuses these messages: {error}"
+            ) from None
+
+    def _check_conversation(self, messages: Messages) -> None:
+        """Refuse messages of which the model would not see every one."""
+        if self.tokenizer.chat_template is None:
+            raise CountermarkError(
+                f"{self.name} has no chat template, so it takes no system or earlier messages"
+            )
+        # Templates trim and edit contents, so stand-ins are looked for instead.
+        stand_ins = [it | {"content": f"(message {place})"} for place, it in enumerate(messages)]
+        rendered = self._render(stand_ins)
+        for message in stand_ins:
+            if message["content"] not in rendered:
+                raise CountermarkError(
+                    f"the chat template of {self.name} leaves out a message of the role "
+                    f"{message['role']!r}: put its text in the last message"
+                )
+
+    def encode_prompt(self, prompt: Prompt, max_tokens: int = 0) -> list[int]:
+        """A chat model gets a text as the user's turn, and any other continues it."""
+        messages = messages_of(prompt)
+        if not messages[-1]["content"].strip():
+            raise CountermarkError("the prompt is empty")
+        if len(messages) > 1:
+            self._check_conversation(messages)
+        chat = self.tokenizer.chat_template is not None
+        text = self._render(messages) if chat else messages[0]["content"]
+        tokens: list[int] = self.tokenizer.encode(
+            text.encode(errors="replace").decode(), add_special_tokens=not chat, verbose=False
+        )
+        if len(tokens) + max_tokens > self.context_limit:
+            raise CountermarkError(
+                f"a prompt of {len(tokens)} tokens and a reply of {max_tokens} do not fit in the "
+                f"{self.context_limit} that {self.name} can hold"
+            )
+        return tokens
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(
+            self.tokenizer.decode(
+                tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
+            )
+        )
+
+    def ask(self, prompts: Sequence[str], *, max_tokens: int, temperature: float) -> list[str]:
+        """Unmarked replies, each the same whenever its prompt is."""
+        sampling = Sampling(max_tokens=max_tokens, temperature=temperature)
+        return [reply.text for reply in self.complete(prompts, sampling, row_seeds(0, prompts))]
+
+    def complete(
+        self,
+        prompts: Sequence[Prompt],
+        sampling: Sampling,
+        seeds: Words,
+        *,
+        marker: Markers = None,
+        log_probabilities: bool = False,
+        on_step: OnStep | None = None,
+    ) -> list[Completion]:
+        """One batch, with a seed for each prompt."""
+        encoded = [self.encode_prompt(prompt, sampling.max_tokens) for prompt in prompts]
+        width = max(map(len, encoded))
+        padded = [[self.padding] * (width - len(row)) + row for row in encoded]
+        mask = [[0] * (width - len(row)) + [1] * len(row) for row in encoded]
+        sampler = _Sampler(sampling, marker, seeds, on_step)
+        if log_probabilities:
+            sampler.log_probabilities = []
+        with torch.inference_mode():
+            output = self.model.generate(
+                input_ids=torch.tensor(padded, device=self.model.device),
+                attention_mask=torch.tensor(mask, device=self.model.device),
+                max_new_tokens=sampling.max_tokens,
+                min_new_tokens=sampling.min_tokens or None,
+                do_sample=False,
+                logits_processor=LogitsProcessorList([sampler]),
+            )
+        recorded = sampler.log_probabilities
+        by_row = torch.stack(recorded, dim=1).tolist() if recorded else [[] for _ in prompts]
+        completions = []
+        for tokens, row in zip(output[:, width:].tolist(), by_row, strict=True):
+            ends = (index for index, token in enumerate(tokens) if token in self.end_tokens)
+            length = next(ends, len(tokens))
+            completions.append(
+                Completion(self.decode(tokens[:length]), tokens[:length], row[:length])
+            )
+        return completions

@@ -1,0 +1,1 @@
+"""Detection over a corpus: in parallel, resumable, with false discoveries controlled."""

@@ -1,0 +1,145 @@
+"""Finds the lines and word gaps in the image of a page, to a fraction of a pixel, with no key."""
+
+from itertools import product
+
+import numpy as np
+
+from countermark.kernels.arrays import Floats, Ints
+from countermark.text.extracted import Gray
+from countermark.text.frozen import grid
+from countermark.text.frozen.grid import Line
+
+MOST_SKEW_DEGREES = 5
+# A pixel is ink if it is this dark, as a share of full ink and in deviations of the paper's noise.
+_FAINTEST, _LEAST_DEVIATIONS = 0.2, 3.5
+# In levels of gray. Stronger noise would hide the thin strokes, so it is smoothed first.
+_MOST_NOISE = 16
+# Text darkens about a tenth of a page. Far more is a picture.
+_MOST_INK = 0.3
+# Bins to a pixel, in a line's profile.
+_FINE = 8
+# From the top of "l" to the foot of "p", as a share of the pitch.
+_LINE_HEIGHT = 0.72
+
+
+def lines_in(page: Gray) -> list[Line]:
+    """For dark text in one column on light paper, upright to within `MOST_SKEW_DEGREES`."""
+    x, y, ink = _ink(page)
+    if not len(ink):
+        return []
+    angle = _skew(x, y, ink)
+    along, down = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
+    order = down.argsort()
+    along, down, ink = along[order], down[order] - down.min(), ink[order]
+    bands, height = _bands(down)
+    baselines = np.array([_baseline(down[a:b], ink[a:b]) for a, b in bands])
+    rows, pitch = _rows(baselines, height / _LINE_HEIGHT)
+    return [
+        Line(row, baseline, float(np.ptp(along[a:b])), _gaps(along[a:b], ink[a:b], pitch))
+        for row, baseline, (a, b) in zip(rows.tolist(), baselines.tolist(), bands, strict=True)
+    ]
+
+
+def _ink(page: Gray) -> tuple[Floats, Floats, Floats]:
+    """Each pixel of text: where it is, and how much of it is covered."""
+    page = page.copy()
+    paper, noise = _paper(page)
+    _clear_border(page, int(paper))
+    if noise > _MOST_NOISE:
+        page = _smoothed(_smoothed(page).T).T
+        paper, noise = _paper(page)
+    counts = np.bincount(page[::2].ravel()).cumsum()
+    contrast = max(paper - float(counts.searchsorted(200)), 1.0)
+    faintest = max(_FAINTEST * contrast, _LEAST_DEVIATIONS * noise, 16)
+    dark = np.pad(page < paper - min(faintest, max(contrast / 2, 16)), 2)
+    y, x = np.divmod(places := np.flatnonzero(dark), dark.shape[1])
+    if len(places) > _MOST_INK * page.size:
+        return np.empty(0), np.empty(0), np.empty(0)
+    near = np.zeros(len(places), np.uint8)
+    for down, along in product(range(-2, 3), repeat=2):
+        near += dark.take(places + down * dark.shape[1] + along)
+    # A speck has fewer neighbours than any stroke.
+    y, x = y[near > 3] - 2, x[near > 3] - 2
+    return x.astype(float), y.astype(float), np.minimum((paper - page[y, x]) / contrast, 1)
+
+
+def _paper(page: Gray) -> tuple[float, float]:
+    """Its shade, and the deviation of that. A quartile lies two thirds of one from the middle."""
+    low, middle = np.percentile(page[::5, ::5], [25, 50]).tolist()
+    return middle, 1.5 * (middle - low)
+
+
+def _smoothed(page: Gray) -> Gray:
+    wide = np.pad(page.astype(np.uint16), ((1, 1), (0, 0)), mode="edge")
+    return ((wide[:-2] + 2 * wide[1:-1] + wide[2:]) // 4).astype(np.uint8)
+
+
+def _clear_border(page: Gray, paper: int) -> None:
+    """Paint over the dark that a scanner's lid, or a rotation, leaves around the sheet."""
+    dark = page < paper / 2
+    sides = (lambda it: it, np.fliplr, np.transpose, lambda it: np.fliplr(it.T))
+    for side in sides:
+        for row in np.flatnonzero(side(dark)[:, 0]).tolist():
+            light = np.flatnonzero(~side(dark)[row])
+            # With the blur along its edge.
+            depth = (light[0] if len(light) else len(side(dark)[row])) + 4
+            side(page)[max(row - 4, 0) : row + 5, :depth] = paper
+
+
+def _profile(down: Floats, ink: Floats, bins: int) -> Floats:
+    """Ink against depth, with `bins` to a pixel, blurred over about a pixel."""
+    sums = np.bincount(((down - down.min()) * bins + 0.5).astype(np.intp), ink)
+    bell = np.exp(-0.5 * np.linspace(-4, 4, 6 * bins + 1) ** 2)
+    return np.convolve(sums, bell).astype(float, copy=False)
+
+
+def _skew(x: Floats, y: Floats, ink: Floats) -> float:
+    """The angle at which the lines' edges are sharpest, by ever finer searches."""
+
+    def sharpness(angle: float, every: int) -> float:
+        down = y[::every] * np.cos(angle) - x[::every] * np.sin(angle)
+        return float(np.square(np.diff(_profile(down, ink[::every], 4))).sum())
+
+    best = 0.0
+    for reach, count, points in ((MOST_SKEW_DEGREES, 101, 1e4), (0.1, 11, 4e4), (0.02, 5, 4e4)):
+        angles = best + np.radians(np.linspace(-reach, reach, count))
+        best = angles[np.argmax([sharpness(it, 1 + int(len(ink) / points)) for it in angles])]
+    return best
+
+
+def _bands(down: Floats) -> tuple[list[tuple[int, int]], float]:
+    """Each line as a range of the pixels, which are sorted by depth, and the usual height."""
+    cuts = np.flatnonzero(np.diff(down) > 1.5) + 1
+    starts, ends = np.append(0, cuts), np.append(cuts, len(down))
+    heights = down[ends - 1] - down[starts] + 1
+    usual = float(np.median(heights.repeat(ends - starts)))
+    # Not dots, accents, rules or dirt.
+    lines = (heights > 0.4 * usual) & (ends - starts > usual)
+    return list(zip(starts[lines].tolist(), ends[lines].tolist(), strict=True)), usual
+
+
+def _baseline(down: Floats, ink: Floats) -> float:
+    """Where the ink falls off most steeply."""
+    return float(down[0] + np.diff(_profile(down, ink, _FINE)).argmin() / _FINE)
+
+
+def _rows(baselines: Floats, rough_pitch: float) -> tuple[Ints, float]:
+    steps = np.diff(baselines)
+    if not len(steps):
+        return np.zeros(len(baselines), np.int64), rough_pitch
+    short = np.percentile(steps, 20)
+    spans = np.maximum(np.rint(steps * max(round(short / rough_pitch), 1) / short), 1)
+    return np.append(0, spans.cumsum()).astype(np.int64), float(np.median(steps / spans))
+
+
+def _gaps(along: Floats, ink: Floats, pitch: float) -> tuple[float, ...]:
+    order = along.argsort()
+    along, ink = along[order], ink[order]
+    # A faint pixel is only partly covered, so the edge lies that much further in.
+    rights = np.maximum.accumulate(along + ink)
+    lefts = np.minimum.accumulate((along - ink)[::-1])[::-1]
+    blanks = lefts[1:] - rights[:-1] + 1
+    usual = grid.WORD_GAP / grid.PITCH * pitch
+    blanks = blanks[blanks > 0.72 * usual]
+    # A stretched line lets the gap inside "11" or "e.g." be told from a true one.
+    return tuple(blanks[blanks > 0.66 * np.median(blanks)].tolist()) if len(blanks) else ()

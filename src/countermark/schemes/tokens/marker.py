@@ -1,0 +1,114 @@
+"""The marker of every `TokenScheme`: one step, from a batch's histories to its marked logits."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from countermark.errors import CountermarkError
+from countermark.kernels.arrays import Floats, Ints, Logits, Words
+from countermark.kernels.prf import next_contexts, plain_pushes, step_draws
+from countermark.kernels.softmax import apply_floor
+from countermark.schemes.interfaces import Marker
+from countermark.schemes.tokens.gpu_spec import GpuSpec, spec_of
+from countermark.schemes.tokens.keyed import KeyedScheme
+from countermark.schemes.tokens.steering import (
+    GREEDY_TEMPERATURE,
+    JITTER,
+    LAGGING,
+    MIN_PUSH,
+    MIN_WITHIN,
+    PROBABILITY_FLOOR,
+    SURE,
+    Steering,
+)
+from countermark.stats.corrections import DEFAULT_ALPHA, best_of
+
+if TYPE_CHECKING:
+    from countermark.schemes.tokens.base import TokenScheme
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TokenMarker(Marker):
+    """Hashes each row's context, decides how hard to push it, and calls the scheme's `embed`."""
+
+    scheme: "TokenScheme"
+
+    def check_goal(self) -> None:
+        within = self.goal.within
+        if within is not None and within < MIN_WITHIN:
+            raise CountermarkError(f"within must be at least {MIN_WITHIN} tokens")
+        if within is None and self.picks_greedily:
+            raise CountermarkError(
+                f"greedy decoding leaves {self.scheme.name} no choice to mark: sample at a "
+                "temperature above 0, or steer with within"
+            )
+
+    def step(self, history: Ints, logits: Logits, row_seeds: Words) -> Ints | None:
+        keyed = self.keyed
+        contexts, is_new = next_contexts(history, *self._widths)
+        slots = keyed.slots(contexts)
+        if self.steering:
+            push = is_new * self._steer(self.steering, history, logits, slots, row_seeds)
+        else:
+            push = plain_pushes(is_new, row_seeds, history.shape[1], self.unmarked_share)
+        symbols = keyed.symbols(slots, self.message)
+        return self.scheme.embed(logits, keyed.seeds(contexts), symbols, push)
+
+    def _steer(
+        self, steering: Steering, history: Ints, logits: Logits, slots: Ints, row_seeds: Words
+    ) -> Floats:
+        """Apply the probability floor to `logits`, and give each row's push."""
+        skip_draws, end_draws = step_draws(row_seeds, history.shape[1])
+        end_tokens = self.end_tokens[self.end_tokens < logits.shape[1]]
+        steerable = apply_floor(
+            logits, PROBABILITY_FLOOR, SURE, end_tokens, end_draws, self.goal.greedy
+        )
+        wanted = np.where(steerable, steering.pushes(history, slots), steering.least_push)
+        wanted *= GREEDY_TEMPERATURE if self.picks_greedily else 1.0
+        jittered = wanted * (1 + JITTER * bool(self.unmarked_share) * (2 * skip_draws - 1))
+        return np.where(wanted > LAGGING, jittered, wanted * (skip_draws >= self.unmarked_share))
+
+    def gpu_spec(self) -> GpuSpec | None:
+        return spec_of(self)
+
+    @property
+    def distortion_free(self) -> bool:
+        return self.scheme.distortion_free
+
+    @cached_property
+    def picks_greedily(self) -> bool:
+        """Whether a scheme that needs sampling is made to mark greedy decoding, by steering."""
+        return self.goal.greedy and self.scheme.distortion_free
+
+    @cached_property
+    def keyed(self) -> KeyedScheme:
+        return self.scheme.keyed(self.key, self.goal.payload.bits if self.goal.payload else 0)
+
+    @cached_property
+    def message(self) -> int:
+        return self.keyed.message(self.goal.payload)
+
+    @cached_property
+    def unmarked_share(self) -> float:
+        return 0.0 if self.goal.greedy else self.scheme.unmarked_share
+
+    @cached_property
+    def end_tokens(self) -> Ints:
+        # transformers' users pass an end token of -1 to mean none.
+        return np.array(sorted({token for token in self.goal.end_tokens if token >= 0}), np.int64)
+
+    @cached_property
+    def steering(self) -> Steering | None:
+        if self.goal.within is None:
+            return None
+        searches = best_of(max(self.goal.keys_searched, 1)).best_of(1 + len(self.key.payload_bits))
+        log_alpha = math.log(DEFAULT_ALPHA) - searches.log_factor
+        least_push = MIN_PUSH if self.picks_greedily else 1.0
+        return Steering(self.keyed, self.message, self.goal.within, log_alpha, least_push)
+
+    @cached_property
+    def _widths(self) -> tuple[int, int]:
+        return self.scheme.width, self.scheme.repeat_width

@@ -1,0 +1,84 @@
+"""Corrections for multiple testing. Every search that detection makes is paid for here.
+
+A text is tested many times, and the best p-value is reported. By Bonferroni's inequality it stays
+valid once it is divided by that test's share of the false-positive rate. The shares are:
+
+    search                        share                         taken by
+    keys                          1 / keys                      `Detector`
+    views of the text             1 / views                     each token detector
+    payload lengths and lists     1 / hypotheses                `TokenDetector`
+    payloads                      1 / 2^bits, or 1 / listed     `search_tokens`
+    whole text, or a span         `whole_and_span_factors`      `span_test`
+    a key's layers                1 / layers                    each token detector
+    a scheme's own searches       its own                       that scheme
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from countermark.kernels.jit import kernel
+
+# The one-sided tail at z = 4, which is the threshold of Kirchenbauer et al. (2023).
+DEFAULT_ALPHA = 3.17e-5
+
+# With fewer scored tokens, no test is made.
+MIN_TOKENS = 8
+# Up to this many, a text is tested only as a whole, which spares short posts the span search.
+SHORT_TOKENS = 64
+# Up to this many, the whole text gets half of the false-positive rate. Then its share shrinks.
+EVEN_TOKENS = 512
+
+
+class Bonferroni(NamedTuple):
+    """The factor by which a p-value is multiplied, as a natural log."""
+
+    log_factor: float = 0.0
+
+    def best_of(self, count: float) -> "Bonferroni":
+        """The factor once the best of `count` further tests is taken."""
+        return Bonferroni(self.log_factor + math.log(count))
+
+    def share(self, share: float) -> "Bonferroni":
+        """The factor for a test that gets only this share of the false-positive rate."""
+        return self.best_of(1 / share)
+
+    def corrected(self, log_p: float) -> float:
+        return min(0.0, float(log_p) + self.log_factor)
+
+
+def best_of(count: float) -> Bonferroni:
+    """The factor for the best of `count` tests."""
+    return Bonferroni(math.log(count))
+
+
+@kernel
+def whole_and_span_factors(count: int) -> tuple[float, float]:
+    """Log factors for testing `count` scored tokens as a whole, and for their best span.
+
+    The span's covers its `count` possible starts. A test that is not made gets infinity.
+    """
+    if count > SHORT_TOKENS:
+        whole_share = min(1.0, EVEN_TOKENS / count) / 2
+        return -math.log(whole_share), math.log(count / (1 - whole_share))
+    return (0.0 if count >= MIN_TOKENS else math.inf), math.inf
+
+
+# Control of false discoveries over a corpus.
+
+
+def discovery_threshold(log10_ps: ArrayLike, tests: int, rate: float) -> float:
+    """Tests at or under this log10 p are discoveries, of which a share `rate` is false on average.
+
+    This is Benjamini and Yekutieli's rule, which holds under any dependence; documents share keys
+    and phrases. `log10_ps` may leave out tests, which then count as p = 1.
+    """
+    ordered = np.sort(np.asarray(log10_ps, np.float64))
+    if not len(ordered):
+        return -math.inf
+    harmonic_bound = 1 + math.log(tests)
+    limits = np.log10(np.arange(1, len(ordered) + 1) * rate / (tests * harmonic_bound))
+    passing = ordered[ordered <= limits]
+    return float(passing[-1]) if len(passing) else -math.inf

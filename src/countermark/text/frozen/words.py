@@ -1,0 +1,145 @@
+"""Which characters a mark may change: the words of Latin-script prose, and the spaces between.
+
+Every rule reads the text with its twins undone, so marking never changes the answer. Characters
+are classed by fixed ranges, never by the Unicode database, whose version varies with Python's.
+"""
+
+import string
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from countermark.kernels.jit import kernel
+from countermark.text.codepoints import Codes, codes_of, look_up, table_of, text_of, without_twins
+from countermark.text.frozen.homoglyphs import SPACES
+from countermark.text.frozen.markup import MarkupScanner, Span
+
+PIECE_LENGTH = 1 << 16
+LONGEST_WORD = 32
+
+Offsets = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+
+def _between(first: int, last: int) -> str:
+    return "".join(map(chr, range(first, last + 1)))
+
+
+_OTHER, _BLANK, _LOWER, _UPPER, _ACCENTED, _ACCENT, _OPEN, _STOP, _HYPHEN, _FREE = range(10)
+_KIND_COUNT = 10
+_KINDS = table_of(
+    {
+        " \t\n\r\f\v\x85\xa0\u2028\u2029\u3000" + _between(0x2000, 0x200A): _BLANK,
+        string.ascii_lowercase: _LOWER,
+        string.ascii_uppercase: _UPPER,
+        _between(0xC0, 0x24F) + _between(0x1E00, 0x1EFF): _ACCENTED,
+        "\xd7\xf7": _OTHER,
+        _between(0x300, 0x36F): _ACCENT,
+        "(\xa1\xbf": _OPEN,
+        ".,;:!?)": _STOP,
+        "-": _HYPHEN,
+        "'\"*\xab\xbb\u2013\u2014\u2026" + _between(0x2018, 0x201F): _FREE,
+        "\xad\u200b\u2060\ufeff": _FREE,
+    }
+)
+
+_HAS_LETTER, _NOT_PROSE = 1, 2
+
+
+def _pair_flags() -> NDArray[np.uint8]:
+    """What a character says about its word, given the kind of the character before it."""
+    letters = [_LOWER, _UPPER, _ACCENTED]
+    flags = np.zeros((_KIND_COUNT, _KIND_COUNT), np.uint8)
+    flags[:, letters] = _HAS_LETTER
+    flags[:, _OTHER] = _NOT_PROSE  # digits, symbols, other scripts
+    flags[_STOP, letters] = _NOT_PROSE  # example.org
+    flags[letters, _OPEN] = _NOT_PROSE  # print()
+    flags[_LOWER, _UPPER] = _NOT_PROSE  # camelCase
+    flags[_BLANK, _HYPHEN] = _NOT_PROSE  # --flag
+    return flags
+
+
+_PAIR_FLAGS = _pair_flags()
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A stretch of a text, and the words in it that have the shape of prose."""
+
+    offset: int
+    codes: Codes
+    # `codes` with twins undone, and 0 for a letter under a combining accent.
+    skeleton: Codes
+    word_starts: Offsets
+    word_ends: Offsets
+    # For each word: whether it lies in code, data or markup.
+    in_markup: Mask
+
+    def editable(self) -> Mask:
+        """For each character: whether a mark may change it."""
+        starts, ends = self.word_starts[~self.in_markup], self.word_ends[~self.in_markup]
+        edges = np.zeros(len(self.codes) + 1, np.bool_)
+        edges[starts] = edges[ends] = True
+        mask = np.logical_xor.accumulate(edges[:-1])
+        gaps = ends[:-1][starts[1:] - ends[:-1] == 1]
+        mask[gaps] = self.skeleton[gaps] == ord(" ")
+        return mask
+
+
+def pieces(chunks: Iterable[str]) -> Iterator[Piece]:
+    """Cut a stream at places that depend on the text alone, and find the words of each piece."""
+    markup = MarkupScanner()
+    offset, starts_in_word = 0, False
+    for text in recut(chunks):
+        codes = codes_of(text)
+        skeleton = without_twins(codes)
+        kinds = np.full(len(codes) + 2, _BLANK, np.uint16)
+        kinds[1:-1] = look_up(_KINDS, skeleton)
+        starts, ends = _words(kinds, starts_in_word)
+        in_markup = _touched(starts, ends, markup.spans(text_of(skeleton)))
+        skeleton[kinds[2:] == _ACCENT] = 0
+        yield Piece(offset, codes, skeleton, starts, ends, in_markup)
+        offset, starts_in_word = offset + len(codes), bool(kinds[-2] != _BLANK)
+
+
+def recut(chunks: Iterable[str]) -> Iterator[str]:
+    """The same text, cut at places that do not depend on where the chunks were cut."""
+    waiting: list[str] = []
+    length = 0
+    for chunk in chunks:
+        waiting.append(chunk)
+        length += len(chunk)
+        if length > PIECE_LENGTH:
+            text, at = "".join(waiting), 0
+            while len(text) - at > PIECE_LENGTH:
+                window = text[at : at + PIECE_LENGTH]
+                cut = window.rfind("\n") + 1 or max(map(window.rfind, SPACES)) + 1 or PIECE_LENGTH
+                yield window[:cut]
+                at += cut
+            waiting, length = [text[at:]], len(text) - at
+    if length:
+        yield "".join(waiting)
+
+
+@kernel
+def _words(kinds: NDArray[np.uint16], starts_in_word: bool) -> tuple[Offsets, Offsets]:
+    """`kinds` has a blank added at each end. No branch hangs on a character."""
+    starts, ends = np.empty(len(kinds) // 2, np.intp), np.empty(len(kinds) // 2, np.intp)
+    count = start = 0
+    flags = _NOT_PROSE * starts_in_word
+    for at in range(len(kinds) - 1):
+        blank = kinds[at + 1] == _BLANK
+        flags |= _PAIR_FLAGS[kinds[at], kinds[at + 1]]
+        starts[count], ends[count] = start, at
+        count += blank & (flags == _HAS_LETTER) & (at - start <= LONGEST_WORD)
+        flags, start = 0 if blank else flags, at + 1 if blank else start
+    return starts[:count], ends[:count]
+
+
+def _touched(starts: Offsets, ends: Offsets, spans: list[Span]) -> Mask:
+    span_starts, span_ends = np.array(spans, np.intp).reshape(-1, 2).T
+    opened = np.bincount(ends.searchsorted(span_starts, "right"), minlength=len(starts) + 1)
+    closed = np.bincount(starts.searchsorted(span_ends), minlength=len(starts) + 1)
+    return np.cumsum(opened - closed)[:-1] > 0
