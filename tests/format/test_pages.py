@@ -11,7 +11,7 @@ from format.covers import ALICE, BOB, KEY, PROSE, long_prose, payloads
 from PIL import Image
 
 from countermark import CapacityError, CountermarkError, Detector, detect, mark, mark_document, scan
-from countermark.files import page_images
+from countermark.files import images
 from countermark.files.documents import extract
 from countermark.schemes.format.pages.shifts import LineShift, WordShift
 from countermark.schemes.format.pages.typesetting import laid_out, pdf_of
@@ -155,7 +155,7 @@ def test_the_command_line_marks_to_a_pdf_and_reads_a_scan(cli, keyring, tmp_path
 
     keyring.add(toy.profile("word-shift", 1))
     assert "Only the layout" in cli("detect", "page.png", "--key", "word-shift-1").out
-    monkeypatch.setattr(page_images, "MOST_PIXELS", 1000)
+    monkeypatch.setattr(images, "MOST_PIXELS", 1000)
     assert "1,000 pixels at most" in cli("detect", "page.png").err
 
 

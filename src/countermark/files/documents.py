@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from countermark.errors import CountermarkError, InputError
+from countermark.files import images, pdf
 from countermark.files.formats import PICTURES, REMEDIES, WEB_PAGES, parsing, suffix_of
 from countermark.files.markup_limits import MAX_NODES, check_nodes, checked_word_file, nodes_in
-from countermark.files.page_images import PDFIUM, pdf_pages, picture_pages, with_pages
 from countermark.files.reading import (
-    MAX_BYTES,
     decode,
     display_name,
     read_bytes,
@@ -134,30 +133,12 @@ def _docx(name: str, data: bytes) -> str:
     return tidied("\n\n".join(text for root in roots for text in _paragraphs(root)))
 
 
-def _pdf(name: str, data: bytes) -> str:
-    import pypdfium2
-
-    pages, length = [], 0
-    with PDFIUM, pypdfium2.PdfDocument(data) as document:
-        for page in document:
-            # PDFium puts U+0002 for the hyphen of a word that it rejoined.
-            pages.append(page.get_textpage().get_text_bounded().replace("\x02", ""))
-            page.close()
-            if (length := length + len(pages[-1])) > MAX_BYTES:
-                raise InputError(f"{name} holds over {MAX_BYTES:,} characters")
-    return with_pages(name, "\n".join(pages).replace("\r\n", "\n").strip(), data, pdf_pages)
-
-
-def _picture(name: str, data: bytes) -> str:
-    return with_pages(name, "", data, picture_pages)
-
-
 EXTRACTORS: dict[str, Callable[[str, bytes], str]] = {
     **dict.fromkeys(WEB_PAGES, _html),
     ".docx": _docx,
     ".eml": _mail,
-    ".pdf": _pdf,
-    **dict.fromkeys(PICTURES, _picture),
+    ".pdf": lambda name, data: pdf.read(name, data).text,
+    **dict.fromkeys(PICTURES, lambda name, data: images.read(name, data).text),
 }
 
 

@@ -1,7 +1,6 @@
 """Images of the pages of a PDF or a picture, at the size that the page schemes measure."""
 
 import io
-import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import partial
@@ -10,6 +9,7 @@ from itertools import islice
 import numpy as np
 
 from countermark.errors import InputError, needs_extra
+from countermark.files.content import Content
 from countermark.files.formats import parsing
 from countermark.text.extracted import Gray, Printed
 from countermark.text.frozen import grid
@@ -18,10 +18,7 @@ from countermark.text.frozen import grid
 MOST_PAGES = 16
 MOST_PIXELS = 80_000_000
 
-# PDFium may be used by one thread at a time, even for different files.
-PDFIUM = threading.Lock()
-
-_LONG_SIDE = round(grid.HEIGHT / grid.STEP)
+LONG_SIDE = round(grid.HEIGHT / grid.STEP)
 
 
 def with_pages(
@@ -36,27 +33,12 @@ def _images(name: str, render: Callable[[bytes], Generator[Gray]], data: bytes) 
         yield from pages
 
 
-def _shrunk(page: Gray, factor: int) -> Gray:
+def shrunk(page: Gray, factor: int) -> Gray:
     height, width = (side // factor * factor for side in page.shape)
     total = np.zeros((height // factor, width // factor), np.uint32)
     for row, column in np.ndindex(factor, factor):
         total += page[row:height:factor, column:width:factor]
     return (total // factor**2).astype(np.uint8)
-
-
-def pdf_pages(data: bytes) -> Generator[Gray]:
-    """Drawn at twice the size, so that a rescaled page loses less to whole pixels."""
-    import pypdfium2
-
-    with PDFIUM, pypdfium2.PdfDocument(data) as document:
-        for page in islice(document, MOST_PAGES):
-            # Sizes are rounded up, and a pixel too many would stretch the page.
-            scale = (2 * _LONG_SIDE - 0.01) / max(page.get_size())
-            bitmap = page.render(scale, grayscale=True, draw_annots=False)
-            gray = _shrunk(bitmap.to_numpy(), 2)
-            bitmap.close()
-            page.close()
-            yield gray
 
 
 def picture_pages(data: bytes) -> Generator[Gray]:
@@ -73,5 +55,9 @@ def picture_pages(data: bytes) -> Generator[Gray]:
                 image = Image.alpha_composite(paper, image.convert("RGBA"))
             if image.mode.startswith("I;16"):
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            factor = max(round(max(image.size) / _LONG_SIDE - 0.4), 1)
-            yield _shrunk(np.asarray(image.convert("L")), min(factor, *image.size))
+            factor = max(round(max(image.size) / LONG_SIDE - 0.4), 1)
+            yield shrunk(np.asarray(image.convert("L")), min(factor, *image.size))
+
+
+def read(name: str, data: bytes) -> Content:
+    return Content(with_pages(name, "", data, picture_pages))
