@@ -38,12 +38,12 @@ class Markers:
 
 def _drafts(number, piece, keys, rewriter):
     """One for each key. Audits score rejected drafts too, so no draft is checked."""
-    from countermark.editing.drafting import draft
+    from countermark.editing.reword_decoding import draft
 
-    request, seeds = rewriter.request(piece), row_seeds(number, range(len(keys)))
+    request, seeds = rewriter.task(piece), row_seeds(number, range(len(keys)))
     prompts, limits = [request.prompt] * len(keys), [request.limit] * len(keys)
     traces = draft(rewriter.model, prompts, limits, seeds, Markers(keys, seeds), TEMPERATURE)
-    return [dump_draft(Draft(piece, "", None, 1, it.tokens, it.chances)) for it in traces]
+    return [dump_draft(Draft(piece, "", None, 1, it.tokens, it.probabilities)) for it in traces]
 
 
 def _collections(study, pieces, count):

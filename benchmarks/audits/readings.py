@@ -16,7 +16,7 @@ class Readings:
 
     @cached_property
     def _reader(self):
-        from countermark.models.word_reader import WordReader
+        from countermark.models.queries import WordReader
 
         return WordReader(load_model(self._model))
 

@@ -115,7 +115,7 @@ def protection(documents=DOCUMENTS):
         (name, draft.tokens[:place], chances)
         for name in NAMES
         for draft in study.collection(name).drafts
-        for place, chances in enumerate(draft.chances)
+        for place, chances in enumerate(draft.probabilities)
         if place
     ]
     settings = [*((context, 0, 0) for context in (1, 2, 3, 4)), (4, 0.25, 2), (4, 0.25, 4)]

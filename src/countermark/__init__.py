@@ -13,10 +13,10 @@ from countermark.errors import (
     ModelError,
 )
 from countermark.files.documents import read_document
-from countermark.generation.generator import Generation, generate
+from countermark.generation.generator import Generation, generate, watermark
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
-from countermark.models.loading import entropy_weigher, load_model, watermark
+from countermark.models.loading import entropy_weigher, load_model
 from countermark.scanning.scan import scan
 from countermark.training.distillation import Distillation, distill
 

@@ -8,8 +8,7 @@ from mock_endpoint import choices, failure, mock_endpoint
 
 from countermark import CountermarkError, load_model
 from countermark.audit import audit, protect
-from countermark.models.continuer import Continuer
-from countermark.models.word_reader import WordReader
+from countermark.models.queries import LocalSampler, WordReader
 from countermark.training.finetune import finetune
 from countermark.training.settings import Training
 
@@ -170,7 +169,7 @@ def test_prompts_that_a_filter_rejects_do_not_block_an_audit(cli, shelf, server)
 def test_a_local_model_s_replies_follow_its_own_chances(base, length):
     model, prompts = load_model(base), [f" {toy.LATIN[0]}", " " + " ".join(toy.LATIN[1:5])]
     counts = dict(zip(prompts, (300, 400), strict=True))
-    replies = Continuer(model, 0).sample(counts, max_tokens=length, temperature=0.5)
+    replies = LocalSampler(model, 0).sample(counts, max_tokens=length, temperature=0.5)
     for prompt, count in counts.items():
         logits = model.model(**model.tokenizer(prompt, return_tensors="pt")).logits
         chance, token = (logits[0, -1] / 0.5).softmax(dim=0).max(dim=0)

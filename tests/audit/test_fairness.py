@@ -14,7 +14,7 @@ from countermark.audit.exchanges import Exchange
 from countermark.audit.outputs import Outputs, read_outputs
 from countermark.audit.trial import Trial
 from countermark.audit.weights import read_drafts
-from countermark.editing.drafting import choose
+from countermark.editing.reword_decoding import choose
 from countermark.editing.reword_sample import Draft
 from countermark.engines.sampling import row_seeds
 from countermark.schemes.interfaces import Goal

@@ -13,7 +13,7 @@ from running import example_installed
 
 from countermark import CountermarkError, Profile, detect
 from countermark.audit import audit, protect
-from countermark.editing.drafting import draft
+from countermark.editing.reword_decoding import draft
 from countermark.editing.reword_sample import Draft, Rewriter
 from countermark.editing.styled_rewording import fitting_paragraphs
 from countermark.engines.sampling import row_seeds
@@ -145,7 +145,9 @@ def test_a_reply_and_its_chances_do_not_depend_on_the_batch(toy_model, scheme):
     for row, trace in enumerate(draft(toy_model, prompts, limits, seeds, marker, 1.0)):
         [alone] = draft(toy_model, [prompts[row]], [limits[row]], seeds[[row]], marker, 1.0)
         assert trace.tokens == alone.tokens and len(trace.tokens) == limits[row]
-        assert trace.chances == [pytest.approx(step, abs=1e-4) for step in alone.chances]
+        assert trace.probabilities == [
+            pytest.approx(step, abs=1e-4) for step in alone.probabilities
+        ]
 
 
 def test_a_page_and_a_word_file_keep_their_format(tmp_path):

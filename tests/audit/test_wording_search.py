@@ -6,8 +6,7 @@ import torch
 
 from countermark import Profile, detect, mark
 from countermark.editing import reword_sample, reword_search
-from countermark.editing.beams import Beam, search
-from countermark.editing.drafting import Request
+from countermark.editing.reword_decoding import Beam, RewordingTask, search
 from countermark.editing.reword_sample import pieces_of
 from countermark.nlp import encoder
 
@@ -39,7 +38,7 @@ def test_a_piece_stays_if_its_wordings_fail_or_are_not_needed(writer, prose, mon
 
 
 def request(source):
-    return Request("", source, [5] * 30 + [source[0]] * 2, 12)
+    return RewordingTask("", source, [5] * 30 + [source[0]] * 2, 12)
 
 
 def test_a_beam_knows_how_far_it_has_come_and_with_how_many_edits():

@@ -15,7 +15,7 @@ from samples.sentences import STOCK
 from samples.wording import ESSAY
 
 import countermark
-from countermark.cli.demo import DEMO_MODEL
+from countermark.cli.generate import DEMO_MODEL
 from countermark.keys.model_files import DEFAULT_MODEL
 
 MODELS = (DEFAULT_MODEL, DEMO_MODEL, "distilbert/distilgpt2", "my-model", "suspect", "its-base")

@@ -12,7 +12,7 @@ from triton.runtime.jit import mangle_type
 sys.path.append(str(Path(__file__).parents[1]))
 import toy
 
-from countermark.engines.gpu import Batch, DeviceMarker
+from countermark.engines.gpu import DeviceBatch, DeviceMarker
 from countermark.schemes.interfaces import Goal
 from countermark.schemes.payload import Payload
 
@@ -41,7 +41,7 @@ for variant, payload, within, action, dtype in (
         Goal(payload=payload and Payload.parse(payload), within=within, end_tokens=[2])
     )
     on_device = DeviceMarker(marker.gpu_spec(), torch.device("cpu"))
-    batch = Batch(history, torch.zeros((2, 50_000), dtype=dtype), seeds)
+    batch = DeviceBatch(history, torch.zeros((2, 50_000), dtype=dtype), seeds)
     if action == "ragged":
         on_device.sample(batch._replace(bounds=torch.tensor([0, 4, 9])), [on_device] * 2)
     else:

@@ -14,7 +14,7 @@ pytest.importorskip("triton", reason="Triton is built for Linux only")
 
 from countermark import watermark
 from countermark.engines import gpu, torch_marker
-from countermark.engines.gpu import Batch, DeviceMarker
+from countermark.engines.gpu import DeviceBatch, DeviceMarker
 from countermark.engines.sampling import row_seeds
 from countermark.kernels.gumbel_max import gumbel_max
 from countermark.kernels.prf import sampling_seeds
@@ -50,7 +50,7 @@ def on_device(history, logits, seeds, dtype=torch.float32):
     # A view past a prompt, as the hook passes it.
     history = torch.tensor(np.pad(history, ((0, 0), (3, 0))), device=DEVICE)[:, 3:]
     logits = torch.tensor(logits, device=DEVICE).to(dtype)
-    return Batch(history, logits, torch.tensor(seeds.view(np.int64), device=DEVICE))
+    return DeviceBatch(history, logits, torch.tensor(seeds.view(np.int64), device=DEVICE))
 
 
 def assert_same_step(marker, history, logits, seeds, dtype=torch.float32, tolerance=1e-4):

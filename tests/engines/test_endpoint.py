@@ -2,8 +2,8 @@ import pytest
 from mock_endpoint import choices, failure, mock_endpoint
 
 from countermark import CountermarkError
+from countermark.models.conversation import without_reasoning
 from countermark.models.endpoint import Endpoint
-from countermark.models.replies import without_reasoning
 
 
 @pytest.fixture

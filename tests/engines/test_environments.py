@@ -11,13 +11,13 @@ import toy
 from tokenizer_kinds import kinds
 
 from countermark import CountermarkError, load_model, watermark
-from countermark.engines import torch_marker, transformers_version
+from countermark.engines import torch_marker, transformers_hook
 from countermark.text.tokenizer import Tokenizer
 
 
 @pytest.mark.parametrize("version", ["4.57.6", "5.18.0", "6.0.0"])
 def test_an_unsupported_transformers_is_named(version, toy_folder, monkeypatch):
-    monkeypatch.setattr(transformers_version.transformers, "__version__", version)
+    monkeypatch.setattr(transformers_hook.transformers, "__version__", version)
     for call in (lambda: watermark(toy.profile()), lambda: load_model(toy_folder)):
         with pytest.raises(CountermarkError, match=f"{version} is installed: run .* pip install"):
             call()
@@ -26,7 +26,7 @@ def test_an_unsupported_transformers_is_named(version, toy_folder, monkeypatch):
 def test_the_releases_that_are_accepted_are_those_that_are_declared():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     declared = project["optional-dependencies"]["generate"]
-    assert f"transformers{transformers_version.SUPPORTED}" in declared
+    assert f"transformers{transformers_hook.SUPPORTED}" in declared
 
 
 @pytest.mark.parametrize("triton", [None, SimpleNamespace(__version__="3.5.1")])

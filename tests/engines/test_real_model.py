@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 from countermark import Profile, detect, generate, load_model
-from countermark.cli.demo import DEMO_MODEL, HUMAN_TEXT
+from countermark.cli.generate import DEMO_MODEL, HUMAN_TEXT
 from countermark.engines.sampling import Sampling, row_seeds
 
 pytestmark = pytest.mark.real_model

@@ -1,11 +1,11 @@
 import torch
 
-from countermark.models.kv_cache import Rows
+from countermark.models.kv_cache import LockstepBatch
 
 
 def test_rows_agree_with_reading_each_text_afresh(toy_model):
     with torch.inference_mode():
-        rows = Rows(toy_model, [[5, 6, 7], [5, 6, 8, 9]])
+        rows = LockstepBatch(toy_model, [[5, 6, 7], [5, 6, 8, 9]])
         rows.keep([1, 0, 1])
         rows.read([[10], [11, 12], [13]])
         texts = [5, 6, 8, 9, 10], [5, 6, 7, 11, 12], [5, 6, 8, 9, 13]

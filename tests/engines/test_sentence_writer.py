@@ -9,7 +9,7 @@ import toy
 from countermark import CountermarkError, Profile, generate, load_model, watermark
 from countermark.engines.sampling import Sampling
 from countermark.generation.generator import Generator
-from countermark.generation.sentence_drafts import Draft, Reply
+from countermark.generation.rejection import Candidate, PartialReply
 from countermark.nlp import encoder as embedding
 from countermark.schemes.sentences.base import counted_sentences
 
@@ -104,9 +104,11 @@ def test_a_draft_after_a_list_item_is_kept_unless_it_runs_on(more, sentence):
         return bytes(tokens).decode()
 
     first = "* A first item that has no stop"
-    draft = Draft(Reply(0, [0], 0, tokens=[*f"{first}\n".encode()], last=first), 0, 0)
+    candidate = Candidate(
+        PartialReply(0, [0], 0, tokens=[*f"{first}\n".encode()], last=first), 0, 0
+    )
     for token in more.encode():
-        draft.tokens.append(token)
-        if draft.close(decode):
+        candidate.tokens.append(token)
+        if candidate.close(decode):
             break
-    assert draft.sentence == sentence and len(draft.tokens) < len(more)
+    assert candidate.sentence == sentence and len(candidate.tokens) < len(more)

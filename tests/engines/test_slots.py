@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from countermark import CountermarkError
-from countermark.models.kv_cache import Slots
+from countermark.models.kv_cache import RaggedBatch
 
 
 @torch.inference_mode()
@@ -12,8 +12,8 @@ def test_slots_agree_with_reading_each_text_afresh(toy_model):
         output = toy_model.model(torch.tensor([tokens]), output_hidden_states=True)
         return output.logits[0, -1], output.hidden_states[-1][0, -1]
 
-    slots = Slots(toy_model, 3, 10)
-    slots.fill(0, [[5, 6, 7, 8], [], [9]])
+    slots = RaggedBatch(toy_model, 3, 10)
+    slots.prefill(0, [[5, 6, 7, 8], [], [9]])
     slots.step(np.array([10, 11]))
     slots.copy(0, 2, 2)
     peeked = slots.peek(np.array([2, 0, 2]), np.array([20, 21, 22]))
@@ -26,6 +26,6 @@ def test_slots_agree_with_reading_each_text_afresh(toy_model):
 
 def test_a_model_that_forgets_within_the_reply_is_refused(toy_model, monkeypatch):
     monkeypatch.setattr(toy_model.model.config, "sliding_window", 16, raising=False)
-    Slots(toy_model, 1, 16)
+    RaggedBatch(toy_model, 1, 16)
     with pytest.raises(CountermarkError, match="attends to all"):
-        Slots(toy_model, 1, 17)
+        RaggedBatch(toy_model, 1, 17)

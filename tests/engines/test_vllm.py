@@ -11,8 +11,14 @@ from scipy import stats
 from countermark import CountermarkError, detect
 from countermark.engines.sampling import row_seeds
 from countermark.engines.vllm_policy import Policy
-from countermark.engines.vllm_runners import Listed, v1_rows, v2_rows
-from countermark.engines.vllm_step import Request, Row, choose_tokens
+from countermark.engines.vllm_step import (
+    LogitsRow,
+    MarkedRequest,
+    V1Request,
+    choose_tokens,
+    v1_rows,
+    v2_rows,
+)
 from countermark.schemes.interfaces import Goal
 
 DEFAULTS = {
@@ -128,7 +134,7 @@ def test_a_batch_mixes_keys_payloads_and_unmarked_requests(policy, keyring):
     ]
     outputs = [[] for _ in asked]
     listed = {
-        place: Listed(Request(marker, each, place), [5], outputs[place])
+        place: V1Request(MarkedRequest(marker, each, place), [5], outputs[place])
         for place, each in enumerate(asked)
         if (marker := policy.marker(each))
     }
@@ -155,18 +161,20 @@ def test_a_batch_mixes_keys_payloads_and_unmarked_requests(policy, keyring):
 def test_every_scheme_gives_the_tokens_that_other_engines_get(name):
     key = toy.profile(name)
     [expected], rng = toy.sample(key, 30), np.random.default_rng(0)
-    request = Request(key.marker(Goal()), params(), int(row_seeds(0, [0])[0]))
+    request = MarkedRequest(key.marker(Goal()), params(), int(row_seeds(0, [0])[0]))
     for step, token in enumerate(expected):
         logits = torch.from_numpy(3.0 * rng.standard_normal((1, len(toy.LATIN) + 3), np.float32))
         logits[:, : toy.PARAGRAPH + 1] = -torch.inf
-        choose_tokens(logits, [Row(0, request, expected[:step])], top_k_only)
+        choose_tokens(logits, [LogitsRow(0, request, expected[:step])], top_k_only)
         assert logits.argmax() == token
 
 
 @pytest.mark.parametrize("truncation", [{"top_k": 2}, {"min_p": 0.1}])
 def test_temperature_and_truncation_keep_their_meaning(truncation):
     asked, marker = params(temperature=0.5, **truncation), toy.profile("gumbel").marker(Goal())
-    rows = [Row(row, Request(marker, asked, row), np.array([row])) for row in range(2000)]
+    rows = [
+        LogitsRow(row, MarkedRequest(marker, asked, row), np.array([row])) for row in range(2000)
+    ]
     logits = torch.tensor([2.0, 1, 0, -1]).repeat(len(rows), 1)
     choose_tokens(logits, rows, top_k_only)
     counts = logits.isfinite().sum(dim=0).tolist()
@@ -177,20 +185,20 @@ def test_temperature_and_truncation_keep_their_meaning(truncation):
 @pytest.mark.parametrize(("eos", "stops"), [(7, {3, 7}), (None, {7})], ids=["plain", "ignore_eos"])
 def test_a_request_that_lost_its_key_is_ended(eos, stops):
     logits, asked = torch.zeros(1, 9), params(eos_token_id=eos, all_stop_token_ids=stops)
-    choose_tokens(logits, [Row(0, Request(None, asked, 0), [])], top_k_only)
+    choose_tokens(logits, [LogitsRow(0, MarkedRequest(None, asked, 0), [])], top_k_only)
     assert logits.isfinite().nonzero().tolist() == [[0, 7]]
 
 
 def test_v1_applies_the_penalties_first():
     asked = params(repetition_penalty=2.0, frequency_penalty=0.5, presence_penalty=0.25)
     logits = torch.tensor([[4.0, -4, 4, 4]])
-    v1_rows({0: Listed(Request(None, asked, 0), [0, 99], [1, 2, 2])}, logits)
+    v1_rows({0: V1Request(MarkedRequest(None, asked, 0), [0, 99], [1, 2, 2])}, logits)
     assert logits.tolist() == [[2, -8.75, 0.75, 4]]
 
 
 def test_v1_follows_a_rewound_reply_and_stops_at_a_placeholder():
     output, logits = [3, 4, 5], torch.zeros(1, 9)
-    listed = {0: Listed(Request(toy.profile().marker(Goal()), params(), 0), None, output)}
+    listed = {0: V1Request(MarkedRequest(toy.profile().marker(Goal()), params(), 0), None, output)}
     v1_rows(listed, logits)
     output[1:] = [6]
     assert v1_rows(listed, logits)[0].history.tolist() == [3, 6]
@@ -203,7 +211,7 @@ def test_v2_gives_each_draft_its_own_history():
     tokens = torch.arange(40, dtype=torch.int32).reshape(4, 10)
     prompts = SimpleNamespace(np=np.array([2, 2, 3, 8]))
     states = SimpleNamespace(all_token_ids=SimpleNamespace(gpu=tokens), prompt_len=prompts)
-    requests = {slot: Request(None, None, 0) for slot in (0, 2, 3)}
+    requests = {slot: MarkedRequest(None, None, 0) for slot in (0, 2, 3)}
 
     def histories(*rows):
         slots, drafts, positions, fed = torch.tensor(rows).T

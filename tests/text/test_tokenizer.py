@@ -12,7 +12,7 @@ import pytest
 import toy
 from tokenizer_kinds import TRAINING, kinds
 
-from countermark.cli.demo import DEMO_MODEL
+from countermark.cli.generate import DEMO_MODEL
 from countermark.keys.model_files import model_tokenizer
 from countermark.text import tokenizer as module
 from countermark.text import tokenizer as word_cache

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from countermark.audit.journal import Journal
-from countermark.models.replies import OnReplies, without_reasoning
+from countermark.models.conversation import OnReplies, without_reasoning
 
 # A speaker is given so many prompts at a time, or as many as make so many replies.
 PROMPTS_AT_ONCE, REPLIES_AT_ONCE = 64, 4096

@@ -40,7 +40,7 @@ TEMPERATURE, RAG_TEMPERATURE = 1.0, 0.3
 
 def _reader(model: "str | LanguageModel") -> Reader:
     with needs_extra("audit"):
-        from countermark.models.word_reader import WordReader
+        from countermark.models.queries import WordReader
     return WordReader(load_model(model))
 
 
@@ -52,8 +52,8 @@ def _endpoint(url: str, model: object, **options: Any) -> "Endpoint":
 
 def _continuer(model: "str | LanguageModel", seed: int | None) -> Speaker:
     with needs_extra("audit"):
-        from countermark.models.continuer import Continuer
-    return Continuer(load_model(model), seed)
+        from countermark.models.queries import LocalSampler
+    return LocalSampler(load_model(model), seed)
 
 
 def _journal(folder: Path, profile: Profile, *job: object) -> Journal:

@@ -105,7 +105,7 @@ class Collection:
         lead = np.array(self.encode(self._leads.get(draft.original, "")), np.int64)
         shown, steps = set(self.windows(lead, np.arange(1, len(lead))).tolist()), []
         for position, window in zip(positions.tolist(), windows, strict=True):
-            candidates = list(chances := draft.chances[position])
+            candidates = list(chances := draft.probabilities[position])
             readable = all(_OPENS_WORD.match(self.spelling(token)) for token in candidates)
             readable &= window not in shown
             drawn = candidates.index(draft.tokens[position])

@@ -85,7 +85,8 @@ def drafts_journal(folder: Path, profile: Profile) -> Journal:
 
 def dump_draft(draft: Draft) -> dict[str, Any]:
     chances = [
-        [[token, round(it, CHANCE_DIGITS)] for token, it in step.items()] for step in draft.chances
+        [[token, round(it, CHANCE_DIGITS)] for token, it in step.items()]
+        for step in draft.probabilities
     ]
     return vars(draft) | {"chances": chances}
 

@@ -9,7 +9,6 @@ import typer
 from countermark.cli import (
     audit,
     calibrate,
-    demo,
     detect,
     distill,
     evaluate,
@@ -18,7 +17,6 @@ from countermark.cli import (
     mark,
     probe,
     protect,
-    resources,
     scan,
     serve,
     verify,
@@ -33,12 +31,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(demo.demo)
+app.command()(generate.demo)
 app.command(epilog=keys.SCHEMES_HELP)(keys.keygen)
 app.add_typer(keys.app, name="keys")
 app.command()(generate.generate)
 app.command()(mark.mark)
-app.command()(resources.resources)
+app.command()(mark.resources)
 app.command()(detect.detect)
 app.command()(scan.scan)
 app.command()(calibrate.calibrate)

@@ -1,6 +1,7 @@
 """countermark generate."""
 
 import sys
+import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,8 @@ import typer
 
 from countermark.cli.options import Json, KeyringFolder, Name, PayloadHex
 from countermark.cli.terminal import print_json, progress_bar, tell, write
+from countermark.cli.verdicts import describe, print_shaded
+from countermark.detection.detector import Detector
 from countermark.engines.sampling import Sampling
 from countermark.errors import CountermarkError
 from countermark.generation.generator import BATCH_SIZE, Generation, Generator
@@ -99,14 +102,14 @@ def generate(
         str | None, typer.Option(help="Another model with the same tokenizer as the key's.")
     ] = None,
     as_json: Json = False,
-    keyring: KeyringFolder = None,
+    keyring_folder: KeyringFolder = None,
 ) -> None:
     """Have the key's model write marked text."""
     if (prompt is None) == (prompts is None):
         raise CountermarkError("give either a prompt or --prompts FILE")
     lines = read_prompt_lines(prompts) if prompts else [PromptLine.plain("prompt 1", prompt or "")]
-    ring = Keyring(keyring)
-    key = ring[name]
+    keyring = Keyring(keyring_folder)
+    key = keyring[name]
     for line in lines:
         with located(line.place):
             if line.payload is not None:
@@ -118,7 +121,7 @@ def generate(
         within=within,
         payload=[line.payload or payload for line in lines],
         attempts=attempts,
-        keys_searched=len(ring),
+        keys_searched=len(keyring),
     )
     report_metadata(lines, tell)
 
@@ -129,3 +132,43 @@ def generate(
             tell(note)
     else:
         _print_all(generator, lines, seed, batch_size, as_json)
+
+
+# countermark demo.
+
+DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROMPT = "Write a short news article about a town that reopens its library."
+# Charles Darwin, On the Origin of Species (1859).
+HUMAN_TEXT = (
+    "It is interesting to contemplate an entangled bank, clothed with many plants of many kinds, "
+    "with birds singing on the bushes, with various insects flitting about, and with worms "
+    "crawling through the damp earth, and to reflect that these elaborately constructed forms, so "
+    "different from each other, and dependent on each other in so complex a manner, have all been "
+    "produced by laws acting around us."
+)
+
+
+def demo(
+    model: Annotated[str, typer.Option(help="A Hugging Face model, or a folder.")] = DEMO_MODEL,
+) -> None:
+    """Mark a real model's text and trace it back."""
+    with tempfile.TemporaryDirectory() as folder:
+        keyring = Keyring(folder)
+        print(f"1. Making three throwaway keys for {model}: newsroom, helpdesk, tutor.", flush=True)
+        for name in ("newsroom", "helpdesk", "tutor"):
+            keyring.create(name, model=model)
+
+        sampling = Sampling(max_tokens=100, min_tokens=60)
+        generator = Generator(keyring["newsroom"], sampling, within=60, keys_searched=len(keyring))
+        print(f"\n2. The model answers under the key newsroom.\n   Prompt: {PROMPT}\n")
+        reply = stream(generator, PROMPT, seed=None)
+
+        detector = Detector(keyring)
+        print("\n3. The detector gets only that text, and tries all three keys.\n")
+        found = detector.detect(reply.text, shades=True)
+        if sys.stdout.isatty() and found.marked:
+            print_shaded(reply.text, found)
+        print(describe(found, len(reply.text)))
+
+        print(f"\n4. The same test on a human text, by Charles Darwin.\n\n{HUMAN_TEXT}\n")
+        print(describe(detector.detect(HUMAN_TEXT), len(HUMAN_TEXT)))

@@ -63,12 +63,12 @@ def keygen(
         list[int] | None,
         typer.Option(help="The length of its payloads. May be repeated. None can be added later."),
     ] = None,
-    keyring: KeyringFolder = None,
+    keyring_folder: KeyringFolder = None,
 ) -> None:
     """Make a key."""
-    ring = Keyring(keyring)
+    keyring = Keyring(keyring_folder)
     secret = read_secret(secret_file) if secret_file else None
-    profile = ring.create(
+    profile = keyring.create(
         name,
         model=model,
         scheme=scheme,
@@ -78,21 +78,23 @@ def keygen(
         payload_bits=payload_bits,
     )
     purpose = profile.model or "existing text"
-    say(f"Made key {name} ({scheme}, for {purpose}) in {ring.folder}.")
+    say(f"Made key {name} ({scheme}, for {purpose}) in {keyring.folder}.")
     print("Back that folder up: without the key, its marks cannot be found.")
 
 
 @app.callback(invoke_without_command=True)
-def keys(context: typer.Context, as_json: Json = False, keyring: KeyringFolder = None) -> None:
+def keys(
+    context: typer.Context, as_json: Json = False, keyring_folder: KeyringFolder = None
+) -> None:
     """List the keys, or export or change one."""
-    context.obj = keyring
+    context.obj = keyring_folder
     if context.invoked_subcommand:
         return
-    ring = Keyring(keyring)
-    if not as_json and not len(ring):
-        say(f"No keys in {ring.folder}. Make one with countermark keygen NAME.")
-    width = max(map(len, ring.names()), default=0)
-    for summary in map(_summary, ring):
+    keyring = Keyring(keyring_folder)
+    if not as_json and not len(keyring):
+        say(f"No keys in {keyring.folder}. Make one with countermark keygen NAME.")
+    width = max(map(len, keyring.names()), default=0)
+    for summary in map(_summary, keyring):
         if as_json:
             print_json(summary)
             continue
@@ -113,10 +115,10 @@ def export(
         bool,
         typer.Option("--outer-only", help="Only the first layer's key, which reads payloads too."),
     ] = False,
-    keyring: KeyringFolder = None,
+    keyring_folder: KeyringFolder = None,
 ) -> None:
     """Copy a key, with its tokenizer, into another keyring."""
-    Keyring(keyring or context.obj).export(name, folder, outer_only=outer_only)
+    Keyring(keyring_folder or context.obj).export(name, folder, outer_only=outer_only)
     holds = "its outer key" if outer_only else "all its keys"
     say(f"Copied {name} to {folder}, with {holds}.")
 
@@ -126,15 +128,15 @@ def allow_payloads(
     context: typer.Context,
     name: Name,
     bits: Annotated[int, typer.Argument(help="Four for each hex digit.")],
-    keyring: KeyringFolder = None,
+    keyring_folder: KeyringFolder = None,
 ) -> None:
     """Have a key of format 1 write and find payloads of another length."""
-    Keyring(keyring or context.obj).allow_payloads(name, bits=bits)
+    Keyring(keyring_folder or context.obj).allow_payloads(name, bits=bits)
     print(f"Key {name} now carries {bits}-bit payloads. Back it up and export it again.")
 
 
 @app.command()
-def retire(context: typer.Context, name: Name, keyring: KeyringFolder = None) -> None:
+def retire(context: typer.Context, name: Name, keyring_folder: KeyringFolder = None) -> None:
     """Stop a key from marking. Its marks are still found."""
-    Keyring(keyring or context.obj).retire(name)
+    Keyring(keyring_folder or context.obj).retire(name)
     print(f"Retired {name}: it still detects. Export it again to retire its copies.")

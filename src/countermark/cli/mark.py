@@ -18,6 +18,7 @@ from countermark.files.formats import suffix_of
 from countermark.files.reading import STDIN, decode, display_name, read_bytes
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
+from countermark.nlp.resources import install
 from countermark.schemes.interfaces import Stage
 
 _BINARY = (".docx", ".pdf")
@@ -38,20 +39,22 @@ def _check_output(output: Path | None, suffix: str) -> None:
 
 
 def _tell_of_earlier_marks(
-    ring: Keyring, used: Sequence[Profile], before: tuple[str, bytes], after: tuple[str, bytes]
+    keyring: Keyring, used: Sequence[Profile], before: tuple[str, bytes], after: tuple[str, bytes]
 ) -> None:
     # Wording keys load models, so only those of the schemes at hand are tried.
     schemes = {key.scheme.name for key in used}
     keys = [
         key
-        for key in ring
+        for key in keyring
         if not key.scheme.needs_model
         and key.scheme.stage != Stage.PAGES
         and (key.scheme.stage > Stage.WORDING or key.scheme.name in schemes)
     ]
     spans = detect(text_in(*before), keys).spans if keys else ()
     for name in dict.fromkeys(span.key for span in spans):
-        stays = name not in (it.name for it in used) and detect(text_in(*after), ring[name]).marked
+        stays = (
+            name not in (it.name for it in used) and detect(text_in(*after), keyring[name]).marked
+        )
         fate = "That mark stays, beside the new one" if stays else "The new mark replaces that one"
         tell(f"The text was already marked with key {name}. {fate}.")
 
@@ -78,14 +81,14 @@ def mark(
     capacity: Annotated[
         bool, typer.Option("--capacity", help="Only print the bits that the text holds, by key.")
     ] = False,
-    keyring: KeyringFolder = None,
+    keyring_folder: KeyringFolder = None,
 ) -> None:
     """Mark text that already exists.
 
     The result has the file's own format, or is a PDF if the key marks pages.
     """
-    ring = Keyring(keyring)
-    profiles = [ring[it] for it in dict.fromkeys([name, *(also or ())])]
+    keyring = Keyring(keyring_folder)
+    profiles = [keyring[it] for it in dict.fromkeys([name, *(also or ())])]
     source = display_name(file), read_bytes(file)
     if capacity:
         print(*(document_capacity(profile, *source) for profile in profiles), sep="\n")
@@ -94,7 +97,7 @@ def mark(
     output = None if output == STDIN else output
     _check_output(output, suffix_of(result))
     marked = mark_document(profiles, *source, payload=payload, model=model, rewrite=rewrite)
-    _tell_of_earlier_marks(ring, profiles, source, (result, marked))
+    _tell_of_earlier_marks(keyring, profiles, source, (result, marked))
     if output:
         try:
             write_atomically(output, [marked], private=False)
@@ -104,3 +107,15 @@ def mark(
         write(decode(result, marked))
     else:
         sys.stdout.buffer.write(marked)
+
+
+# countermark resources.
+
+
+def resources() -> None:
+    """Install the English models that the wording and syntax schemes use.
+
+    About 370 MB, from their makers. Whatever is there already is kept.
+    """
+    for ready in install():
+        print(ready, flush=True)

@@ -38,17 +38,17 @@ class _LogFormatter(logging.Formatter):
         return one_line(super().formatMessage(record))
 
 
-def _state(context: typer.Context, state: Path | None, keyring: Path | None) -> Path:
+def _state(context: typer.Context, state: Path | None, keyring_folder: Path | None) -> Path:
     """The folders may be named at any level of the command."""
     outer_state, outer_keyring = context.obj or (None, None)
     if chosen := state or outer_state:
         return chosen
-    ring = Keyring(keyring or outer_keyring)
-    if not len(ring):
+    keyring = Keyring(keyring_folder or outer_keyring)
+    if not len(keyring):
         raise CountermarkError(
-            f"there are no keys in {ring.folder}: make one with countermark keygen"
+            f"there are no keys in {keyring.folder}: make one with countermark keygen"
         )
-    return ring.folder / "service"
+    return keyring.folder / "service"
 
 
 def _announce(callers: Tokens, url: str) -> None:
@@ -84,19 +84,19 @@ def serve(
     tls_cert: Annotated[Path | None, typer.Option(help="A certificate chain, for HTTPS.")] = None,
     tls_key: Annotated[Path | None, typer.Option(help="That certificate's private key.")] = None,
     state: State = None,
-    keyring: KeyringFolder = None,
+    keyring_folder: KeyringFolder = None,
 ) -> None:
     """Run the detection service and its web page."""
     if context.invoked_subcommand:
-        context.obj = state, keyring
+        context.obj = state, keyring_folder
         return
     if bool(tls_cert) != bool(tls_key):
         raise CountermarkError("--tls-cert and --tls-key go together")
     with needs_extra("serve"):
         from countermark.service import server, worker
     settings = Settings(
-        Keyring(keyring).folder,
-        _state(context, state, keyring),
+        Keyring(keyring_folder).folder,
+        _state(context, state, keyring_folder),
         alpha=alpha,
         issued=tuple(issued_payloads(issued)),
         workers=workers,
@@ -118,13 +118,13 @@ def tokens(
     context: typer.Context,
     as_json: Json = False,
     state: State = None,
-    keyring: KeyringFolder = None,
+    keyring_folder: KeyringFolder = None,
 ) -> None:
     """List the service's tokens, or add or revoke one. No restart is needed."""
     if context.invoked_subcommand:
-        context.obj = state or context.obj[0], keyring or context.obj[1]
+        context.obj = state or context.obj[0], keyring_folder or context.obj[1]
         return
-    callers = Tokens(_state(context, state, keyring)).callers()
+    callers = Tokens(_state(context, state, keyring_folder)).callers()
     if not callers and not as_json:
         say("No tokens. Make one with countermark serve tokens add NAME.")
     for caller in callers:
@@ -147,17 +147,20 @@ def add(
         typer.Option(min=1, max=10**9, help="Texts a minute. Else 60, or 600,000 if trusted."),
     ] = None,
     state: State = None,
-    keyring: KeyringFolder = None,
+    keyring_folder: KeyringFolder = None,
 ) -> None:
     """Print a new token. Every caller needs one."""
-    say(Tokens(_state(context, state, keyring)).add(name, role, rate))
+    say(Tokens(_state(context, state, keyring_folder)).add(name, role, rate))
     tell("Keep this token now: only its hash is stored.")
 
 
 @tokens_app.command()
 def revoke(
-    context: typer.Context, name: TokenName, state: State = None, keyring: KeyringFolder = None
+    context: typer.Context,
+    name: TokenName,
+    state: State = None,
+    keyring_folder: KeyringFolder = None,
 ) -> None:
     """Refuse a token, from the next request on."""
-    Tokens(_state(context, state, keyring)).revoke(name)
+    Tokens(_state(context, state, keyring_folder)).revoke(name)
     say(f"Revoked {name}.")

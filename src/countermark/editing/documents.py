@@ -3,11 +3,10 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from countermark.editing.erasing import erased
-from countermark.editing.marking import capacity
+from countermark.editing.marking import Keys, Marking, capacity, check_all_remain, markings_of
+from countermark.editing.recipients import erased
 from countermark.editing.shortage import SET_ASIDE
 from countermark.editing.source_code import check_is_prose
-from countermark.editing.stacking import Keys, Layer, check_all_remain, layers_of
 from countermark.editing.styled_rewording import fitting_paragraphs
 from countermark.errors import CapacityError, CountermarkError
 from countermark.files.documents import extract, text_in
@@ -48,41 +47,41 @@ def document_capacity(profile: Profile, name: str, data: bytes) -> int:
     return capacity(profile, text)
 
 
-def _restyled(layer: Layer, name: str, file: StyledFile) -> bytes:
-    if layer.stage == Stage.REWRITING:
-        return file.saved_with(fitting_paragraphs(file, layer.marked(file.text)))
+def _restyled(marking: Marking, name: str, file: StyledFile) -> bytes:
+    if marking.stage == Stage.REWRITING:
+        return file.saved_with(fitting_paragraphs(file, marking.marked(file.text)))
     try:
-        return file.saved_with(layer.marked(file.text))
+        return file.saved_with(marking.marked(file.text))
     except CapacityError as error:
-        raise _shortage(layer, file, error) from None
+        raise _shortage(marking, file, error) from None
 
 
-def _shortage(layer: Layer, file: StyledFile, error: CapacityError) -> CapacityError:
-    free = _free_text(file, layer.stage)
+def _shortage(marking: Marking, file: StyledFile, error: CapacityError) -> CapacityError:
+    free = _free_text(file, marking.stage)
     is_set_aside = 2 * len(free.replace("\ufffc", "")) < len(file.text)
-    available = min(capacity(layer.profile, free), error.available)
+    available = min(capacity(marking.profile, free), error.available)
     return CapacityError(error.needed, available, SET_ASIDE if is_set_aside else error.cause)
 
 
-def _edited(layer: Layer, name: str, data: bytes) -> bytes:
+def _edited(marking: Marking, name: str, data: bytes) -> bytes:
     if not (file := styled_file(name, data)):
-        return layer.marked(_prose(name, data)).encode(encoding_of(data))
-    recipient, within = layer.recipient, _most_edited(layer.stage)
+        return marking.marked(_prose(name, data)).encode(encoding_of(data))
+    recipient, within = marking.recipient, _most_edited(marking.stage)
     with parsing(name):
         set_aside = file.set_aside(within)
     if recipient.erasable and recipient.sees_another(file.text, *set_aside):
         file = styled_file(name, file.with_source(partial(erased, plain=recipient.erasable)))
         assert file
         set_aside = file.set_aside(within)
-    saved = _restyled(layer, name, file)
+    saved = _restyled(marking, name, file)
     text = extract(name, saved)
     recipient.check_is_alone(text, *set_aside)
-    if not layer.is_in(text):
-        if layer.stage != Stage.REWRITING:
+    if not marking.is_in(text):
+        if marking.stage != Stage.REWRITING:
             try:
-                layer.marked(_free_text(file, layer.stage))
+                marking.marked(_free_text(file, marking.stage))
             except CapacityError as error:
-                raise _shortage(layer, file, error) from None
+                raise _shortage(marking, file, error) from None
         raise CountermarkError(
             f"too much of {name} is code, headings, links or quotations to read this mark back"
         )
@@ -99,12 +98,12 @@ def _check_pages_lose_nothing(name: str, data: bytes) -> None:
         )
 
 
-def _typeset(layer: Layer, name: str, data: bytes) -> bytes:
+def _typeset(marking: Marking, name: str, data: bytes) -> bytes:
     file = styled_file(name, data)
-    assert layer.editor
+    assert marking.editor
     text = file.text if file else _prose(name, data)
-    pdf = layer.editor.typeset(text)
-    if not layer.is_in(extract(PDF_NAME, pdf)):
+    pdf = marking.editor.typeset(text)
+    if not marking.is_in(extract(PDF_NAME, pdf)):
         raise CountermarkError(f"{name} has too few lines of running text to read this mark back")
     return pdf
 
@@ -122,14 +121,14 @@ def mark_document(
 
     Text, Markdown, HTML and DOCX stay what they are, but a key for pages makes a PDF of them.
     """
-    layers = layers_of(profile, payload, model, rewrite)
-    if layers[-1].stage == Stage.PAGES:
+    markings = markings_of(profile, payload, model, rewrite)
+    if markings[-1].stage == Stage.PAGES:
         _check_pages_lose_nothing(name, data)
-    for layer in layers:
-        if layer.stage == Stage.PAGES:
-            name, data = PDF_NAME, _typeset(layer, name, data)
+    for marking in markings:
+        if marking.stage == Stage.PAGES:
+            name, data = PDF_NAME, _typeset(marking, name, data)
         else:
-            data = _edited(layer, name, data)
-    if len(layers) > 1:
-        check_all_remain(layers, text_in(name, data))
+            data = _edited(marking, name, data)
+    if len(markings) > 1:
+        check_all_remain(markings, text_in(name, data))
     return data

@@ -1,16 +1,144 @@
-"""Mark text that already exists."""
+"""One key's part in marking existing text, and the order in which several keys take their turns."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from countermark.editing.stacking import Keys, check_all_remain, layers_of
-from countermark.errors import CapacityError
+from countermark.detection.detector import detect
+from countermark.editing.recipients import Recipient
+from countermark.editing.shortage import PROGRAM, cause_of_shortage
+from countermark.editing.source_code import is_program
+from countermark.errors import CapacityError, CountermarkError
 from countermark.keys.keyring import as_profile
 from countermark.keys.profile import Profile
+from countermark.schemes.interfaces import Editor, Stage
+from countermark.schemes.payload import Payload
+from countermark.stats.corrections import DEFAULT_ALPHA
+from countermark.text.frozen.words import PIECE_LENGTH
 
 if TYPE_CHECKING:
     from countermark.models.causal_lm import LanguageModel
+
+Keys = Profile | str | Sequence[Profile | str]
+
+
+@dataclass(frozen=True)
+class Marking:
+    """One key's part in marking a text. At `Stage.REWRITING` a model does it, and no editor."""
+
+    profile: Profile
+    stage: Stage
+    payload: Payload | None
+    editor: Editor | None = None
+    model: "str | LanguageModel | None" = None
+
+    @property
+    def recipient(self) -> Recipient:
+        return Recipient(self.profile, self.payload, self.editor)
+
+    def stream(self, chunks: Iterable[str]) -> Iterator[str]:
+        """A key that cannot stream is refused at once, and a text with no room at its end."""
+        editor = self.editor or self.profile.editor(self.payload)
+        if self.stage == Stage.PAGES:
+            return editor.stream(chunks)
+        return self._explained(editor, chunks)
+
+    def _explained(self, editor: Editor, chunks: Iterable[str]) -> Iterator[str]:
+        opening = ""
+
+        def watched() -> Iterator[str]:
+            nonlocal opening
+            for chunk in chunks:
+                opening += chunk[: PIECE_LENGTH - len(opening)]
+                yield chunk
+
+        try:
+            marked = self._embedded(editor, watched())
+            # No scheme writes before it has read the whole opening.
+            first = next(marked)
+        except CapacityError as error:
+            cause = cause_of_shortage(opening, wording=self.stage == Stage.WORDING)
+            raise CapacityError(error.needed, error.available, cause) from None
+        if is_program(opening):
+            raise CapacityError(editor.bits_needed(), 0, PROGRAM)
+        yield first
+        yield from marked
+
+    def _embedded(self, editor: Editor, chunks: Iterable[str]) -> Iterator[str]:
+        if self.stage > Stage.WORDING:
+            yield from self.recipient.stream(editor, chunks)
+        else:
+            marked = "".join(editor.stream(chunks))
+            self.recipient.check_is_alone(marked)
+            yield marked
+
+    def marked(self, text: str) -> str:
+        if self.stage != Stage.REWRITING:
+            return "".join(self.stream([text]))
+        from countermark.editing.reword_sample import Rewriter
+        from countermark.editing.reword_search import rewrite
+
+        text = rewrite(Rewriter(self.profile, model=self.model, payload=self.payload), text)
+        if not self.is_in(text):
+            # A rewording holds no fixed number of bits, so these are bits of evidence.
+            needed = math.ceil(-math.log2(DEFAULT_ALPHA))
+            found = detect(text, self.profile)
+            if not found.marked:
+                raise CapacityError(needed, int(-found.log10_p * math.log2(10)))
+            raise CountermarkError("the text carries the mark, but is too short for the payload")
+        self.recipient.check_is_alone(text)
+        return text
+
+    def is_in(self, text: str) -> bool:
+        digits = self.payload.hex if self.payload else None
+        return any(digits in (None, it.payload) for it in detect(text, self.profile).spans)
+
+
+def markings_of(
+    keys: Keys,
+    payload: str | None,
+    model: "str | LanguageModel | None" = None,
+    rewrite: bool = False,
+) -> list[Marking]:
+    """In the order of marking. Within a stage, keys keep the order in which they came."""
+    message = None if payload is None else Payload.parse(payload)
+    markings = []
+    for profile in map(as_profile, [keys] if isinstance(keys, Profile | str) else keys):
+        profile.check_can_mark()
+        if (stage := profile.scheme.stage) != Stage.REWRITING:
+            markings.append(Marking(profile, stage, message, profile.editor(message)))
+        elif message:
+            profile.check_carries(message.bits)
+        if stage == Stage.REWRITING or (rewrite and profile.scheme.needs_model):
+            markings.append(Marking(profile, Stage.REWRITING, message, model=model))
+    stages = [marking.stage for marking in markings]
+    if not markings:
+        raise CountermarkError("name at least one key to mark with")
+    if (model or rewrite) and Stage.REWRITING not in stages:
+        raise CountermarkError("none of these keys has a model reword the text")
+    for stage in set(Stage) - {Stage.WORDING}:
+        if stages.count(stage) > 1:
+            raise CountermarkError(
+                f"two keys that mark by {stage.name.lower()} would undo each other"
+            )
+    if Stage.PAGES in stages and {Stage.SPACING, Stage.CHARACTERS} & set(stages):
+        raise CountermarkError("setting pages would erase a spacing or character mark")
+    return sorted(markings, key=lambda marking: marking.stage)
+
+
+def check_all_remain(markings: Sequence[Marking], text: str) -> None:
+    """The last marking has been checked already."""
+    for marking in markings[:-1]:
+        if not marking.is_in(text):
+            raise CountermarkError(
+                f"the later marks leave too little of key {marking.profile.name!r}'s: "
+                "use fewer keys, a shorter payload or a longer text"
+            )
+
+
+# Mark text that already exists.
 
 
 def capacity(profile: Profile | str, text: str) -> int:
@@ -22,8 +150,8 @@ def mark_stream(
     profile: Profile | str, chunks: Iterable[str], *, payload: str | None = None
 ) -> Iterator[str]:
     """Like `mark`, for text that arrives in pieces. Where they are cut makes no difference."""
-    (layer,) = layers_of(profile, payload)
-    return layer.stream(chunks)
+    (marking,) = markings_of(profile, payload)
+    return marking.stream(chunks)
 
 
 def mark(
@@ -40,10 +168,10 @@ def mark(
     `model`, reword the text. An `hllmw` key only seals it, unless you set `rewrite`.
     An earlier mark of the key for another payload is removed, or else marking fails.
     """
-    layers = layers_of(profile, payload, model, rewrite)
-    for layer in layers:
-        text = layer.marked(text)
-    check_all_remain(layers, text)
+    markings = markings_of(profile, payload, model, rewrite)
+    for marking in markings:
+        text = marking.marked(text)
+    check_all_remain(markings, text)
     return text
 
 

@@ -17,7 +17,7 @@ from countermark.schemes.payload import Payload
 from countermark.schemes.subkeys import subkey
 
 if TYPE_CHECKING:
-    from countermark.editing.drafting import Request
+    from countermark.editing.reword_decoding import RewordingTask
     from countermark.models.causal_lm import LanguageModel
 
 BATCH_SIZE = 64
@@ -35,7 +35,7 @@ EXAMPLE = (
 class Draft:
     """The model's rewording of one piece. `flaw` names the check that it failed, if any.
 
-    `tokens` and `chances` are those of `engines.drafting.Trace`.
+    `tokens` and `probabilities` are those of `engines.drafting.SampledLine`.
     """
 
     original: str
@@ -43,7 +43,7 @@ class Draft:
     flaw: str | None
     similarity: float
     tokens: list[int] = field(repr=False)
-    chances: list[dict[int, float]] = field(repr=False)
+    probabilities: list[dict[int, float]] = field(repr=False)
 
 
 def placed_pieces(text: str) -> Iterator[tuple[int, int, str]]:
@@ -123,15 +123,15 @@ class Rewriter:
         for first in range(0, len(ordered), self._batch_size):
             yield self._batch(ordered[first : first + self._batch_size])
 
-    def request(self, piece: str) -> "Request":
+    def task(self, piece: str) -> "RewordingTask":
         model, prompt = self.model, self._prompt(piece)
-        from countermark.editing.drafting import Request
+        from countermark.editing.reword_decoding import RewordingTask
 
         source = tuple(model.tokenizer.encode(piece, add_special_tokens=False))
         limit = int(min(LENGTH_RATIOS[1] * len(source) + 4, model.context_limit - len(prompt)))
         if limit < 1:
             raise CountermarkError(f"{model.name} cannot hold the instruction and a sentence")
-        return Request(piece, source, prompt, limit)
+        return RewordingTask(piece, source, prompt, limit)
 
     def wording(self, tokens: Sequence[int]) -> str:
         return self.model.decode(tokens).partition("\n")[0].strip()
@@ -144,20 +144,20 @@ class Rewriter:
         return list((vectors[: len(pieces)] * vectors[len(pieces) :]).sum(axis=1).tolist())
 
     def _batch(self, pieces: list[str]) -> list[Draft]:
-        requests = list(map(self.request, pieces))
-        from countermark.editing.drafting import draft
+        tasks = list(map(self.task, pieces))
+        from countermark.editing.reword_decoding import draft
 
-        prompts, limits = [it.prompt for it in requests], [it.limit for it in requests]
+        prompts, limits = [it.prompt for it in tasks], [it.limit for it in tasks]
         seeds = row_seeds(self._seed, ((0, piece) for piece in pieces))
-        traces = draft(self.model, prompts, limits, seeds, self.marker, self._temperature)
-        texts = [self.wording(trace.tokens) for trace in traces]
+        lines = draft(self.model, prompts, limits, seeds, self.marker, self._temperature)
+        texts = [self.wording(line.tokens) for line in lines]
         drafts = []
-        for piece, text, cosine, trace in zip(
-            pieces, texts, self.cosines(pieces, texts), traces, strict=True
+        for piece, text, cosine, line in zip(
+            pieces, texts, self.cosines(pieces, texts), lines, strict=True
         ):
-            flaw = self.lost(piece, text) if trace.ended else "length"
+            flaw = self.lost(piece, text) if line.ended else "length"
             flaw = flaw or ("meaning" if cosine < self._similarity else None)
-            drafts.append(Draft(piece, text, flaw, cosine, trace.tokens, trace.chances))
+            drafts.append(Draft(piece, text, flaw, cosine, line.tokens, line.probabilities))
         return drafts
 
     def _prompt(self, piece: str) -> list[int]:

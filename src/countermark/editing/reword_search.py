@@ -16,22 +16,22 @@ from countermark.kernels.arrays import Floats
 from countermark.stats.spans import sums
 
 if TYPE_CHECKING:
-    from countermark.editing.beams import Beam
+    from countermark.editing.reword_decoding import Beam
 
 ROWS_AT_ONCE = 128
 # As log10 p: well past the threshold, for a text that will be edited or a keyring of many keys.
 ENOUGH = -7
 # So many prices of evidence are tried, from the lowest up.
-PRICES = 15
+WEIGHT_STEPS = 15
 # Past these, a small model's edits begin to garble a sentence.
 FEW_EDITS, EDITS_A_TOKEN, SIMILARITY = 3, 0.2, 0.95
 
 
 class Effort(NamedTuple):
-    """So many beams for each piece, to which a deviation of evidence is worth so many nats."""
+    """So many beams for each piece, to which a deviation of evidence is reward so many weight."""
 
     width: int
-    nats: float
+    weight: float
 
 
 EFFORTS = (Effort(3, 1.0), Effort(6, 1.5))
@@ -52,36 +52,36 @@ def _evidence(rewriter: Rewriter, texts: Sequence[str]) -> Floats:
     return sums(excess, scored.positions.searchsorted(bounds))
 
 
-def _worth(
-    rewriter: Rewriter, nats: float, lost: Callable[[str, str], object], beams: Sequence["Beam"]
+def _reward(
+    rewriter: Rewriter, weight: float, lost: Callable[[str, str], object], beams: Sequence["Beam"]
 ) -> Floats:
     """Each beam is judged as a whole line, since an edit gives the next few tokens new tickets."""
     texts = [rewriter.wording(it.whole) for it in beams]
     failed = [
-        beam.edits > max(FEW_EDITS, EDITS_A_TOKEN * len(beam.request.source))
-        or bool(lost(beam.request.piece, text))
+        beam.edits > max(FEW_EDITS, EDITS_A_TOKEN * len(beam.task.source))
+        or bool(lost(beam.task.piece, text))
         for beam, text in zip(beams, texts, strict=True)
     ]
-    return np.where(failed, -np.inf, nats * _evidence(rewriter, texts))
+    return np.where(failed, -np.inf, weight * _evidence(rewriter, texts))
 
 
 def _faithful(
     rewriter: Rewriter, pieces: list[str], effort: Effort
 ) -> Iterator[tuple[str, str, float]]:
-    """Pieces, each with a rewording that passes the checks, and what its edits cost in nats."""
+    """Pieces, each with a rewording that passes the checks, and what its edits cost in weight."""
     size = ROWS_AT_ONCE // (effort.width + 1)
     for first in range(0, len(pieces), size):
-        requests = list(map(rewriter.request, pieces[first : first + size]))
-        from countermark.editing.beams import search
+        tasks = list(map(rewriter.task, pieces[first : first + size]))
+        from countermark.editing.reword_decoding import search
 
-        worth = partial(_worth, rewriter, effort.nats, cache(rewriter.lost))
-        beams = search(rewriter.model, requests, worth, effort.width)
-        originals = [beam.request.piece for beam in beams]
+        reward = partial(_reward, rewriter, effort.weight, cache(rewriter.lost))
+        beams = search(rewriter.model, tasks, reward, effort.width)
+        originals = [beam.task.piece for beam in beams]
         texts = [rewriter.wording(beam.tokens) for beam in beams]
         cosines = rewriter.cosines(originals, texts)
         for beam, text, cosine in zip(beams, texts, cosines, strict=True):
             if cosine >= SIMILARITY:
-                yield beam.request.piece, text, beam.cost
+                yield beam.task.piece, text, beam.cost
 
 
 def rewrite(rewriter: Rewriter, text: str) -> str:
@@ -95,8 +95,8 @@ def rewrite(rewriter: Rewriter, text: str) -> str:
     for effort in EFFORTS if pieces else ():
         options += _faithful(rewriter, pieces, effort)
         evidence = _evidence(rewriter, [wording for _, wording, _ in options])
-        for nats in np.linspace(0, effort.nats, PRICES + 1)[1:]:
-            order = np.argsort(nats * evidence - [cost for *_, cost in options])
+        for weight in np.linspace(0, effort.weight, WEIGHT_STEPS + 1)[1:]:
+            order = np.argsort(weight * evidence - [cost for *_, cost in options])
             # Each piece's best wording comes last, and so stands.
             marked = reworded(text, dict(options[place][:2] for place in order))
             found = detect(marked, rewriter.profile)

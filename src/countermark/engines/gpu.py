@@ -16,7 +16,7 @@ BLOCK = 4096
 PROGRAMS = 1024
 
 
-class Batch(NamedTuple):
+class DeviceBatch(NamedTuple):
     """Tensors on one device, each dense in its last dimension. Seeds are int64.
 
     With `bounds`, the rows' histories lie end to end in a single row.
@@ -28,7 +28,7 @@ class Batch(NamedTuple):
     bounds: torch.Tensor | None = None
 
 
-def _launch(kernel: Any, batch: Batch, *arguments: Any) -> None:
+def _launch(kernel: Any, batch: DeviceBatch, *arguments: Any) -> None:
     history, logits, row_seeds, _ = batch
     (rows, vocabulary), steps = logits.shape, history.shape[1]
     parts = 1 if kernel is steer else min(-(-vocabulary // BLOCK), -(-PROGRAMS // rows))
@@ -39,27 +39,27 @@ def _launch(kernel: Any, batch: Batch, *arguments: Any) -> None:
 
 
 @cache
-def _races(device: torch.device, stream: int | None, rows: int) -> torch.Tensor:
+def _argmax_scratch(device: torch.device, stream: int | None, rows: int) -> torch.Tensor:
     """Launches on one stream follow each other, and each leaves this as it found it."""
     return torch.zeros((rows, 2), dtype=torch.int64, device=device)
 
 
-def _pick(
-    batch: Batch, table: torch.Tensor, pushes: Any, chosen: torch.Tensor | None, shape: Shape
+def _gumbel_max(
+    batch: DeviceBatch, table: torch.Tensor, pushes: Any, chosen: torch.Tensor | None, shape: Shape
 ) -> None:
     device = batch.logits.device
     stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else None
-    races = _races(device, stream, 1 << max(len(batch.logits), PROGRAMS).bit_length())
-    _launch(step.pick, batch, table, pushes, batch.bounds, races, chosen, shape)
+    scratch = _argmax_scratch(device, stream, 1 << max(len(batch.logits), PROGRAMS).bit_length())
+    _launch(step.gumbel_max, batch, table, pushes, batch.bounds, scratch, chosen, shape)
 
 
-def _sampled(batch: Batch, table: torch.Tensor, pushes: Any, shape: Shape) -> torch.Tensor:
+def _sampled(batch: DeviceBatch, table: torch.Tensor, pushes: Any, shape: Shape) -> torch.Tensor:
     chosen = torch.empty_like(batch.row_seeds)
-    _pick(batch, table, pushes, chosen, shape)
+    _gumbel_max(batch, table, pushes, chosen, shape)
     return chosen
 
 
-def draw(batch: Batch) -> torch.Tensor:
+def draw(batch: DeviceBatch) -> torch.Tensor:
     """Each row's plain sample, by its own seed."""
     # This shape reads no table, so any tensor can stand in.
     return _sampled(batch, batch.row_seeds, None, Shape())
@@ -80,15 +80,15 @@ class DeviceMarker:
             self._end_tokens = placed([*spec.steering.end_tokens, 0])
             self._goals = placed(spec.steering.goals)
 
-    def step(self, batch: Batch, markers: "Sequence[DeviceMarker]" = ()) -> None:
+    def step(self, batch: DeviceBatch, markers: "Sequence[DeviceMarker]" = ()) -> None:
         """A batch with bounds comes with each row's own marker, all of this kind."""
         arguments = self._tables(markers), self.pushes(batch)
         if self._shape.cut:
             _launch(step.bias, batch, *arguments, batch.bounds, self._biases, self._shape)
         else:
-            _pick(batch, *arguments, None, self._shape)
+            _gumbel_max(batch, *arguments, None, self._shape)
 
-    def sample(self, batch: Batch, markers: "Sequence[DeviceMarker]" = ()) -> torch.Tensor:
+    def sample(self, batch: DeviceBatch, markers: "Sequence[DeviceMarker]" = ()) -> torch.Tensor:
         """The tokens that `step` and then `draw` give. A picking scheme needs one launch."""
         if self._shape.cut:
             self.step(batch, markers)
@@ -98,7 +98,7 @@ class DeviceMarker:
     def _tables(self, markers: "Sequence[DeviceMarker]") -> torch.Tensor:
         return torch.stack([marker._table for marker in markers]) if markers else self._table
 
-    def pushes(self, batch: Batch) -> torch.Tensor | None:
+    def pushes(self, batch: DeviceBatch) -> torch.Tensor | None:
         """If steered, apply the floor to the logits and work out each row's push."""
         if not (steering := self._steering):
             return None

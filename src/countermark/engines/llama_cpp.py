@@ -18,7 +18,7 @@ from countermark.schemes.payload import Payload
 Stream = Generator[Any, Any, None]
 
 
-class _Reply:
+class _SamplerStage:
     """A stage of llama.cpp's sampler chain, for one reply.
 
     It is called from C, which prints an exception and goes on. So a failure is kept for the caller.
@@ -57,39 +57,42 @@ class _Reply:
             raise self._failure or CountermarkError("llama.cpp drew a token without the mark")
 
 
-def _keeping_its_mark(method: Callable[..., Any]) -> Callable[..., Any]:
+def _binding_marker(method: Callable[..., Any]) -> Callable[..., Any]:
     """A stream starts when it is first read. By then the mark may be the next customer's."""
 
     @wraps(method)
     def call(llama: "MarkedLlama", *arguments: Any, **options: Any) -> Any:
-        mark, result = llama._stream_mark or llama._mark, method(llama, *arguments, **options)
-        return _under(mark, llama, result) if isinstance(result, Generator) else result
+        mark, result = (
+            llama._stream_marker or llama._chosen_marker,
+            method(llama, *arguments, **options),
+        )
+        return _with_marker(mark, llama, result) if isinstance(result, Generator) else result
 
     return call
 
 
-def _under(mark: Marker, llama: "MarkedLlama", stream: Stream) -> Stream:
+def _with_marker(mark: Marker, llama: "MarkedLlama", stream: Stream) -> Stream:
     sent = None
     with closing(stream):
         while True:
-            outer, llama._stream_mark = llama._stream_mark, mark
+            outer, llama._stream_marker = llama._stream_marker, mark
             try:
                 item = stream.send(sent)
             except StopIteration:
                 return
             finally:
-                llama._stream_mark = outer
+                llama._stream_marker = outer
             sent = yield item
 
 
 class MarkedLlama(llama_cpp.Llama):  # type: ignore[misc]
     """Takes the arguments of `Llama`, and those of `mark_with` by name."""
 
-    generate = _keeping_its_mark(llama_cpp.Llama.generate)
-    create_completion = _keeping_its_mark(llama_cpp.Llama.create_completion)
+    generate = _binding_marker(llama_cpp.Llama.generate)
+    create_completion = _binding_marker(llama_cpp.Llama.create_completion)
     # At the library's own default of 0.2, a chat reply has too little choice to hold a mark.
     create_chat_completion = partialmethod(
-        _keeping_its_mark(llama_cpp.Llama.create_chat_completion), temperature=Sampling.temperature
+        _binding_marker(llama_cpp.Llama.create_chat_completion), temperature=Sampling.temperature
     )
 
     def __init__(
@@ -103,7 +106,7 @@ class MarkedLlama(llama_cpp.Llama):  # type: ignore[misc]
     ) -> None:
         super().__init__(*arguments, **options)
         self._checked_tokenizers: set[str] = set()
-        self._stream_mark: Marker | None = None
+        self._stream_marker: Marker | None = None
         self.mark_with(key, payload=payload, within=within, keys_searched=keys_searched)
 
     def mark_with(
@@ -125,7 +128,7 @@ class MarkedLlama(llama_cpp.Llama):  # type: ignore[misc]
             original = {text.replace(" ", "\u2581"): i for text, i in vocabulary.items()}
             profile.check_vocabulary(original | vocabulary, self.model_path)
             self._checked_tokenizers.add(profile.tokenizer.digest)
-        self._mark = mark
+        self._chosen_marker = mark
 
     @cached_property
     def _end_tokens(self) -> list[int]:
@@ -140,18 +143,18 @@ class MarkedLlama(llama_cpp.Llama):  # type: ignore[misc]
         greedy = settings["temp"] >= 0 and is_greedy(
             settings["temp"], settings["top_k"], settings["top_p"], settings["min_p"]
         )
-        mark = self._stream_mark or self._mark
+        mark = self._stream_marker or self._chosen_marker
         marker = mark.for_engine(greedy=greedy, end_tokens=self._end_tokens)
         # C takes the seed as 32 bits, so -1 also asks for a random one.
         seed = None if self._seed % 2**32 == llama_cpp.LLAMA_DEFAULT_SEED else self._seed
-        self._reply = _Reply(marker, seed, self.n_vocab())
+        self._stage = _SamplerStage(marker, seed, self.n_vocab())
 
         sampler = super()._init_sampler(**(settings | {"temp": 0.0} if greedy else settings))
         chain = sampler.sampler
         draw = llama_cpp.llama_sampler_chain_remove(
             chain, llama_cpp.llama_sampler_chain_n(chain) - 1
         )
-        sampler.add_custom(self._reply)
+        sampler.add_custom(self._stage)
         llama_cpp.llama_sampler_chain_add(chain, draw)
         return sampler
 
@@ -159,7 +162,7 @@ class MarkedLlama(llama_cpp.Llama):  # type: ignore[misc]
         if idx is None or self._sampler is None:
             raise CountermarkError("sample cannot tell where a reply starts: use generate")
         # A draft model's guesses lie past `idx`.
-        self._reply.begin_step(self.input_ids[: idx + 1])
+        self._stage.begin_step(self.input_ids[: idx + 1])
         token: int = super().sample(*arguments, idx=idx, **settings)
-        self._reply.end_step()
+        self._stage.end_step()
         return token

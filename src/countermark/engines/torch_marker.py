@@ -19,7 +19,7 @@ from countermark.kernels.gumbel_max import plain_sample
 from countermark.schemes.interfaces import Marker
 
 if TYPE_CHECKING:
-    from countermark.engines.gpu import Batch, DeviceMarker
+    from countermark.engines.gpu import DeviceBatch, DeviceMarker
 
 History = torch.Tensor | Ints
 Seeds = torch.Tensor | Words
@@ -83,14 +83,16 @@ def _uploaded(values: History | Seeds, device: torch.device) -> torch.Tensor:
 
 def _to_device(
     history: History, logits: torch.Tensor, row_seeds: Seeds, bounds: Ints | None = None
-) -> "Batch":
-    from countermark.engines.gpu import Batch
+) -> "DeviceBatch":
+    from countermark.engines.gpu import DeviceBatch
 
     if isinstance(history, np.ndarray) and history.min(initial=0) < 0:
         raise CountermarkError("the history holds a placeholder (a negative id) instead of a token")
     device = logits.device
     ragged = None if bounds is None else _uploaded(bounds, device)
-    return Batch(_uploaded(history, device), _dense(logits), _uploaded(row_seeds, device), ragged)
+    return DeviceBatch(
+        _uploaded(history, device), _dense(logits), _uploaded(row_seeds, device), ragged
+    )
 
 
 def _dense(tensor: torch.Tensor) -> torch.Tensor:

@@ -1,25 +1,121 @@
-"""The one argument that marks a user's own `model.generate`."""
+"""The transformers releases that Countermark supports, and what differs between them."""
 
 import sys
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache, wraps
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
 import numpy as np
 import torch
+import transformers
 from huggingface_hub import try_to_load_from_cache
+from packaging.specifiers import SpecifierSet
 from transformers import GenerationConfig, LogitsProcessor
 from transformers.generation.configuration_utils import BaseWatermarkingConfig
+from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from countermark.engines import torch_marker
 from countermark.engines.sampling import is_greedy
-from countermark.engines.transformers_guards import CONTINUOUS_BATCHING, install_guards
-from countermark.engines.transformers_version import check_version
 from countermark.errors import CountermarkError
 from countermark.keys.profile import Profile
 from countermark.schemes.interfaces import Goal, Marker
 from countermark.schemes.payload import Payload
 from countermark.text.tokenizer import Tokenizer
+
+# As in pyproject.toml. The lowest is the one that vLLM 0.32 installs.
+SUPPORTED = ">=5.19,<6"
+
+# A model's argument and output field for its attention cache. Releases that know only the older
+# name ignore the newer one without an error, and later ones deprecate the older.
+CACHE = "cache" if "cache" in CausalLMOutputWithPast.__dataclass_fields__ else "past_key_values"
+
+
+def check_version() -> None:
+    """Refuse an unsupported transformers, which an install without extras leaves in place."""
+    if not SpecifierSet(SUPPORTED).contains(transformers.__version__, prereleases=True):
+        raise CountermarkError(
+            f"this needs transformers{SUPPORTED}, and {transformers.__version__} is installed: "
+            f'run {sys.executable} -m pip install "transformers{SUPPORTED}"'
+        )
+
+
+# Errors for the transformers calls that would drop a watermark and write unmarked text.
+#
+# These calls never touch the object that they drop, so it cannot object by itself. Instead they are
+# wrapped, once, when the first watermark is made. A call that involves none of ours is passed on as
+# it is.
+
+CONTINUOUS_BATCHING = (
+    "transformers' continuous batching, which generate_batch uses, hides the history that marking "
+    "needs: pass a padded batch to model.generate with watermarking_config, or use the vLLM plug-in"
+)
+_ARGUMENT = "watermarking_config"
+
+
+def _is_ours(mark: object) -> bool:
+    return hasattr(mark, "countermark_key")
+
+
+def _is_in_config(config: object) -> bool:
+    return _is_ours(getattr(config, _ARGUMENT, None))
+
+
+def _is_in_call(options: Mapping[str, Any]) -> bool:
+    """Whether these arguments of `model.generate` hold a watermark."""
+    return _is_ours(options.get(_ARGUMENT)) or _is_in_config(options.get("generation_config"))
+
+
+def _check_batching(model: Any, /, *arguments: Any, **options: Any) -> None:
+    # Unlike `generate`, continuous batching ignores the model's own config when it is given
+    # another, and ignores both when the model has a persistent manager.
+    if _is_in_call(options) or any(map(_is_in_config, (model.generation_config, *arguments))):
+        raise CountermarkError(CONTINUOUS_BATCHING)
+
+
+def _check_pipeline(pipeline: Any, /, *_: Any, **options: Any) -> None:
+    if _is_ours(mark := options.get(_ARGUMENT)):
+        # Multimodal pipelines give unknown arguments to their preprocessor.
+        if not _is_in_call(pipeline._sanitize_parameters(**{_ARGUMENT: mark})[1]):
+            raise CountermarkError(
+                "this pipeline does not pass watermarking_config to its model: give it to "
+                "pipeline(...), or set model.generation_config.watermarking_config"
+            )
+        return
+    # Releases keep a pipeline's own settings in one or the other of these.
+    state = vars(pipeline)
+    made_with_mark = _is_in_call(state.get("_generate_kwargs", {})) or _is_in_call(state)
+    call = options | (options.get("generate_kwargs") or {})
+    replaced = "generation_config" in call and not _is_in_call(call)
+    if made_with_mark and replaced and not _is_in_config(pipeline.model.generation_config):
+        raise CountermarkError(
+            "this call's generation_config replaces the pipeline's watermark: set its "
+            "watermarking_config too"
+        )
+
+
+def _guard(owner: type, name: str, check: Callable[..., None]) -> None:
+    method = getattr(owner, name)
+
+    @wraps(method)
+    def guarded(*arguments: Any, **options: Any) -> Any:
+        check(*arguments, **options)
+        return method(*arguments, **options)
+
+    setattr(owner, name, guarded)
+
+
+@cache
+def install_guards() -> None:
+    from transformers import ContinuousMixin, Pipeline
+
+    _guard(ContinuousMixin, "generate_batch", _check_batching)
+    _guard(ContinuousMixin, "init_continuous_batching", _check_batching)
+    _guard(Pipeline, "__call__", _check_pipeline)
+
+
+# The one argument that marks a user's own `model.generate`.
 
 
 def end_tokens(config: GenerationConfig) -> list[int]:
@@ -62,7 +158,7 @@ def _check_decoding(config: GenerationConfig, marker: Marker) -> None:
 
 
 @dataclass(repr=False, eq=False, init=False)
-class Watermark(BaseWatermarkingConfig):
+class WatermarkConfig(BaseWatermarkingConfig):
     """Pass as `watermarking_config=`, which runs after temperature, top-k and top-p.
 
     transformers copies, prints and saves this object, so the profile is kept out of its `__dict__`.

@@ -18,8 +18,7 @@ from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor, LogitsPr
 
 from countermark.engines.sampling import row_seeds
 from countermark.engines.vllm_policy import VARIABLES, Policy
-from countermark.engines.vllm_runners import Listed, v1_rows, v2_rows
-from countermark.engines.vllm_step import Request, choose_tokens
+from countermark.engines.vllm_step import MarkedRequest, V1Request, choose_tokens, v1_rows, v2_rows
 from countermark.errors import CountermarkError
 
 try:
@@ -30,7 +29,7 @@ except ModuleNotFoundError:
     V1LogitsProcessor = object
 
 # vLLM 0.32 on a CPU takes vars() of every module's globals as it starts, and stops at this one of
-# numba's, which invents a function for any name that it has not listed.
+# numba's, which invents a function for any name that it has not requests.
 getattr(ffi.lib, "_fntab", {})["__dict__"] = {}
 
 NAME = f"{__name__}:Watermark"
@@ -48,7 +47,7 @@ def _policy() -> Policy:
 
 def _check_engine(config: Any, v2: bool) -> None:
     """Refuse to start where a reply could lose its mark, or a setting its meaning."""
-    model, drafts = config.model_config, config.speculative_config
+    model, speculative = config.model_config, config.speculative_config
     ours = [
         each == NAME or (isinstance(each, type) and issubclass(each, Watermark))
         for each in model.logits_processors or ()
@@ -64,7 +63,7 @@ def _check_engine(config: Any, v2: bool) -> None:
             "with pipeline parallelism on the V1 model runner",
         ),
         (
-            not drafts or drafts.rejection_sample_method in ("standard", "block"),
+            not speculative or speculative.rejection_sample_method in ("standard", "block"),
             "with a rejection_sample_method that accepts tokens it did not choose",
         ),
     ):
@@ -82,15 +81,15 @@ class Watermark(LogitsProcessor, V1LogitsProcessor):  # type: ignore[misc]
         if (tokenizer := cached_tokenizer_from_config(config.model_config)) is not None:
             self._policy.default.check_vocabulary(tokenizer.get_vocab(), config.model_config.model)
         self._states = states_or_device if v2 else None
-        self._by_slot: dict[int, Request] = {}
-        self._by_row: dict[int, Listed] = {}
+        self._by_index: dict[int, MarkedRequest] = {}
+        self._by_row: dict[int, V1Request] = {}
 
     @classmethod
     def validate_params(cls, params: Any) -> None:
         """Runs in the front end, where an error becomes the request's 400."""
         _policy().check(params)
 
-    def _admit(self, params: Any) -> Request | None:
+    def _admit(self, params: Any) -> MarkedRequest | None:
         # Tensor-parallel ranks must draw the same token, and vLLM seeds NumPy alike in all of them.
         seed = np.random.randint(2**63 - 1) if params.seed is None else params.seed
         row_seed = int(row_seeds(seed, [0])[0])
@@ -101,23 +100,23 @@ class Watermark(LogitsProcessor, V1LogitsProcessor):  # type: ignore[misc]
             # vLLM's own warm-up, which has no stop tokens, also comes here unchecked.
             if params.all_stop_token_ids:
                 log.error("Countermark ended a reply that it could not mark: %s", error)
-            return Request(None, params, row_seed)
-        return Request(marker, params, row_seed) if marker else None
+            return MarkedRequest(None, params, row_seed)
+        return MarkedRequest(marker, params, row_seed) if marker else None
 
     def apply(self, logits: torch.Tensor, context: Any = None) -> torch.Tensor:
         if self._states is None:
             rows = v1_rows(self._by_row, logits)
         else:
-            rows = v2_rows(self._by_slot, self._states, context)
+            rows = v2_rows(self._by_index, self._states, context)
         choose_tokens(logits, rows, apply_top_k_top_p)
         return logits
 
     # The V2 runner.
 
-    def add_request(self, slot: int, params: Any) -> bool:
-        self._by_slot.pop(slot, None)
+    def add_request(self, index: int, params: Any) -> bool:
+        self._by_index.pop(index, None)
         if request := self._admit(params):
-            self._by_slot[slot] = request
+            self._by_index[index] = request
         return request is not None
 
     # The V1 runner.
@@ -126,8 +125,8 @@ class Watermark(LogitsProcessor, V1LogitsProcessor):  # type: ignore[misc]
         return False
 
     def update_state(self, batch_update: Any) -> None:
-        def listed(params: Any, prompt: list[int] | None, output: list[int]) -> Listed | None:
+        def admit(params: Any, prompt: list[int] | None, output: list[int]) -> V1Request | None:
             request = self._admit(params)
-            return Listed(request, prompt, output) if request else None
+            return V1Request(request, prompt, output) if request else None
 
-        process_dict_updates(self._by_row, batch_update, listed)
+        process_dict_updates(self._by_row, batch_update, admit)

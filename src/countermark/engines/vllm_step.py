@@ -5,7 +5,7 @@ plug-in applies those itself, draws the token, and leaves vLLM no other to choos
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ Truncate = Callable[[torch.Tensor, torch.Tensor | None, torch.Tensor | None], to
 
 
 @dataclass(eq=False, repr=False)
-class Request:
+class MarkedRequest:
     """`params` are vLLM's `SamplingParams`. Without a `marker` the reply is ended at once."""
 
     marker: Marker | None
@@ -38,11 +38,11 @@ class Request:
         return self.tokens
 
 
-class Row(NamedTuple):
+class LogitsRow(NamedTuple):
     """A row of the logits, with the generated tokens that come before it."""
 
     place: int
-    request: Request
+    request: MarkedRequest
     history: Ints
 
 
@@ -68,7 +68,7 @@ def _apply_sampling(
     )
 
 
-def _choose(logits: torch.Tensor, rows: Sequence[Row], truncate: Truncate) -> torch.Tensor:
+def _choose(logits: torch.Tensor, rows: Sequence[LogitsRow], truncate: Truncate) -> torch.Tensor:
     """The rows' markers are all greedy, or all not."""
     requests = [row.request for row in rows]
     markers = [request.marker for request in requests if request.marker]
@@ -84,9 +84,9 @@ def _end_token(params: Any) -> int:
     return int(min(params.all_stop_token_ids, default=0) if own is None else own)
 
 
-def choose_tokens(logits: torch.Tensor, rows: Sequence[Row], truncate: Truncate) -> None:
+def choose_tokens(logits: torch.Tensor, rows: Sequence[LogitsRow], truncate: Truncate) -> None:
     """Leave one token in each of these rows of `logits`. Other rows are not touched."""
-    kinds: dict[bool | None, list[Row]] = defaultdict(list)
+    kinds: dict[bool | None, list[LogitsRow]] = defaultdict(list)
     for row in rows:
         kinds[row.request.marker.goal.greedy if row.request.marker else None].append(row)
     for kind, alike in kinds.items():
@@ -97,3 +97,74 @@ def choose_tokens(logits: torch.Tensor, rows: Sequence[Row], truncate: Truncate)
             tokens = _choose(logits.index_select(0, places), alike, truncate)
         logits.index_fill_(0, places, -torch.inf)
         logits[places, tokens] = 0
+
+
+# Where each of vLLM's two model runners keeps a request's tokens.
+
+
+class V1Request(NamedTuple):
+    """A request of the V1 runner. `output` is the runner's own list, which it keeps up to date."""
+
+    request: MarkedRequest
+    prompt: list[int] | None
+    output: list[int]
+
+
+def v1_rows(requests: Mapping[int, V1Request], logits: torch.Tensor) -> list[LogitsRow]:
+    """Also applies the penalties, which this runner would leave until after the token is drawn."""
+    rows = []
+    for place, (request, prompt, output) in requests.items():
+        start = request.settled(len(output))
+        rows.append(LogitsRow(place, request, request.update(start, output[start:])))
+        _penalize(logits[place], request, prompt or [])
+    return rows
+
+
+def _penalize(logits: torch.Tensor, request: MarkedRequest, prompt: list[int]) -> None:
+    params = request.params
+    if (factor := params.repetition_penalty) != 1:
+        seen = logits.new_tensor(np.union1d(prompt, request.tokens), dtype=torch.int64)
+        # The ids that stand for an image can lie past the vocabulary.
+        seen = seen[seen < len(logits)]
+        values = logits[seen]
+        logits[seen] = torch.where(values > 0, values / factor, values * factor)
+    if params.frequency_penalty or params.presence_penalty:
+        written, counts = np.unique(request.tokens, return_counts=True)
+        penalties = logits.new_tensor(params.frequency_penalty * counts + params.presence_penalty)
+        logits[logits.new_tensor(written, dtype=torch.int64)] -= penalties
+
+
+def v2_rows(requests: Mapping[int, MarkedRequest], states: Any, context: Any) -> list[LogitsRow]:
+    """`states` and `context` are the runner's `LogitsProcRequestState` and `LogitsContext`.
+
+    Under speculative decoding a request has a row for its last token, then one for each draft.
+    Tokens are on the device, so only those that are new are fetched.
+    """
+    if requests.keys().isdisjoint(context.idx_mapping_np.tolist()):
+        return []
+    layout = context.expanded_idx_mapping, context.expanded_local_pos, context.pos
+    columns = torch.stack([column.long() for column in (*layout, context.input_ids)])
+    indices, depths, positions, fed = columns.tolist()
+
+    wanted = {}
+    for index, depth, position in zip(indices, depths, positions, strict=True):
+        if index in requests and not depth:
+            prompt = int(states.prompt_len.np[index])
+            start = requests[index].settled(position + 1 - prompt)
+            wanted[index] = start, range(prompt + start, position + 1)
+    cells = [(index, column) for index, (_, span) in wanted.items() for column in span]
+    cell = columns.new_tensor(cells).reshape(-1, 2)
+    fetched = iter(states.all_token_ids.gpu[cell[:, 0], cell[:, 1]].tolist())
+    for index, (start, span) in wanted.items():
+        requests[index].update(start, [next(fetched) for _ in span])
+
+    rows = []
+    for place, (index, depth) in enumerate(zip(indices, depths, strict=True)):
+        guesses = fed[place - depth + 1 : place + 1]
+        # A speculative token of -1 is a placeholder. It is rejected, and so are the rows after it.
+        if index in wanted and min(guesses, default=0) >= 0:
+            tokens = requests[index].tokens
+            rows.append(
+                LogitsRow(place, requests[index], np.append(tokens, guesses) if guesses else tokens)
+            )
+    return rows

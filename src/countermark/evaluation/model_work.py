@@ -15,9 +15,8 @@ from countermark.evaluation.stamps import code_stamp, model_stamp
 from countermark.generation.generator import Generator
 from countermark.keys.profile_file import profile_digest
 from countermark.models.causal_lm import Completion, LanguageModel
-from countermark.models.conversation import Prompt
+from countermark.models.conversation import Prompt, without_reasoning
 from countermark.models.endpoint import Endpoint
-from countermark.models.replies import without_reasoning
 from countermark.models.scoring import EntropyWeigher, reply_log_probabilities
 from countermark.text.document import Weighed, Weigher
 

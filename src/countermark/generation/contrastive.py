@@ -9,24 +9,29 @@ from torch.nn.functional import normalize
 from countermark.engines import torch_marker
 from countermark.engines.sampling import Sampling
 from countermark.kernels.arrays import Ints, Words
-from countermark.models.causal_lm import Completion, LanguageModel, OnStep
+from countermark.models.causal_lm import (
+    Completion,
+    LanguageModel,
+    OnStep,
+    log_probabilities_of,
+    warped,
+)
 from countermark.models.conversation import Prompt
-from countermark.models.drawing import log_probabilities, shaped
-from countermark.models.kv_cache import Slots
+from countermark.models.kv_cache import RaggedBatch
 from countermark.models.scoring import RECENT_STATES
 from countermark.schemes.tokens.duwak import ContrastiveMarker, Duwak
 
 
 def _search(
-    scheme: Duwak, slots: Slots, rows: Ints, logits: torch.Tensor, recent: torch.Tensor
+    scheme: Duwak, batch: RaggedBatch, rows: Ints, logits: torch.Tensor, recent: torch.Tensor
 ) -> Ints:
     """recent [rows, tokens, hidden] holds unit vectors."""
-    chances, candidates = logits.softmax(dim=1).topk(scheme.candidates)
-    states = slots.peek(rows.repeat(scheme.candidates), candidates.ravel().numpy(force=True))
+    probabilities, candidates = logits.softmax(dim=1).topk(scheme.candidates)
+    states = batch.peek(rows.repeat(scheme.candidates), candidates.ravel().numpy(force=True))
     states = normalize(states.float(), dim=1).view(len(rows), scheme.candidates, -1)
-    likeness = (states @ recent.mT).amax(dim=2)
-    scores = (1 - scheme.alpha) * chances - scheme.alpha * likeness
-    best = scores.masked_fill(chances == 0, -np.inf).argmax(dim=1, keepdim=True)
+    similarity = (states @ recent.mT).amax(dim=2)
+    scores = (1 - scheme.alpha) * probabilities - scheme.alpha * similarity
+    best = scores.masked_fill(probabilities == 0, -np.inf).argmax(dim=1, keepdim=True)
     return candidates.gather(1, best)[:, 0].numpy(force=True)
 
 
@@ -43,18 +48,18 @@ def complete_with_contrast(
     """Like `LanguageModel.complete`. The marker adds the green list, and the search comes after."""
     scheme, count = marker.scheme, len(prompts)
     encoded = [model.encode_prompt(prompt, sampling.max_tokens) for prompt in prompts]
-    slots = Slots(model, count, max(map(len, encoded)) + sampling.max_tokens)
-    slots.fill(0, [prompt[:-1] for prompt in encoded])
+    batch = RaggedBatch(model, count, max(map(len, encoded)) + sampling.max_tokens)
+    batch.prefill(0, [prompt[:-1] for prompt in encoded])
     tokens, logs = np.zeros((count, sampling.max_tokens), np.int64), []
     latest, going = np.array([prompt[-1] for prompt in encoded]), np.ones(count, np.bool_)
     lengths = np.zeros(count, np.int64)
     recent: list[torch.Tensor] = []
     for step in range(sampling.max_tokens):
-        raw, states = slots.step(latest)
+        raw, states = batch.step(latest)
         # The detector has no prompt, so only the reply's own states count.
         recent = [*recent, normalize(states.float(), dim=1)][-RECENT_STATES:] if step else []
         history = tokens[:, :step].copy()
-        logits = shaped(raw, sampling, model.end_tokens, np.full(count, step < sampling.min_tokens))
+        logits = warped(raw, sampling, model.end_tokens, np.full(count, step < sampling.min_tokens))
         torch_marker.step(marker, history, logits, seeds)
         rows = np.flatnonzero(marker.searches(history) & going & (step > 0))
         searched = logits[rows]
@@ -65,11 +70,11 @@ def complete_with_contrast(
         )
         latest = drawn.numpy(force=True)
         if len(rows):
-            latest[rows] = _search(scheme, slots, rows, searched, torch.stack(recent, 1)[rows])
+            latest[rows] = _search(scheme, batch, rows, searched, torch.stack(recent, 1)[rows])
         going &= ~np.isin(latest, model.end_tokens)
         tokens[:, step] = np.where(going, latest, model.padding)
         lengths += going
-        logs.append(log_probabilities(raw, latest))
+        logs.append(log_probabilities_of(raw, latest))
         if on_step:
             on_step(tokens[:, : step + 1])
         if not going.any():

@@ -9,7 +9,7 @@ from countermark.detection.detector import Detector
 from countermark.detection.result import Detection
 from countermark.editing.marking import finish
 from countermark.engines.sampling import Sampling, row_seeds
-from countermark.errors import CountermarkError
+from countermark.errors import CountermarkError, ModelError, needs_extra
 from countermark.generation.prompts import located
 from countermark.kernels.arrays import Ints, Words
 from countermark.keys.keyring import as_profile
@@ -21,6 +21,7 @@ from countermark.schemes.payload import Payload
 from countermark.schemes.tokens.steering import MIN_WITHIN
 
 if TYPE_CHECKING:
+    from countermark.engines.transformers_hook import WatermarkConfig
     from countermark.models.causal_lm import Completion, LanguageModel, OnStep
 
 # Without steering one attempt is the default, because keeping only some replies is a distortion.
@@ -158,13 +159,13 @@ class Generator:
     ) -> "list[Completion]":
         """One batch, by the decoding loop that the key's marker asks for."""
         from countermark.generation.contrastive import complete_with_contrast
-        from countermark.generation.rejection import SentenceWriter
+        from countermark.generation.rejection import RejectionSampler
 
         model, sampling = self.model, self.sampling
         # Only a marker of plain logits takes payloads, so in the other loops all rows share one.
         first: Any = markers[0]
         if first.decoding == "rejection":
-            writer = SentenceWriter(model, first, sampling, self._sentences)
+            writer = RejectionSampler(model, first, sampling, self._sentences)
             return writer.complete(prompts, seeds, on_step)
         if first.decoding == "contrastive":
             return complete_with_contrast(
@@ -243,3 +244,21 @@ def generate(
     listed: list[Prompt] = [prompts] if isinstance(prompts, str) else list(prompts)
     replies = list(generator.run(listed, seed=seed, batch_size=batch_size))
     return replies[0] if isinstance(prompts, str) else replies
+
+
+def watermark(
+    profile: Profile | str,
+    *,
+    payload: str | None = None,
+    within: int | None = None,
+    keys_searched: int = 1,
+) -> "WatermarkConfig":
+    """The value for `model.generate(..., watermarking_config=...)` in transformers.
+
+    The options are those of `generate`. One object serves any number of calls and threads.
+    """
+    with needs_extra("generate"):
+        from countermark.engines.transformers_hook import WatermarkConfig
+    return WatermarkConfig(
+        as_profile(profile), payload=payload, within=within, keys_searched=keys_searched
+    )

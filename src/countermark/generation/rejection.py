@@ -1,10 +1,8 @@
-"""Rejection sampling of sentences, for a batch of replies.
+"""One reply under a sentence scheme: what is settled, and the candidates of its next sentence."""
 
-Each slot of the model's cache works on one draft, and starts another as soon as that is over. So no
-reply waits for another, and a rejected draft costs only its own tokens.
-"""
-
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from itertools import zip_longest
 
 import numpy as np
@@ -12,21 +10,127 @@ import torch
 
 from countermark.engines import torch_marker
 from countermark.engines.sampling import Sampling, row_seeds
-from countermark.generation.sentence_drafts import Draft, Reply
 from countermark.kernels.arrays import Words
-from countermark.models.causal_lm import Completion, LanguageModel, OnStep
+from countermark.models.causal_lm import (
+    Completion,
+    LanguageModel,
+    OnStep,
+    log_probabilities_of,
+    warped,
+)
 from countermark.models.conversation import Prompt
-from countermark.models.drawing import log_probabilities, shaped
-from countermark.models.kv_cache import Slots
-from countermark.schemes.sentences.base import SentenceMarker
+from countermark.models.kv_cache import RaggedBatch
+from countermark.schemes.sentences.base import ACCEPTED, SentenceMarker, counted_sentences
 
-# A step costs little more for this many drafts than for one, so few replies draft several at once.
-MIN_DRAFTS = 16
+LAST_RESORT = -1.0
+LONGEST_LIST_MARKER = len("######")
+
+Decode = Callable[[Sequence[int]], str]
+
+
+@dataclass(eq=False)
+class PartialReply:
+    """`last` is the latest sentence that counts, and `tokens[last_start:]` ends with it."""
+
+    home_row: int
+    prompt: list[int]
+    seed: int
+    tokens: list[int] = field(default_factory=list)
+    log_probabilities: list[float] = field(default_factory=list)
+    regions: list[int] = field(default_factory=list)
+    last: str | None = None
+    last_start: int = 0
+    started: int = 0
+    drawn: int = 0
+    running: "list[Candidate]" = field(default_factory=list)
+    best: "Candidate | None" = None
+    done: bool = False
+
+    @property
+    def cached(self) -> int:
+        """How many tokens the model has cached. It reads the last one anew for each candidate."""
+        return len(self.prompt) + len(self.tokens) - 1
+
+    @property
+    def has_accepted(self) -> bool:
+        return self.best is not None and self.best.grade == ACCEPTED
+
+    def consider(self, candidate: "Candidate") -> bool:
+        """Whether this is the best so far. Ties go by number, so the batch makes no difference."""
+        lead = (self.best.grade, -self.best.number) if self.best else (-math.inf, 1)
+        if better := (candidate.grade, -candidate.number) > lead:
+            self.best = candidate
+        cut = candidate.number if candidate.grade == ACCEPTED else math.inf
+        self.running = [it for it in self.running if it is not candidate and it.number < cut]
+        return better
+
+    def settle(self) -> None:
+        best, self.best, self.started = self.best, None, 0
+        self.done = best is None or best.ends
+        if best:
+            self.last, self.last_start = best.sentence, len(self.tokens)
+            self.tokens += best.tokens
+            self.log_probabilities += best.log_probabilities[: len(best.tokens)]
+            self.regions.append(best.region)
+
+
+@dataclass(eq=False)
+class Candidate:
+    """Any sentences too short to count, and then one that counts, unless the reply `ends` first."""
+
+    reply: PartialReply
+    number: int
+    seed: int
+    tokens: list[int] = field(default_factory=list)
+    log_probabilities: list[float] = field(default_factory=list)
+    ends: bool = False
+    sentence: str | None = None
+    region: int = 0
+    grade: float = -math.inf
+
+    @property
+    def latest(self) -> int:
+        return (self.tokens or self.reply.tokens or self.reply.prompt)[-1]
+
+    def close(self, decode: Decode) -> bool:
+        """Whether the candidate is over. A sentence is known to have ended once the next has begun."""
+        reply = self.reply
+        before = reply.tokens[reply.last_start :]
+        text = decode(before + self.tokens)
+        sentences = counted_sentences(text)
+        if reply.last and [it.text for it in sentences[:1]] != [reply.last]:
+            # It runs on from the sentence before, unless it is a list's marker, still unfinished.
+            return self.ends or len(decode(self.tokens).strip()) > LONGEST_LIST_MARKER
+        if not (new := sentences[bool(reply.last) :]):
+            # Were any candidate free to end the reply, replies would end many times too soon.
+            if self.ends:
+                self.grade = LAST_RESORT if self.number else ACCEPTED
+            return self.ends
+        end = new[0].end
+        if not self.ends:
+            if not text[end:].strip():
+                return False
+            while len((shorter := decode(before + self.tokens[:-1])).rstrip()) > end:
+                self.tokens.pop()
+            # A token that holds both the stop and the next sentence's start has to stay.
+            if len(shorter) >= end:
+                self.tokens.pop()
+        self.sentence = new[0].text
+        return True
+
+
+# Rejection sampling of sentences, for a batch of replies.
+#
+# Each row of the model's cache works on one candidate, and starts another as soon as that is over. So no
+# reply waits for another, and a rejected candidate costs only its own tokens.
+
+# A step costs little more for this many candidates than for one, so few replies candidate several at once.
+MIN_CANDIDATES = 16
 # A sentence that resists has too few likely forms. Over these tries the temperature rises to 1.
 WARMING = (8, 24)
 
 
-class SentenceWriter:
+class RejectionSampler:
     """Serves one batch. `limit` ends a reply after so many sentences that count."""
 
     def __init__(
@@ -37,7 +141,7 @@ class SentenceWriter:
         limit: int | None = None,
     ) -> None:
         self._model, self._marker, self._sampling, self._limit = model, marker, sampling, limit
-        self._drafts: list[Draft] = []
+        self._candidates: list[Candidate] = []
 
     @torch.inference_mode()
     def complete(
@@ -45,16 +149,20 @@ class SentenceWriter:
     ) -> list[Completion]:
         model, longest = self._model, self._sampling.max_tokens
         encoded = [model.encode_prompt(prompt, longest) for prompt in prompts]
-        # Past the slots for drafts, each reply has one that holds its text and its best draft.
-        first_home = max(len(prompts), MIN_DRAFTS)
-        self._slots = Slots(model, first_home + len(prompts), max(map(len, encoded)) + longest)
-        self._slots.fill(first_home, [prompt[:-1] for prompt in encoded])
-        replies = [Reply(first_home + n, it, int(seeds[n])) for n, it in enumerate(encoded)]
+        # Past the rows for candidates, each reply has one that holds its text and its best candidate.
+        first_home_row = max(len(prompts), MIN_CANDIDATES)
+        self._batch = RaggedBatch(
+            model, first_home_row + len(prompts), max(map(len, encoded)) + longest
+        )
+        self._batch.prefill(first_home_row, [prompt[:-1] for prompt in encoded])
+        replies = [
+            PartialReply(first_home_row + n, it, int(seeds[n])) for n, it in enumerate(encoded)
+        ]
         while unfinished := [reply for reply in replies if not reply.done]:
-            self._deal_slots(unfinished)
+            self._assign_rows(unfinished)
             self._judge(self._step())
             for reply in unfinished:
-                if not reply.running and not self._wants_draft(reply):
+                if not reply.running and not self._wants_candidate(reply):
                     reply.settle()
                     reply.done |= len(reply.tokens) == longest or len(reply.regions) == self._limit
                     if on_step:
@@ -69,57 +177,69 @@ class SentenceWriter:
             for it in replies
         ]
 
-    def _wants_draft(self, reply: Reply) -> bool:
+    def _wants_candidate(self, reply: PartialReply) -> bool:
         return reply.started < self._marker.scheme.tries and not reply.has_accepted
 
-    def _deal_slots(self, unfinished: list[Reply]) -> None:
-        """Leave running drafts in the first slots, with no gaps."""
-        held = {it: slot for slot, it in enumerate(self._drafts) if it in it.reply.running}
-        new: list[Draft] = []
-        while len(held) + len(new) < max(len(unfinished), MIN_DRAFTS):
-            wanting = filter(self._wants_draft, unfinished)
+    def _assign_rows(self, unfinished: list[PartialReply]) -> None:
+        """Leave running candidates in the first rows, with no gaps."""
+        held = {it: row for row, it in enumerate(self._candidates) if it in it.reply.running}
+        new: list[Candidate] = []
+        while len(held) + len(new) < max(len(unfinished), MIN_CANDIDATES):
+            wanting = filter(self._wants_candidate, unfinished)
             if not (reply := min(wanting, key=lambda it: len(it.running), default=None)):
                 break
             [seed] = row_seeds(reply.seed, [(len(reply.tokens), reply.started)]).tolist()
-            new.append(Draft(reply, reply.started, seed))
+            new.append(Candidate(reply, reply.started, seed))
             reply.running.append(new[-1])
             reply.started += 1
         count = len(held) + len(new)
-        movers = new + [draft for draft, slot in held.items() if slot >= count]
-        staying = {slot: draft for draft, slot in held.items()}
-        self._drafts = [staying.get(slot) or movers.pop() for slot in range(count)]
-        for slot, draft in enumerate(self._drafts):
-            if (source := held.get(draft, draft.reply.home)) != slot:
-                self._slots.copy(source, slot, draft.reply.read + len(draft.tokens))
+        movers = new + [candidate for candidate, row in held.items() if row >= count]
+        staying = {row: candidate for candidate, row in held.items()}
+        self._candidates = [staying.get(row) or movers.pop() for row in range(count)]
+        for row, candidate in enumerate(self._candidates):
+            if (source := held.get(candidate, candidate.reply.home_row)) != row:
+                self._batch.copy(source, row, candidate.reply.cached + len(candidate.tokens))
 
-    def _step(self) -> list[tuple[int, Draft]]:
-        """Draw one token for each draft. Gives those that are now over, with their slots."""
-        drafts, sampling, model = self._drafts, self._sampling, self._model
-        raw, _ = self._slots.step(np.array([draft.latest for draft in drafts]))
-        own, settled = np.array([(len(it.tokens), len(it.reply.tokens)) for it in drafts]).T
+    def _step(self) -> list[tuple[int, Candidate]]:
+        """Draw one token for each candidate. Gives those that are now over, with their rows."""
+        candidates, sampling, model = self._candidates, self._sampling, self._model
+        raw, _ = self._batch.step(np.array([candidate.latest for candidate in candidates]))
+        own, settled = np.array([(len(it.tokens), len(it.reply.tokens)) for it in candidates]).T
         warm = sampling.temperature, max(sampling.temperature, 1)
-        cooling = sampling.temperature / np.interp([it.number for it in drafts], WARMING, warm)
-        # The draft before has already settled that the reply goes on.
+        cooling = sampling.temperature / np.interp([it.number for it in candidates], WARMING, warm)
+        # The candidate before has already settled that the reply goes on.
         goes_on = (own + settled < sampling.min_tokens) | ((own == 0) & (settled > 0))
-        warmed = raw * torch.from_numpy(cooling[:, None]).to(raw)
-        logits = shaped(warmed, sampling, model.end_tokens, goes_on)
-        seeds = np.array([draft.seed for draft in drafts], np.uint64) + own.astype(np.uint64)
-        no_history = np.empty((len(drafts), 0), np.int64)
+        heated = raw * torch.from_numpy(cooling[:, None]).to(raw)
+        logits = warped(heated, sampling, model.end_tokens, goes_on)
+        seeds = np.array([candidate.seed for candidate in candidates], np.uint64) + own.astype(
+            np.uint64
+        )
+        no_history = np.empty((len(candidates), 0), np.int64)
         tokens = torch_marker.choose(None, no_history, logits, seeds).numpy(force=True)
-        logs, at_limit = log_probabilities(raw, tokens), own + settled + 1 == sampling.max_tokens
-        for draft, token, log, last in zip(drafts, tokens.tolist(), logs, at_limit, strict=True):
-            draft.ends = token in model.end_tokens or bool(last)
-            draft.reply.drawn += 1
+        logs, at_limit = log_probabilities_of(raw, tokens), own + settled + 1 == sampling.max_tokens
+        for candidate, token, log, last in zip(
+            candidates, tokens.tolist(), logs, at_limit, strict=True
+        ):
+            candidate.ends = token in model.end_tokens or bool(last)
+            candidate.reply.drawn += 1
             if token not in model.end_tokens:
-                draft.tokens.append(token)
-                draft.log_probabilities.append(log)
-        return [(slot, draft) for slot, draft in enumerate(drafts) if draft.close(model.decode)]
+                candidate.tokens.append(token)
+                candidate.log_probabilities.append(log)
+        return [
+            (row, candidate)
+            for row, candidate in enumerate(candidates)
+            if candidate.close(model.decode)
+        ]
 
-    def _judge(self, over: list[tuple[int, Draft]]) -> None:
-        if written := {draft: draft.sentence for _, draft in over if draft.sentence}:
+    def _judge(self, over: list[tuple[int, Candidate]]) -> None:
+        if written := {
+            candidate: candidate.sentence for _, candidate in over if candidate.sentence
+        }:
             grades = self._marker.grades([*written.values()], [it.reply.regions for it in written])
-            for draft, graded in zip(written, grades, strict=True):
-                draft.region, draft.grade = graded
-        for slot, draft in over:
-            if draft.reply.consider(draft):
-                self._slots.copy(slot, draft.reply.home, draft.reply.read + len(draft.tokens))
+            for candidate, graded in zip(written, grades, strict=True):
+                candidate.region, candidate.grade = graded
+        for row, candidate in over:
+            if candidate.reply.consider(candidate):
+                self._batch.copy(
+                    row, candidate.reply.home_row, candidate.reply.cached + len(candidate.tokens)
+                )

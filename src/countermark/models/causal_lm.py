@@ -1,4 +1,4 @@
-"""A transformers model that completes batches of prompts, marked or not."""
+"""From a model's raw logits to one token a row, for the loops that run the model themselves."""
 
 import math
 import os
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from jinja2 import TemplateError
 from transformers import (
@@ -16,19 +17,47 @@ from transformers import (
     GenerationConfig,
     LogitsProcessor,
     LogitsProcessorList,
+    TemperatureLogitsWarper,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
 )
 from transformers.utils import logging
 
 from countermark.engines import torch_marker
 from countermark.engines.sampling import Sampling, row_seeds
-from countermark.engines.transformers_hook import end_tokens
-from countermark.engines.transformers_version import check_version
+from countermark.engines.transformers_hook import check_version, end_tokens
 from countermark.errors import CountermarkError, loading
-from countermark.kernels.arrays import Ints, Words
+from countermark.kernels.arrays import Flags, Ints, Words
 from countermark.keys.model_files import model_fingerprint
 from countermark.models.conversation import Messages, Prompt, messages_of
-from countermark.models.drawing import warpers
 from countermark.schemes.interfaces import Marker
+
+
+def warpers(sampling: Sampling) -> Any:
+    stages = LogitsProcessorList()
+    if not sampling.greedy:
+        stages.append(TemperatureLogitsWarper(float(sampling.temperature)))
+        if sampling.top_k:
+            stages.append(TopKLogitsWarper(sampling.top_k))
+        if sampling.top_p < 1:
+            stages.append(TopPLogitsWarper(sampling.top_p))
+    return stages
+
+
+def warped(
+    raw: torch.Tensor, sampling: Sampling, end_tokens: Sequence[int], goes_on: Flags
+) -> torch.Tensor:
+    """A copy after temperature and truncation, in which the rows that must go on cannot end."""
+    scores = raw.clone()
+    scores[np.ix_(np.flatnonzero(goes_on), np.array(end_tokens, np.int64))] = -np.inf
+    return torch.as_tensor(warpers(sampling)(None, scores))
+
+
+def log_probabilities_of(raw: torch.Tensor, tokens: Ints) -> list[float]:
+    return raw.log_softmax(dim=1)[range(len(tokens)), tokens.tolist()].tolist()
+
+
+# A transformers model that completes batches of prompts, marked or not.
 
 # Called after each step with the tokens generated so far, [rows, steps].
 OnStep = Callable[[Ints], None]

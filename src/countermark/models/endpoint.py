@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import openai
 
 from countermark.errors import CountermarkError
-from countermark.models.replies import OUT_OF_TOKENS, Answer, OnReplies, answers_in
+from countermark.models.conversation import OUT_OF_TOKENS, Answer, OnReplies, answers_in
 
 # Not OPENAI_API_KEY, which would then go to any server that a command names.
 KEY_VARIABLE = "COUNTERMARK_API_KEY"
@@ -32,7 +32,7 @@ MOST_UNANSWERED = 48
 CONTROL_PROMPT = "Hello"
 LONGEST_REASON = 200
 # A word of a server's that shares so many characters in a row with a secret is not shown.
-TELLING = 6
+SECRET_FRAGMENT = 6
 
 _REJECTIONS = (400, 403, 413, 422)
 _UNSUPPORTED = re.compile(r"(?i)unsupported|not support|only|deprecated|max_completion_tokens")
@@ -68,9 +68,9 @@ def _reason(body: Any, secrets: Iterable[str]) -> str:
         body = body.get(name, body) if isinstance(body, dict) else body
     line = re.sub(r"[^!-~]+", " ", str(body or "")[: 10 * LONGEST_REASON])
     parts = {
-        secret[first : first + TELLING]
+        secret[first : first + SECRET_FRAGMENT]
         for secret in re.findall(r"[!-~]+", " ".join(secrets))
-        for first in range(max(len(secret) - TELLING, 0) + 1)
+        for first in range(max(len(secret) - SECRET_FRAGMENT, 0) + 1)
     }
     words = ("[hidden]" if any(part in word for part in parts) else word for word in line.split())
     return " ".join(words)[:LONGEST_REASON]
@@ -185,16 +185,16 @@ class Endpoint:
         )
 
     def _count_unanswered(self, answers: list[Answer], *, first: bool) -> None:
-        self.unanswered.update(it.lack for it in answers if not it.text)
+        self.unanswered.update(it.why_empty for it in answers if not it.text)
         answered = any(it.text for it in answers)
         self._unanswered_in_a_row = 0 if answered else self._unanswered_in_a_row + first
         if self._unanswered_in_a_row >= MOST_UNANSWERED:
-            lack, advice = answers[0].lack, ""
-            if lack == OUT_OF_TOKENS:
+            why_empty, advice = answers[0].why_empty, ""
+            if why_empty == OUT_OF_TOKENS:
                 advice = ". Allow more with --max-tokens, or turn reasoning off with --extra"
             raise CountermarkError(
                 f"the endpoint gave no text for {MOST_UNANSWERED} prompts in a row: the last "
-                f"reply {lack}{advice}"
+                f"reply {why_empty}{advice}"
             )
 
     def _answers(

@@ -13,13 +13,13 @@ import torch
 from transformers import Cache, DynamicCache, DynamicLayer
 from transformers.cache_utils import DynamicSlidingWindowLayer
 
-from countermark.engines.transformers_version import CACHE
+from countermark.engines.transformers_hook import CACHE
 from countermark.errors import CountermarkError
 from countermark.kernels.arrays import Ints
 from countermark.models.causal_lm import LanguageModel
 
 
-class Rows:
+class LockstepBatch:
     """A batch in the model's cache, whose rows can be dropped or copied."""
 
     def __init__(self, model: LanguageModel, prompts: Sequence[list[int]]) -> None:
@@ -61,16 +61,16 @@ class Rows:
 # reading its whole text again.
 
 
-class _Store(Cache):
-    """Each pass reads the slots in `rows` up to `span`, and writes at their `positions`."""
+class _RaggedCache(Cache):
+    """Each pass reads the slots in `rows` up to `length`, and writes at their `positions`."""
 
     rows: slice | torch.Tensor
     positions: torch.Tensor
-    span: int
+    length: int
 
     def __init__(self, slots: int, room: int) -> None:
         super().__init__(layers=[])
-        self._slots, self._room = slots, room
+        self._row_count, self._room = slots, room
         self.tensors: dict[tuple[int, int], torch.Tensor] = {}
 
     def update(
@@ -85,20 +85,22 @@ class _Store(Cache):
 
     def _write(self, name: tuple[int, int], new: torch.Tensor) -> torch.Tensor:
         if name not in self.tensors:
-            self.tensors[name] = new.new_zeros(self._slots, new.shape[1], self._room, new.shape[3])
+            self.tensors[name] = new.new_zeros(
+                self._row_count, new.shape[1], self._room, new.shape[3]
+            )
         # A slice gives a view and so is kept. A list of rows gives a copy, which is dropped.
-        seen = self.tensors[name][self.rows, :, : self.span]
+        seen = self.tensors[name][self.rows, :, : self.length]
         return seen.scatter_(2, self.positions[:, None, :, None].expand_as(new), new)
 
     def get_seq_length(self, layer_idx: int = 0) -> int:
-        return self.span - self.positions.shape[1]
+        return self.length - self.positions.shape[1]
 
     def get_mask_sizes(self, query_length: int, layer_idx: int) -> tuple[int, int]:
-        return self.span, 0
+        return self.length, 0
 
 
-class Slots:
-    """`lengths` says how many tokens each slot has read. Call under `torch.inference_mode`."""
+class RaggedBatch:
+    """`lengths` says how many tokens each row has read. Call under `torch.inference_mode`."""
 
     def __init__(self, model: LanguageModel, count: int, room: int) -> None:
         for layer in DynamicCache(config=model.model.config).layers:
@@ -108,10 +110,10 @@ class Slots:
                     f"this scheme needs a model that attends to all of its {room} tokens in every "
                     f"layer, and {model.name} does not"
                 )
-        self._model, self._store = model.model, _Store(count, room)
+        self._model, self._store = model.model, _RaggedCache(count, room)
         self.lengths = np.zeros(count, np.int64)
 
-    def fill(self, first: int, prompts: Sequence[Sequence[int]]) -> None:
+    def prefill(self, first: int, prompts: Sequence[Sequence[int]]) -> None:
         """Read these into the slots from `first` on."""
         rows = slice(first, first + len(prompts))
         self.lengths[rows] = [len(prompt) for prompt in prompts]
@@ -127,7 +129,7 @@ class Slots:
         return output.logits[:, 0].float(), output.hidden_states[-1][:, 0]
 
     def peek(self, slots: Ints, tokens: Ints) -> torch.Tensor:
-        """The last hidden states that `step` would give. A slot may come more than once."""
+        """The last hidden states that `step` would give. A row may come more than once."""
         rows, positions = torch.from_numpy(slots), self.lengths[slots, None]
         output = self._run(self._model.base_model, rows, tokens[:, None], positions)
         return torch.as_tensor(output.hidden_states[-1][:, 0])
@@ -140,11 +142,11 @@ class Slots:
 
     def _run(self, module: Any, rows: slice | torch.Tensor, tokens: Ints, positions: Ints) -> Any:
         store, device = self._store, self._model.device
-        store.rows, store.span = rows, int(positions.max()) + 1
+        store.rows, store.length = rows, int(positions.max()) + 1
         store.positions = torch.as_tensor(positions, device=device)
         return module(
             input_ids=torch.as_tensor(tokens, device=device),
-            attention_mask=torch.arange(store.span, device=device) <= store.positions[:, -1:],
+            attention_mask=torch.arange(store.length, device=device) <= store.positions[:, -1:],
             position_ids=store.positions,
             use_cache=True,
             output_hidden_states=True,

@@ -13,7 +13,7 @@ from countermark.models.causal_lm import LanguageModel
 from countermark.models.conversation import Prompt, transcript
 
 # Long texts are read in pieces of this many tokens, which bounds the memory that logits take.
-PIECE = 512
+CHUNK_TOKENS = 512
 # A hidden state is compared with so many before it.
 RECENT_STATES = 50
 
@@ -22,7 +22,7 @@ def _read(
     model: LanguageModel, prefix: Sequence[int], tokens: Sequence[int], *, states: bool = False
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor, Any]]:
     sequence = [*(prefix or [model.padding]), *tokens]
-    reach = int(min(2 * PIECE, model.context_limit))
+    reach = int(min(2 * CHUNK_TOKENS, model.context_limit))
     for start in range(len(sequence) - len(tokens), len(sequence), reach // 2):
         end = min(start + reach // 2, len(sequence))
         window = torch.tensor([sequence[max(0, end - reach) : end]], device=model.model.device)

@@ -9,25 +9,25 @@ TABLE_SIZE = 100
 
 
 class Shape(NamedTuple):
-    """`span` tokens are hashed for each layer. With no `cut` the scheme picks, else it biases.
+    """`hashed_tokens` tokens are hashed for each layer. With no `cut` the scheme picks, else it biases.
 
-    `lanes` is `layers` rounded up to a power of two. A step is left unmarked if its 53-bit chance
-    is under `free_below`.
+    `lanes` is `layers` rounded up to a power of two. A step is left unmarked if its 53-bit draw
+    is under `unmarked_below`.
     """
 
     layers: int = 1
     lanes: int = 1
-    span: int = 0
+    hashed_tokens: int = 0
     repeat_width: int = 0
     minhash: bool = False
     slots: int = 0
     cut: int = 0
     turn_shift: int = 0
-    free_below: int = 0
+    unmarked_below: int = 0
     steered: bool = False
 
 
-class Rules(NamedTuple):
+class SteeringConstants(NamedTuple):
     """Steering's constants. A push is min(`base` + `slope` * need, `cap`)."""
 
     floor: float

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from countermark.kernels.gpu import settings
-from countermark.kernels.gpu.hashes import (
+from countermark.kernels.gpu.prf import (
     green_depths,
     row_noise,
     scramble,
@@ -23,7 +23,7 @@ def _apply_floor(
     values: tl.tensor,
     vocabulary: tl.tensor,
     end_tokens: tl.tensor,
-    chance: tl.tensor,
+    draw: tl.tensor,
     rules: tl.constexpr,
     block: tl.constexpr,
 ) -> tl.tensor:
@@ -50,9 +50,7 @@ def _apply_floor(
             )
         mass = tl.sum(sums) + tl.sum(tl.exp(end_values - top))
         ending = (
-            end_values == top
-            if rules.greedy
-            else chance < tl.cumsum(tl.exp(end_values - top)) / mass
+            end_values == top if rules.greedy else draw < tl.cumsum(tl.exp(end_values - top)) / mass
         )
         end = tl.min(tl.where(ending, ends, vocabulary))
         least = tl.minimum(top + tl.log(rules.floor * mass), best_going_on)
@@ -145,8 +143,8 @@ def steer(
     """Fill `pushes` from the last `length` tokens. `goals` gives the total needed, by count."""
     row = tl.program_id(0).to(tl.int64)
     tokens, values = history + row * history_stride, logits + row * logits_stride
-    end_chance = (row_noise(row_seeds + row, steps, 1) >> 11).to(tl.float64) * 2.0**-53
-    steerable = _apply_floor(values, vocabulary, end_tokens, end_chance, rules, block)
+    end_draw = (row_noise(row_seeds + row, steps, 1) >> 11).to(tl.float64) * 2.0**-53
+    steerable = _apply_floor(values, vocabulary, end_tokens, end_draw, rules, block)
     scores, counts, slots = _evidence(table, tokens + steps - length, length, shape, rules)
     wanted = _wanted(tl.sum(counts), tl.sum(scores), goals, left, spread, out_of_reach, rules)
     wanted = tl.maximum(wanted, least)
@@ -162,7 +160,7 @@ def steer(
         for_arc = _wanted(count, total, arc_goals, arc_left, arc_spread, arc_out_of_reach, rules)
         wanted = tl.maximum(wanted, for_arc)
     wanted = rules.scale * tl.where(steerable, wanted, rules.least)
-    chance = row_noise(row_seeds + row, steps, 0) >> 11
-    uneven = wanted * (1 + rules.jitter * (chance.to(tl.float32) * 2.0**-52 - 1))
-    even = tl.where(chance >= shape.free_below, wanted, 0.0)
+    draw = row_noise(row_seeds + row, steps, 0) >> 11
+    uneven = wanted * (1 + rules.jitter * (draw.to(tl.float32) * 2.0**-52 - 1))
+    even = tl.where(draw >= shape.unmarked_below, wanted, 0.0)
     tl.store(pushes + row, tl.where(wanted > rules.lagging, uneven, even))

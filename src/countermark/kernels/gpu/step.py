@@ -9,7 +9,7 @@ import triton.language as tl
 
 from countermark.kernels import gumbel_max as on_cpu
 from countermark.kernels.gpu import settings
-from countermark.kernels.gpu.hashes import (
+from countermark.kernels.gpu.prf import (
     green_depths,
     layer_lanes,
     row_noise,
@@ -56,8 +56,8 @@ def _push(
     if shape.steered:
         push = tl.load(pushes + tl.program_id(0))
     else:
-        chance = row_noise(row_seeds + tl.program_id(0), steps, 0) >> 11
-        push = (chance >= shape.free_below).to(tl.float32)
+        draw = row_noise(row_seeds + tl.program_id(0), steps, 0) >> 11
+        push = (draw >= shape.unmarked_below).to(tl.float32)
     return tl.where(_is_new(tokens, steps, shape.repeat_width), push, 0.0)
 
 
@@ -118,7 +118,7 @@ def _packed(score: tl.tensor, token: tl.tensor) -> tl.tensor:
 
 
 @triton.jit(do_not_specialize=_VARYING, do_not_specialize_on_alignment=("history",))
-def pick(
+def gumbel_max(
     history: tl.tensor,
     history_stride: tl.tensor,
     steps: tl.tensor,
@@ -129,14 +129,14 @@ def pick(
     table: tl.tensor,
     pushes: tl.tensor,
     bounds: tl.tensor,
-    races: tl.tensor,
+    scratch: tl.tensor,
     chosen: tl.tensor,
     shape: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
     """With `chosen`, every row is sampled into it and the logits are only read.
 
-    A shape with no span marks nothing. `races` [rows, 2] holds a row's best so far and how many of
+    A shape with no hashed_tokens marks nothing. `scratch` [rows, 2] holds a row's best so far and how many of
     its parts are done. It starts and ends as zeros.
     """
     row = tl.program_id(0).to(tl.int64)
@@ -145,7 +145,7 @@ def pick(
         tokens, steps, table = _ragged_row(history, table, bounds + row)
     seeds = tl.zeros(layer_lanes(shape).shape, tl.uint64) + row_noise(row_seeds + row, steps, 2)
     push, symbol = 0.0, tl.full((), 0, tl.uint32)
-    if shape.span:
+    if shape.hashed_tokens:
         push = _push(tokens, steps, row_seeds, pushes, shape)
         if push > 0:
             seeds = seeds_at(table, tokens, steps, shape)
@@ -166,14 +166,14 @@ def pick(
                         winner, winning_score = first + index, score
             if chosen is None:
                 tl.store(values + ids, -float("inf"), ids < vocabulary)
-        race = races + 2 * row
-        tl.atomic_max(race, _packed(winning_score, winner), winner >= 0)
+        cell = scratch + 2 * row
+        tl.atomic_max(cell, _packed(winning_score, winner), winner >= 0)
         # The last part to finish must find every thread's writes in place.
         tl.debug_barrier()
-        if tl.atomic_add(race + 1, 1) == tl.num_programs(1) - 1:
-            result = tl.atomic_xchg(race, 0)
+        if tl.atomic_add(cell + 1, 1) == tl.num_programs(1) - 1:
+            result = tl.atomic_xchg(cell, 0)
             token = 0x7FFFFFFF - (result & 0x7FFFFFFF)
-            tl.store(race + 1, 0)
+            tl.store(cell + 1, 0)
             if chosen is None:
                 tl.store(values + token, 0.0, result > 0)
             else:

@@ -8,7 +8,7 @@ import numpy as np
 
 from countermark.kernels.arrays import Ints
 from countermark.kernels.gpu import settings
-from countermark.kernels.gpu.settings import Rules, Shape
+from countermark.kernels.gpu.settings import Shape, SteeringConstants
 from countermark.schemes.tokens.keyed import KeyedScheme
 from countermark.schemes.tokens.steering import (
     GREEDY_TEMPERATURE,
@@ -47,7 +47,7 @@ class GpuSteering(NamedTuple):
     """What the steering kernel takes. `goals[0][n]` is the total score that n tokens need."""
 
     controller: Steering
-    rules: Rules
+    rules: SteeringConstants
     end_tokens: list[int]
     goals: list[list[float]]
 
@@ -71,13 +71,13 @@ def spec_of(marker: "TokenMarker") -> GpuSpec | None:
     shape = Shape(
         layers=len(keyed.keys),
         lanes=_power_of_two(len(keyed.keys)),
-        span=form.hashed_tokens,
+        hashed_tokens=form.hashed_tokens,
         repeat_width=scheme.repeat_width,
         minhash=form.minhash,
         slots=keyed.code.table_shape[0] if keyed.code else 0,
         cut=form.cut,
         turn_shift=form.turn_shift,
-        free_below=math.ceil(marker.unmarked_share * 2**53),
+        unmarked_below=math.ceil(marker.unmarked_share * 2**53),
         steered=steering is not None,
     )
     table = _table(keyed, form, marker.message)
@@ -106,7 +106,7 @@ def _table(keyed: KeyedScheme, form: GpuForm, message: int) -> Ints:
 
 def _steering(marker: "TokenMarker", steering: Steering) -> GpuSteering:
     code, null, push_for = marker.keyed.code, marker.keyed.null, marker.scheme.push_for
-    rules = Rules(
+    rules = SteeringConstants(
         floor=PROBABILITY_FLOOR,
         sure=SURE,
         greedy=marker.goal.greedy,

@@ -53,22 +53,22 @@ def token_at(tokens: tl.tensor, position: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _hash_window(
-    key: tl.tensor, tokens: tl.tensor, latest: tl.tensor, span: tl.constexpr
+def _hash_context(
+    key: tl.tensor, tokens: tl.tensor, latest: tl.tensor, hashed_tokens: tl.constexpr
 ) -> tl.tensor:
     a, b, c, d = _start(key)
-    for back in tl.static_range(span):
+    for back in tl.static_range(hashed_tokens):
         a, b, c, d = _absorb(a, b, c, d, token_at(tokens, latest - back))
-    return _finish(a, b, c, d, span)
+    return _finish(a, b, c, d, hashed_tokens)
 
 
 @triton.jit
 def _lowest_hash(
-    key: tl.tensor, tokens: tl.tensor, latest: tl.tensor, span: tl.constexpr
+    key: tl.tensor, tokens: tl.tensor, latest: tl.tensor, hashed_tokens: tl.constexpr
 ) -> tl.tensor:
-    lowest = _hash_window(key, tokens, latest, 1)
-    for back in tl.static_range(1, span):
-        lowest = tl.minimum(lowest, _hash_window(key, tokens, latest - back, 1))
+    lowest = _hash_context(key, tokens, latest, 1)
+    for back in tl.static_range(1, hashed_tokens):
+        lowest = tl.minimum(lowest, _hash_context(key, tokens, latest - back, 1))
     return lowest
 
 
@@ -85,13 +85,13 @@ def seeds_at(
     layer = layer_lanes(shape)
     key, latest = table + 2 * layer, position - tl.load(table + NEAREST + layer)
     if shape.minhash:
-        lowest = _lowest_hash(key, tokens, latest, shape.span)
+        lowest = _lowest_hash(key, tokens, latest, shape.hashed_tokens)
         a, b, c, d = _start(key)
         for _ in tl.static_range(2):
             a, b, c, d = _absorb(a, b, c, d, lowest)
         seeds = _finish(a, b, c, d, 2)
     else:
-        seeds = _hash_window(key, tokens, latest, shape.span)
+        seeds = _hash_context(key, tokens, latest, shape.hashed_tokens)
     return seeds
 
 
@@ -100,7 +100,9 @@ def slot_at(
     table: tl.tensor, tokens: tl.tensor, position: tl.tensor, shape: tl.constexpr
 ) -> tl.tensor:
     if shape.slots:
-        slot = _hash_window(table + SLOT_KEY, tokens, position - 1, shape.span) % shape.slots
+        slot = (
+            _hash_context(table + SLOT_KEY, tokens, position - 1, shape.hashed_tokens) % shape.slots
+        )
     else:
         slot = position * 0
     return slot.to(tl.int32)
