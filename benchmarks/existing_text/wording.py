@@ -21,7 +21,7 @@ from benchmarks.existing_text.wording_trials import (
     trials,
     words_a_second,
 )
-from countermark.schemes.wording import learned
+from countermark.schemes.wording import deeptextmark
 from countermark.text.frozen.english import Prose
 
 
@@ -108,6 +108,6 @@ def deeptextmark_fit(passages=60):
     """Fits `deeptextmark`'s default detector again, to compare with the one that is shipped."""
     scheme, chosen = key("deeptextmark").scheme, prose_passages(40, tuning=True)[:passages]
     examples = [example for _, text in chosen for example in scheme.examples(Prose(text))]
-    coefficients = {name: value for name, value in learned.fit(examples, {}) if value}
+    coefficients = {name: value for name, value in deeptextmark.fit_detector(examples, {}) if value}
     (path := runs("detector-1.json")).write_text(json.dumps(coefficients) + "\n")
     print(f"{len(examples):,} examples, fitted into {path}")

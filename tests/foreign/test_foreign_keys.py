@@ -91,7 +91,7 @@ def test_p_values_hold_over_random_keys(name, settings):
     for _ in range(600):
         numbers = [rng.getrandbits(40) for _ in range(4 if "synthid" in name else 1)]
         key = foreign.profile(name, numbers, **settings)
-        p_values.append(np.exp(key.scheme.tested(key.keys, tokens).log_p))
+        p_values.append(np.exp(key.scheme.test_whole(key.keys, tokens).log_p))
     for alpha in (0.2, 0.02):
         flagged = int((np.array(p_values) <= alpha).sum())
         assert stats.binomtest(flagged, len(p_values), alpha, "greater").pvalue > 1e-3

@@ -12,7 +12,7 @@ from transformers import (
 )
 
 from countermark import detect
-from countermark.schemes.foreign.torch_random import in_opening, permutation
+from countermark.schemes.foreign.transformers_kgw import in_prefix, permutation
 
 KEYS = [654, 400, 836, 123, 340, 443, 597, 160, 57, 29, 590, 639, 13, 715, 468]
 
@@ -37,7 +37,7 @@ def test_the_shuffle_is_torchs(size, opening):
     for seed in seeds:
         expected = torch.randperm(size, generator=torch.Generator().manual_seed(seed)).numpy()
         assert (permutation(seed, size) == expected).all()
-        found = in_opening(np.full(len(tokens), seed), tokens, size, opening)
+        found = in_prefix(np.full(len(tokens), seed), tokens, size, opening)
         assert (found == np.isin(tokens, expected[:opening])).all()
 
 

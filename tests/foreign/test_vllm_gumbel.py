@@ -10,7 +10,7 @@ from samples import foreign
 from scipy import integrate, stats
 
 from countermark import detect
-from countermark.schemes.foreign.philox import uniforms
+from countermark.schemes.foreign.vllm_gumbel import uniforms
 from countermark.stats.gamma_sums import log_any_gamma_tail, log_pair_tail
 
 VECTORS = json.loads(Path(__file__).with_name("vllm_vectors.json").read_text())

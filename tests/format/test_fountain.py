@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from countermark.errors import CapacityError
 from countermark.schemes.format import carriers, homoglyph_code
 from countermark.schemes.format.fountain import equations
-from countermark.schemes.format.fountain.sites import SITE
+from countermark.schemes.format.fountain.equations import SITE
 from countermark.schemes.format.fountain.solver import solve
 from countermark.schemes.format.homoglyph import restore
 from countermark.schemes.payload import PAYLOAD_BITS, Payload

@@ -3,7 +3,7 @@ from format.covers import ALICE, KEY, POSITIONAL, PROSE, mark
 
 from countermark.errors import CapacityError
 from countermark.schemes.format import positional
-from countermark.text.frozen.homoglyphs import SPACES, TWINS
+from countermark.text.frozen.homoglyphs import HOMOGLYPHS, SPACES
 
 
 def algorithm_2(text, watermark):
@@ -13,8 +13,8 @@ def algorithm_2(text, watermark):
         if character in SPACES:
             bits = "".join(watermark[(cursor + step) % 64] for step in range(3))
             character, cursor = SPACES[int(bits, 2)], cursor + 3
-        elif character in TWINS:
-            character = TWINS[character] if watermark[cursor % 64] == "1" else character
+        elif character in HOMOGLYPHS:
+            character = HOMOGLYPHS[character] if watermark[cursor % 64] == "1" else character
             cursor += 1
         output.append(character)
     return "".join(output)

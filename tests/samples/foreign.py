@@ -27,7 +27,7 @@ def tokens(key, length):
     chosen = rng.integers(toy.PARAGRAPH + 1, VOCABULARY, CONTEXT).tolist()
     for candidates in rng.integers(toy.PARAGRAPH + 1, VOCABULARY, (length, CANDIDATES)).tolist():
         grams = (np.array([*chosen[-CONTEXT:], token]) for token in candidates)
-        ratios = [key.scheme.tested(key.keys, gram).log_ratios[-1] for gram in grams]
+        ratios = [key.scheme.test_whole(key.keys, gram).log_ratios[-1] for gram in grams]
         chosen.append(candidates[np.argmax(ratios)])
     return chosen
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from countermark.text.frozen.homoglyphs import SPACES, TWINS
+from countermark.text.frozen.homoglyphs import HOMOGLYPHS, SPACES
 from countermark.text.mojibake import repaired
 from countermark.text.normalize import View, views
 
@@ -52,7 +52,7 @@ def quote(text, prefix="> "):
 
 def with_carriers(text):
     spaces = iter(SPACES * len(text))
-    return re.sub(" ", lambda _: next(spaces), text.translate(str.maketrans(TWINS)))
+    return re.sub(" ", lambda _: next(spaces), text.translate(str.maketrans(HOMOGLYPHS)))
 
 
 FOREIGN_CHANGES = {

@@ -4,7 +4,7 @@ import sys
 import ftfy.bad_codecs  # noqa: F401  Registers the "sloppy" codecs, which decode as Windows does.
 import pytest
 
-from countermark.text.frozen.homoglyphs import NARROW_SPACES, SPACES, TWINS
+from countermark.text.frozen.homoglyphs import HOMOGLYPHS, NARROW_SPACES, SPACES
 from countermark.text.mojibake import repaired
 from countermark.text.normalize import View, views
 
@@ -17,7 +17,7 @@ TEXTS = {
     "russian": "Паром снова вышел в море после долгого ремонта.",
     "chinese": "渡轮于周一重新起航。",
     "emoji": "Good 🎉 news",
-    "homoglyphs": "word".join([*TWINS.values(), *SPACES]),
+    "homoglyphs": "word".join([*HOMOGLYPHS.values(), *SPACES]),
     "narrow spaces": "word ".join(NARROW_SPACES),
 }
 

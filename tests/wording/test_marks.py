@@ -16,7 +16,7 @@ from scipy import stats
 from countermark import CountermarkError, Profile, detect, mark, mark_document
 from countermark.editing.documents import text_in
 from countermark.errors import CapacityError
-from countermark.schemes.wording import Cals, DeepTextMark, Invariant, learned
+from countermark.schemes.wording import Cals, DeepTextMark, Invariant, deeptextmark
 from countermark.text.frozen.english import Prose
 
 each_scheme = pytest.mark.parametrize("name", Wording.names)
@@ -66,27 +66,29 @@ def test_swaps_that_the_encoder_refuses_are_no_capacity():
 @pytest.mark.parametrize("scheme", [Cals(), Invariant()], ids=["cals", "invariant"])
 def test_the_reader_finds_the_writers_candidates_again(scheme):
     marked = "".join(scheme.embed(bytes(32), [ESSAY], None))
-    before, after = ([it.contexts for it in scheme.sites(Prose(text))] for text in (ESSAY, marked))
+    before, after = (
+        [it.contexts for it in scheme.choices(Prose(text))] for text in (ESSAY, marked)
+    )
     assert marked != ESSAY and len(set(before) & set(after)) > 0.95 * len(before) > 40
 
 
 @pytest.mark.parametrize("scheme", [Cals(), Invariant()], ids=["cals", "invariant"])
 def test_a_glance_spares_the_model_most_unmarked_text(scheme):
     rng, marked = random.Random(0), "".join(scheme.embed(bytes(32), [ESSAY], None))
-    assert sum(scheme.is_worth_reading(rng.randbytes(32), marked) for _ in range(60)) < 10
-    assert scheme.is_worth_reading(bytes(32), f"{PLAIN}\n\n{marked[: len(marked) // 2]}")
+    assert sum(scheme.passes_prefilter(rng.randbytes(32), marked) for _ in range(60)) < 10
+    assert scheme.passes_prefilter(bytes(32), f"{PLAIN}\n\n{marked[: len(marked) // 2]}")
 
 
 def test_a_short_text_is_read_with_no_model(monkeypatch):
     monkeypatch.setattr("countermark.schemes.wording.syntax.parse", None)
-    monkeypatch.setattr("countermark.schemes.wording.infill.masked_model", None)
+    monkeypatch.setattr("countermark.schemes.wording.substitution.masked_model", None)
     keys = [toy.profile(name) for name in ("cals", "invariant", "syntax")]
     assert detect("The night trains usually show a big problem.", keys).verdict == "too_short"
 
 
 def test_the_masked_model_refuses_the_wrong_sense():
     def options(text):
-        return {change.words for site in Cals().sites(Prose(text)) for change in site.options}
+        return {change.words for choice in Cals().choices(Prose(text)) for change in choice.options}
 
     assert "a difficult" in options("That was a hard question to answer.")
     assert "a difficult" not in options("The beetle has a hard shell on its back.")
@@ -94,7 +96,7 @@ def test_the_masked_model_refuses_the_wrong_sense():
 
 def test_invariant_bits_outlast_a_change_of_neighbour():
     def bits(scheme, text):
-        return [site.contexts for site in scheme.sites(Prose(text))]
+        return [choice.contexts for choice in scheme.choices(Prose(text))]
 
     texts = "The catalogue men often sing.", "The catalogue women often sing."
     assert bits(Invariant(), texts[0]) == bits(Invariant(), texts[1]) == [("often|catalogue",)]
@@ -140,16 +142,16 @@ def test_styled_files_keep_their_form(name):
 
 
 def test_the_detector_learns_which_sites_can_be_set():
-    examples = [learned.Example(("word a", "all"), n % 20 > 0) for n in range(200)]
-    examples += [learned.Example(("word b", "all"), n % 2 > 0) for n in range(200)]
-    coefficients = dict(learned.fit(examples, {}))
-    assert learned.weight(coefficients, ["word a", "all"]) >= 5
-    assert learned.weight(coefficients, ["word b", "all"]) == 0
+    examples = [deeptextmark.TrainingExample(("word a", "all"), n % 20 > 0) for n in range(200)]
+    examples += [deeptextmark.TrainingExample(("word b", "all"), n % 2 > 0) for n in range(200)]
+    coefficients = dict(deeptextmark.fit_detector(examples, {}))
+    assert deeptextmark.choice_weight(coefficients, ["word a", "all"]) >= 5
+    assert deeptextmark.choice_weight(coefficients, ["word b", "all"]) == 0
 
 
 def test_a_fitted_key_stores_its_detector(keyring):
     key = keyring.create("fitted", scheme="deeptextmark", fit=[ESSAY, PLAIN], secret=bytes(32))
-    assert dict(key.scheme.detector) not in ({}, learned.shipped())
+    assert dict(key.scheme.detector) not in ({}, deeptextmark.default_detector())
     assert keyring["fitted"].scheme == key.scheme != DeepTextMark()
     assert detect(mark(key, ESSAY), keyring).key == "fitted"
     with pytest.raises(CountermarkError, match="too little to learn from"):

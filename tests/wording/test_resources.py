@@ -21,18 +21,20 @@ def test_numpy_runs_the_masked_model_as_transformers_does():
         ids = torch.tensor([ours.vocabulary[it] for it in ["[CLS]", *tokens, "[SEP]"]])
         logs = theirs(ids[None]).logits[0].log_softmax(dim=1).detach()
         expected += logs[ids == ours.vocabulary["[MASK]"], ours.vocabulary["often"]].tolist()
-    got = [ours.log_probability(blank, "often") for blank in ours.blanks(sentences)]
+    got = [ours.log_probability(blank, "often") for blank in ours.predict_masks(sentences)]
     np.testing.assert_allclose(got, expected, atol=0.02)
 
 
 def test_an_endless_sentence_is_read_in_parts():
     tokens = ["we", "[MASK]", "it"] * 180
-    assert len(list(masked_lm.masked_model().blanks([tokens]))) == 180
+    assert len(list(masked_lm.masked_model().predict_masks([tokens]))) == 180
 
 
 def test_a_missing_masked_model_gives_the_command(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr("countermark.schemes.wording.infill.masked_model", masked_lm.MaskedModel)
+    monkeypatch.setattr(
+        "countermark.schemes.wording.substitution.masked_model", masked_lm.MaskedModel
+    )
     with pytest.raises(CountermarkError, match="run countermark resources"):
         mark(toy.profile("cals"), "That was a hard question to answer.")
 

@@ -53,7 +53,7 @@ def test_what_would_change_its_meaning_is_left(sentence):
 
 def flipped(text):
     prose = Prose(text)
-    return prose.changed(site.options[1 - site.chosen] for site in Syntax().sites(prose))
+    return prose.changed(choice.options[1 - choice.chosen] for choice in Syntax().choices(prose))
 
 
 def test_only_what_differs_is_rewritten():

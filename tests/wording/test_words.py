@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from countermark.schemes.wording import learned
+from countermark.schemes.wording import deeptextmark
 from countermark.schemes.wording.lexicon import table, whole_lexicon
 from countermark.text.frozen.english import Prose
 
@@ -15,10 +15,10 @@ def swaps(text):
     """Every text that one swap makes of this one."""
     prose = Prose(text)
     return {
-        prose.changed([slot.change(word)])
-        for slot in whole_lexicon().slots(prose)
-        for word in (slot.hub, *(partner.word for partner in slot.partners))
-        if word != slot.word
+        prose.changed([target.change(word)])
+        for target in whole_lexicon().targets(prose)
+        for word in (target.headword, *(substitute.word for substitute in target.substitutes))
+        if word != target.word
     }
 
 
@@ -124,5 +124,5 @@ def test_no_swap_touches_a_negation_or_a_number():
 
 
 def test_the_first_edition_never_changes():
-    data = json.dumps([table(), learned.shipped()]).encode()
+    data = json.dumps([table(), deeptextmark.default_detector()]).encode()
     assert hashlib.sha256(data).hexdigest()[:32] == "4378cf79ad92b96f9a286d632874650b"

@@ -3,8 +3,9 @@
 import re
 from collections import Counter
 
-from countermark.text.codepoints import text_of, without_twins
-from countermark.text.frozen.quotations import quotations
+from countermark.text.codepoints import text_of
+from countermark.text.frozen.english import quotations
+from countermark.text.frozen.homoglyphs import without_homoglyphs
 from countermark.text.frozen.words import PIECE_LENGTH, pieces
 
 PROGRAM = "the text is source code, which a mark would damage"
@@ -28,7 +29,7 @@ def cause_of_shortage(text: str, *, wording: bool) -> str | None:
     """None if the text is prose and too short. `wording` is for a mark in English words."""
     if not (piece := next(pieces([text[:PIECE_LENGTH]]), None)):
         return None
-    text, free = text_of(without_twins(piece.codes)), piece.editable()
+    text, free = text_of(without_homoglyphs(piece.codes)), piece.editable()
     quoted = free & False
     for start, end in quotations(re.sub("[\u201c\u201d]", '"', text)) if wording else ():
         quoted[start:end] = True

@@ -22,6 +22,9 @@ _FILES = ("onnx/model.onnx", "tokenizer.json")
 _VERSIONED = re.compile(r"(.*?)(?:@([0-9a-f]{40}))?", re.DOTALL)
 _BATCH_TOKENS = 1024
 
+# [texts, dimensions]
+Embeddings = NDArray[np.float32]
+
 
 def _locate(model: str) -> tuple[Path, str]:
     """The model's folder, and its name with the version that is in it."""
@@ -61,7 +64,7 @@ class _Encoder:
             )
         self._inputs = [given.name for given in self._session.get_inputs()]
 
-    def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
+    def __call__(self, texts: Sequence[str]) -> Embeddings:
         cut = [text[: 32 * MAX_TOKENS].encode(errors="replace").decode() for text in texts]
         rows = [
             ids[:-1][: MAX_TOKENS - 1] + ids[-1:] for ids in self._tokenizer.framed(cut or [""])
@@ -76,7 +79,7 @@ class _Encoder:
         vectors = np.concatenate(pooled)[np.argsort(order)][: len(texts)]
         return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), np.float32)
 
-    def _mean_states(self, rows: list[list[int]]) -> NDArray[np.float32]:
+    def _mean_states(self, rows: list[list[int]]) -> Embeddings:
         ids = np.array(rows, np.int64)
         known = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
         states = self._session.run(None, {name: known[name] for name in self._inputs})[0]
@@ -91,6 +94,6 @@ def pinned(model: str = DEFAULT) -> str:
     return _encoder(model).pinned
 
 
-def embed(texts: Sequence[str], model: str = DEFAULT) -> NDArray[np.float32]:
+def embed(texts: Sequence[str], model: str = DEFAULT) -> Embeddings:
     """[texts, dimensions], each of length 1. Machines differ in about the sixth decimal place."""
     return _encoder(model)(texts)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from countermark.errors import needs_extra
-from countermark.nlp.memory import Memory
+from countermark.nlp.batch_cache import BatchCache
 from countermark.nlp.resources import masked_model_files
 from countermark.text.tokenizer import Tokenizer
 
@@ -24,11 +24,11 @@ _LONGEST = 128
 _BATCH_TOKENS = 768
 
 
-class Blank(NamedTuple):
+class MaskPrediction(NamedTuple):
     """What the model expects at one mask."""
 
     state: States
-    log_total: float
+    log_normaliser: float
 
 
 def _gelu(x: States) -> States:
@@ -58,7 +58,7 @@ class MaskedModel:
         self._tokenizer = Tokenizer.from_json(tokenizer.read_bytes())
         # Whole words are numbered from the commonest on.
         self.vocabulary = self._tokenizer.vocabulary
-        self._memory = Memory(self._run)
+        self._cache = BatchCache(self._run)
 
     @cached_property
     def _weights(self) -> dict[str, States]:
@@ -70,22 +70,22 @@ class MaskedModel:
     def _words(self) -> States:
         return self._weights["embeddings.word_embeddings.weight"]
 
-    def blanks(self, sentences: Sequence[Sequence[str]]) -> Iterator[Blank]:
+    def predict_masks(self, sentences: Sequence[Sequence[str]]) -> Iterator[MaskPrediction]:
         """One for each `MASK` among these tokens, in order. No sentence sees another."""
         batch: list[Ids] = []
         for part in (part for tokens in sentences for part in self._parts(tokens)):
             batch.append(part)
             if sum(map(len, batch)) >= _BATCH_TOKENS:
-                yield from chain(*self._memory(batch))
+                yield from chain(*self._cache(batch))
                 batch = []
-        yield from chain(*self._memory(batch))
+        yield from chain(*self._cache(batch))
 
-    def log_probability(self, blank: Blank, word: str) -> float:
+    def log_probability(self, prediction: MaskPrediction, word: str) -> float:
         """Minus infinity for a word that is not one of the model's tokens."""
         if (row := self.vocabulary.get(word)) is None:
             return -np.inf
-        logit = self._words[row] @ blank.state + self._weights["vocab_projector.bias"][row]
-        return float(logit) - blank.log_total
+        logit = self._words[row] @ prediction.state + self._weights["vocab_projector.bias"][row]
+        return float(logit) - prediction.log_normaliser
 
     def _parts(self, tokens: Sequence[str]) -> Iterator[Ids]:
         text = " ".join(tokens).encode(errors="replace").decode()
@@ -94,7 +94,7 @@ class MaskedModel:
             if self.vocabulary[MASK] in part:
                 yield first, *part.tolist(), last
 
-    def _run(self, parts: list[Ids]) -> Iterator[list[Blank]]:
+    def _run(self, parts: list[Ids]) -> Iterator[list[MaskPrediction]]:
         # The parts are laid end to end with no padding. Only attention takes them one by one.
         ids = np.concatenate(parts)
         bounds = np.cumsum([0, *map(len, parts)])
@@ -111,7 +111,7 @@ class MaskedModel:
         peaks = logits.max(axis=1)
         totals = peaks + np.log(np.exp(logits - peaks[:, None]).sum(axis=1))
         for start, end in pairwise(masks.searchsorted(bounds)):
-            yield list(map(Blank, x[start:end], totals[start:end].tolist()))
+            yield list(map(MaskPrediction, x[start:end], totals[start:end].tolist()))
 
     def _layer(
         self, x: States, name: str, bounds: NDArray[np.intp], rows: NDArray[np.intp]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
-from countermark.errors import CountermarkError, needs_extra
+from countermark.errors import ModelError, needs_extra
 from countermark.nlp import encoder as embedding
 
 MASKED_MODEL = "distilbert/distilbert-base-uncased"
@@ -13,8 +13,8 @@ _MASKED_MODEL_FILES = ("model.safetensors", "tokenizer.json")
 PARSER, PARSER_VERSION = "en_core_web_sm", "3.8.0"
 
 
-def missing(resource: str) -> CountermarkError:
-    return CountermarkError(f"{resource} is not installed: run countermark resources")
+def missing(resource: str) -> ModelError:
+    return ModelError(f"{resource} is not installed: run countermark resources")
 
 
 def masked_model_files(*, download: bool = False) -> list[Path]:
@@ -35,7 +35,7 @@ def masked_model_files(*, download: bool = False) -> list[Path]:
         ]
     except LocalEntryNotFoundError:
         if download:
-            raise CountermarkError(f"cannot download {MASKED_MODEL} from Hugging Face") from None
+            raise ModelError(f"cannot download {MASKED_MODEL} from Hugging Face") from None
         raise missing(f"the masked language model {MASKED_MODEL}") from None
 
 
@@ -49,7 +49,7 @@ def _install_parser() -> None:
     try:
         download(f"{PARSER}-{PARSER_VERSION}", direct=True)
     except SystemExit:
-        raise CountermarkError(
+        raise ModelError(
             f"pip could not install {PARSER} {PARSER_VERSION} from spaCy's releases on GitHub: "
             f"conda-forge has it too, as spacy-model-{PARSER}"
         ) from None

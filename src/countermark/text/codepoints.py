@@ -5,8 +5,6 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from countermark.text.frozen.homoglyphs import SPACES, TWINS
-
 Codes = NDArray[np.uint32]
 
 # Past every character that a table names, so that the last entry stands for all the rest.
@@ -32,11 +30,3 @@ def table_of(entries: Mapping[str, int]) -> NDArray[np.uint16]:
 
 def look_up(table: NDArray[np.uint16], codes: Codes) -> NDArray[np.uint16]:
     return table.take(codes, mode="clip")
-
-
-_ORIGINALS = {twin: plain for plain, twin in TWINS.items()} | dict.fromkeys(SPACES, " ")
-_FLIPS = table_of({twin: ord(twin) ^ ord(plain) for twin, plain in _ORIGINALS.items()})
-
-
-def without_twins(codes: Codes) -> Codes:
-    return codes ^ look_up(_FLIPS, codes).astype(np.uint32)

@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 from countermark.kernels.jit import kernel
 from countermark.text.codepoints import Codes, codes_of, table_of, text_of
 from countermark.text.frozen.homoglyphs import NARROW_SPACES, SPACES
+from countermark.text.homoglyph_folding import SUSPECT, fold_homoglyphs
 from countermark.text.hyphenation import dehyphenated
-from countermark.text.lookalikes import SUSPECT, fold_lookalikes
 from countermark.text.mojibake import may_be_mojibake, repaired
 from countermark.text.wrapping import rejoined
 
@@ -189,7 +189,7 @@ def _undo_foreign_changes(text: str) -> tuple[View, int]:
     if kinds & _HAS_INVISIBLE:
         view = view.replace(_STRAY_INVISIBLE, lambda _: "")
     if kinds & _HAS_HOMOGLYPH:
-        view = view.with_text(fold_lookalikes(view.text))
+        view = view.with_text(fold_homoglyphs(view.text))
     if kinds & _HAS_ODD_SPACE:
         view = view.replace(_PADDING, lambda _: "")
         view = view.with_text(_fold_carrier_spaces(view.text))

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import accumulate, pairwise
 
-from countermark.text.frozen.homoglyphs import TWINS
+from countermark.text.frozen.homoglyphs import HOMOGLYPHS
 from countermark.text.frozen.sentences import sentence_spans
 
 _WORD = re.compile(r"(\w+(?:['\u2019]\w+)*|\S)")
-_PLAIN = str.maketrans({twin: plain for plain, twin in TWINS.items()})
+_PLAIN = str.maketrans({twin: plain for plain, twin in HOMOGLYPHS.items()})
 
 
 class Words:

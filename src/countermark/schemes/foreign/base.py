@@ -1,4 +1,4 @@
-"""What the marks of other tools share: a key of whole numbers, and the search for a passage."""
+"""What the marks of other tools share: a key of whole numbers, and the search for a span."""
 
 import math
 import re
@@ -33,11 +33,11 @@ Device = Annotated[str, AfterValidator(_on_cpu)]
 
 # Where a key is one of fewer than this, strangers will have picked it too.
 FEW_KEYS = 10**7
-# Two keys that share numbers more than chance would so seldom were not drawn apart.
+# Two keys that share numbers more than probability would so seldom were not drawn apart.
 COINCIDENCE = 1e-3
 
 
-class Tested(NamedTuple):
+class WholeTest(NamedTuple):
     """The tokens that count, each one's likelihood ratio, and the test of them all."""
 
     positions: Ints
@@ -56,7 +56,7 @@ class Tested(NamedTuple):
         )
 
 
-def first_of_each(names: Ints) -> Ints:
+def first_occurrences(names: Ints) -> Ints:
     return np.sort(np.unique(names, return_index=True)[1])
 
 
@@ -110,18 +110,18 @@ class ForeignScheme(SequenceScheme):
 
     def _are_related(self, numbers: Sequence[int], others: Sequence[int]) -> bool:
         ours, theirs = set(self._effects(numbers)), set(self._effects(others))
-        shared, chance = len(ours & theirs), min(1, len(theirs) / len(self._pool(numbers)))
-        return math.comb(len(ours), shared) * chance**shared < COINCIDENCE
+        shared, probability = len(ours & theirs), min(1, len(theirs) / len(self._pool(numbers)))
+        return math.comb(len(ours), shared) * probability**shared < COINCIDENCE
 
     @abstractmethod
-    def tested(self, keys: Sequence[bytes], tokens: Ints) -> Tested: ...
+    def test_whole(self, keys: Sequence[bytes], tokens: Ints) -> WholeTest: ...
 
     @abstractmethod
     def original_scores(self, keys: Sequence[bytes], tokens: Sequence[int]) -> dict[str, Any]:
         """What the other tool's detector reports for these token ids. No verdict rests on it."""
 
     def examine(self, keys: Sequence[bytes], tokens: Ints) -> Evidence:
-        positions, log_ratios, whole_log_p, z = self.tested(keys, tokens)
+        positions, log_ratios, whole_log_p, z = self.test_whole(keys, tokens)
         count = len(positions)
         test = span_test(np.array([whole_log_p]), log_ratios, np.array([0, count]), np.zeros(1))
         log_p, span = float(test.log_p[0]), (0, len(tokens))

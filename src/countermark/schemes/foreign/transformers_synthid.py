@@ -16,7 +16,7 @@ from pydantic import Field, field_validator
 from countermark.kernels.arrays import Ints
 from countermark.kernels.prf import unrepeated_positions
 from countermark.schemes.base import Evidence, Scheme
-from countermark.schemes.foreign.base import Device, ForeignScheme, Tested, first_of_each
+from countermark.schemes.foreign.base import Device, ForeignScheme, WholeTest, first_occurrences
 from countermark.stats.corrections import Bonferroni, whole_and_span_factors
 from countermark.stats.nulls import Lattice, log_lattice_tail
 
@@ -24,10 +24,10 @@ MULTIPLIER = 6364136223846793005
 # Each round of the tournament leaves less choice to the next, so early layers weigh up to this.
 TOP_WEIGHT = 4
 # A layer gets no credit beyond this many standard deviations above twice the median one.
-STANDS_OUT = 3.0
+OUTLIER_DEVIATIONS = 3.0
 # A text that the quick test puts above this gets p = 1, and is spared the slow one.
-SUSPECT = 0.1
-# A passage's edges are rounded to this many n-grams, so that fewer passages are paid for.
+PREFILTER_P = 0.1
+# A span's edges are rounded to this many n-grams, so that fewer passages are paid for.
 EDGE_STEP = 8
 
 # transformers' examples use the first nine of these, which are synthid-text's.
@@ -52,7 +52,7 @@ def _weights(layers: int) -> Ints:
     return np.linspace(TOP_WEIGHT, 1, layers).round().astype(np.int64)
 
 
-def _spread(scores: NDArray[np.integer]) -> Lattice:
+def _distribution(scores: NDArray[np.integer]) -> Lattice:
     """The distribution of these scores, of which the least is 0."""
     values = np.flatnonzero(counts := np.bincount(scores))
     return Lattice(tuple(values.tolist()), tuple((counts[values] / len(scores)).tolist()))
@@ -61,7 +61,7 @@ def _spread(scores: NDArray[np.integer]) -> Lattice:
 def _without_outliers(sums: Ints, count: int) -> Ints:
     """A layer far above the rest is likelier shared than strong. Less credit keeps p a bound."""
     usual = max(np.median(sums) - count / 2, 0)
-    return np.minimum(sums, int(count / 2 + 2 * usual + STANDS_OUT * math.sqrt(count) / 2))
+    return np.minimum(sums, int(count / 2 + 2 * usual + OUTLIER_DEVIATIONS * math.sqrt(count) / 2))
 
 
 @lru_cache(maxsize=256)
@@ -74,7 +74,7 @@ def _scores(keys: tuple[int, ...], seed: int, size: int) -> tuple[NDArray[np.uin
     for weight, shift in zip(_weights(len(keys)), _shifts(np.array(keys), size), strict=True):
         scores += int(weight) * np.roll(_bits(seed, size), -shift)
     scores -= scores.min()
-    return scores, _spread(scores)
+    return scores, _distribution(scores)
 
 
 class TransformersSynthId(ForeignScheme):
@@ -112,41 +112,41 @@ class TransformersSynthId(ForeignScheme):
         positions = unrepeated_positions(tokens, width)
         positions = positions[positions >= width]
         places = self._places(tokens)[positions - width]
-        kept = first_of_each(places)
+        kept = first_occurrences(places)
         return positions[kept], places[kept]
 
-    def tested(self, keys: Sequence[bytes], tokens: Ints) -> Tested:
+    def test_whole(self, keys: Sequence[bytes], tokens: Ints) -> WholeTest:
         positions, places = self._counted(tokens)
         scores, null = _scores(
             self.numbers(keys), self.sampling_table_seed, self.sampling_table_size
         )
-        return Tested.under(null, tokens, positions, scores[places].astype(np.float64))
+        return WholeTest.under(null, tokens, positions, scores[places].astype(np.float64))
 
     def examine(self, keys: Sequence[bytes], tokens: Ints) -> Evidence:
-        """Two lists that share a number share a layer, and by chance they often do.
+        """Two lists that share a number share a layer, and by probability they often do.
 
-        `tested` would take another list's text for this one's, so it only finds the passage.
+        `test_whole` would take another list's text for this one's, so it only finds the span.
         """
         found, numbers = super().examine(keys, tokens), self.numbers(keys)
         if self._is_one_of_few(numbers):
             return found
         log_p = 0.0
-        if found.log_p < math.log(SUSPECT):
+        if found.log_p < math.log(PREFILTER_P):
             positions, places = self._counted(tokens)
             for_whole, for_span = map(Bonferroni, whole_and_span_factors(len(places)))
             log_p = for_whole.corrected(self._log_p_among_lists(numbers, places))
             if found.end - found.start < len(tokens):
                 edges = positions.searchsorted([found.start, found.end]) / EDGE_STEP
-                passage = places[slice(*EDGE_STEP * edges.round().astype(int))]
+                span = places[slice(*EDGE_STEP * edges.round().astype(int))]
                 # The span's factor covers one choice for each n-gram already.
                 choices = math.comb(len(places) // EDGE_STEP + 2, 2) / len(places)
-                span_log_p = self._log_p_among_lists(numbers, passage)
+                span_log_p = self._log_p_among_lists(numbers, span)
                 log_p = min(log_p, for_span.best_of(choices).corrected(span_log_p))
         layers = tuple(layer._replace(log_p=log_p) for layer in found.layers)
         return replace(found, log_p=log_p, layers=layers)
 
     def _log_p_among_lists(self, numbers: Sequence[int], places: Ints) -> float:
-        """The exact chance that a list drawn from the same pool scores as high on these n-grams.
+        """The exact probability that a list drawn from the same pool scores as high on these n-grams.
 
         Every number of the pool is tried, so those of whoever wrote the text are allowed for.
         """
@@ -156,9 +156,12 @@ class TransformersSynthId(ForeignScheme):
         sums = sums.round().astype(np.int64)
         rivals = sums[_shifts(pool.start + np.arange(len(pool)), size)]
         shifts = np.array(list(dict.fromkeys(self._effects(numbers))))
-        weights, (values, chances) = _weights(len(shifts)), _spread(rivals - rivals.min()).bins
+        weights, (values, probabilities) = (
+            _weights(len(shifts)),
+            _distribution(rivals - rivals.min()).bins,
+        )
         alike = zip(*np.unique(weights, return_counts=True), strict=True)
-        draws = [(values * weight, chances, int(count)) for weight, count in alike]
+        draws = [(values * weight, probabilities, int(count)) for weight, count in alike]
         own = _without_outliers(sums[shifts], len(places))
         return log_lattice_tail(draws, int(weights @ (own - rivals.min())))
 

@@ -1,4 +1,7 @@
-"""The watermark that vLLM writes under `--watermark-config`, with one key or two."""
+"""The uniform value that vLLM's watermark gives a token, built on Philox4x32-10.
+
+The generator is from Salmon et al., "Parallel random numbers: as easy as 1, 2, 3" (2011).
+"""
 
 import hashlib
 import math
@@ -9,12 +12,56 @@ import numpy as np
 from pydantic import Field
 
 from countermark.kernels.arrays import Floats, Ints
+from countermark.kernels.jit import inlined, kernel
 from countermark.kernels.prf import contexts_at, unrepeated_positions
-from countermark.schemes.foreign.base import ForeignScheme, Tested, Width
-from countermark.schemes.foreign.philox import MASK, uniforms
+from countermark.schemes.foreign.base import ForeignScheme, WholeTest, Width
 from countermark.schemes.tokens.keyed import is_rare
 from countermark.stats.gamma_sums import log_any_gamma_tail, log_pair_tail
 from countermark.stats.nulls import EXPONENTIAL
+
+MASK = 2**32 - 1
+# The letters WMCX and WMTK, which keep the hash of a context apart from that of a token.
+CONTEXT_TAG, TOKEN_TAG = 0x574D4358, 0x574D544B
+
+Block = tuple[int, int, int, int]
+
+
+@inlined
+def _philox(block: Block, low: int, high: int) -> Block:
+    """Words are held in 64 bits. Products overflow into the sign, which the masks drop."""
+    a, b, c, d = block
+    for _ in range(10):
+        first, second = a * 0xD2511F53, c * 0xCD9E8D57
+        a, c = ((second >> 32) ^ b ^ low) & MASK, ((first >> 32) ^ d ^ high) & MASK
+        b, d = second & MASK, first & MASK
+        low, high = low + 0x9E3779B9, high + 0xBB67AE85
+    return a, b, c, d
+
+
+@inlined
+def _word(context: Ints, place: int) -> int:
+    """The context's tokens, oldest first, then filler up to a whole block."""
+    return int(context[len(context) - 1 - place]) if place < len(context) else MASK - place % 4
+
+
+@kernel
+def uniforms(low: int, high: int, contexts: Ints, tokens: Ints) -> Floats:
+    """The key's two halves, and contexts [rows, width] with the latest token first -> [rows]."""
+    values = np.empty(len(tokens))
+    for row, token in enumerate(tokens):
+        context = contexts[row]
+        a, b, c, d = CONTEXT_TAG, len(context), 0, 0
+        for first in range(0, len(context), 4):
+            a, b = a ^ _word(context, first), b ^ _word(context, first + 1)
+            c, d = c ^ _word(context, first + 2), d ^ _word(context, first + 3)
+            a, b, c, d = _philox((a, b, c, d), low ^ first, high)
+        # Four neighbouring ids share one block.
+        word = _philox((token >> 2, a, b, c), low ^ d, high ^ TOKEN_TAG)[token & 3]
+        values[row] = np.float32(((word >> 8) + 1) / (2**24 + 1))
+    return values
+
+
+# The scheme.
 
 # A key that picks fewer tokens than this adds no power, and the exact tail would be slow.
 LEAST_SHARE = 0.02
@@ -43,20 +90,20 @@ class VllmGumbel(ForeignScheme):
         positions = np.append(
             np.arange(len(tokens[:1])), unrepeated_positions(tokens, self.context_width)
         )
-        windows, chosen = contexts_at(tokens, positions, self.context_width), tokens[positions]
-        values = (uniforms(each & MASK, each >> 32, windows, chosen) for each in derived)
+        contexts, chosen = contexts_at(tokens, positions, self.context_width), tokens[positions]
+        values = (uniforms(each & MASK, each >> 32, contexts, chosen) for each in derived)
         return positions, [-np.log1p(-value) for value in values]
 
-    def tested(self, keys: Sequence[bytes], tokens: Ints) -> Tested:
+    def test_whole(self, keys: Sequence[bytes], tokens: Ints) -> WholeTest:
         positions, scores = self._scores(keys, tokens)
         if len(scores) == 1 or self.alpha < LEAST_SHARE:
-            return Tested.under(EXPONENTIAL, tokens, positions, scores[0])
+            return WholeTest.under(EXPONENTIAL, tokens, positions, scores[0])
         if self.alpha > 1 - LEAST_SHARE:
-            return Tested.under(EXPONENTIAL, tokens, positions, scores[1])
+            return WholeTest.under(EXPONENTIAL, tokens, positions, scores[1])
         count, kinds = len(positions), is_rare(tokens[positions])
         first, second = (EXPONENTIAL.sharpened_log_ratios(each, kinds) for each in scores)
         total, variance = self._weighted(scores)
-        return Tested(
+        return WholeTest(
             positions,
             np.logaddexp(first + math.log1p(-self.alpha), second + math.log(self.alpha)),
             log_pair_tail(count, total, self.alpha),

@@ -17,7 +17,7 @@ from countermark.kernels.arrays import Words
 from countermark.kernels.siphash import key_words
 from countermark.schemes.format.fountain import equations
 from countermark.schemes.format.fountain.decoder import Decoder
-from countermark.schemes.format.fountain.sites import SITE, Sites
+from countermark.schemes.format.fountain.equations import SITE, Sites
 from countermark.schemes.format.fountain.solver import SHORT_BITS
 from countermark.schemes.interfaces import Finding
 from countermark.schemes.payload import Payload
@@ -28,7 +28,7 @@ SPARE_BITS = 16
 # The default threshold takes 15 bits and the search 7. The rest allows for a ring of 64 keys.
 _PROOF_BITS = 28
 # Unlike a character, such a carrier often cannot be set at all.
-_SPOILAGE = (1 / 256, 1 / 8, 1 / 3, 2 / 3)
+_CORRUPTION_RATES = (1 / 256, 1 / 8, 1 / 3, 2 / 3)
 
 
 class Carrier(NamedTuple):
@@ -71,11 +71,11 @@ def wanted(key: bytes, carriers: Sequence[Carrier], payload: Payload | None) -> 
 
 
 def read(key: bytes, carriers: Sequence[Carrier]) -> list[Finding]:
-    """One finding for all the carriers, or one for each marked stretch if that says more."""
+    """One finding for all the carriers, or one for each marked span if that says more."""
     sites = _sites(key, carriers)
-    decoder = Decoder(site_key(key), _SPOILAGE, exhaustive=True)
-    matches = decoder.whole_or(decoder.search(sites), sites)
-    return [it.finding(carriers[it.start].start, carriers[it.end - 1].end) for it in matches]
+    decoder = Decoder(site_key(key), _CORRUPTION_RATES, exhaustive=True)
+    found = decoder.prefer_whole(decoder.search(sites), sites)
+    return [it.finding(carriers[it.start].start, carriers[it.end - 1].end) for it in found]
 
 
 def _sites(key: bytes, carriers: Sequence[Carrier]) -> Sites:

@@ -5,16 +5,17 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import model_validator
 
-from countermark.schemes.format import homoglyph_code, homoglyph_reader, positional
-from countermark.schemes.format.cover import CharacterScheme, holds_any
+from countermark.schemes.format import homoglyph_code, positional
+from countermark.schemes.format.base import CharacterScheme, holds_any
 from countermark.schemes.interfaces import Finding, Stage
 from countermark.schemes.payload import Payload
-from countermark.text.codepoints import codes_of, text_of, without_twins
+from countermark.text.codepoints import codes_of, text_of
+from countermark.text.frozen.homoglyphs import without_homoglyphs
 
 
 def restore(text: str) -> str:
-    """Undo every twin in Rizzo's table, the author's own included. The length stays the same."""
-    return text_of(without_twins(codes_of(text)))
+    """Undo every homoglyph in Rizzo's table, the author's own included. The length stays the same."""
+    return text_of(without_homoglyphs(codes_of(text)))
 
 
 class Homoglyph(CharacterScheme):
@@ -22,7 +23,7 @@ class Homoglyph(CharacterScheme):
 
     name: ClassVar[str] = "homoglyph"
     stage = Stage.CHARACTERS
-    # Without these neither code can be read. The other twins have uses of their own.
+    # Without these neither code can be read. The other homoglyphs have uses of their own.
     erasable: ClassVar[Mapping[str, str]] = {it: restore(it) for it in homoglyph_code.STAND_INS}
 
     # The fountain code survives cuts and edits. The positional code is the published one.
@@ -65,4 +66,4 @@ class Homoglyph(CharacterScheme):
             return []
         if self.code == "positional":
             return positional.read(key, text)
-        return homoglyph_reader.read(key, text, letters=self.letters)
+        return homoglyph_code.read(key, text, letters=self.letters)

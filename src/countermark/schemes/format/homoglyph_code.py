@@ -6,38 +6,156 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
-from countermark.kernels.arrays import Words
+from countermark.kernels.arrays import Flags, Ints, Words
+from countermark.kernels.jit import inlined, kernel
+from countermark.kernels.siphash import siphash
+from countermark.schemes.format.base import hold_until_it_fits
 from countermark.schemes.format.carriers import SPARE_BITS, message_of, site_key
-from countermark.schemes.format.cover import once_it_fits
 from countermark.schemes.format.fountain import equations
-from countermark.schemes.format.fountain.sites import (
+from countermark.schemes.format.fountain.decoder import BLOCK, DecodedSpan, Decoder, breaks_between
+from countermark.schemes.format.fountain.equations import (
+    FNV_BASIS,
+    MOST_WORD_BITS,
     SITE,
     Sites,
     Values,
-    find_sites,
+    add_to_digest,
     first_of_each,
-    write_sites,
+    join_sites,
+    lowest_bit,
 )
+from countermark.schemes.format.fountain.solver import solve
+from countermark.schemes.interfaces import Finding
 from countermark.schemes.payload import Payload
 from countermark.schemes.subkeys import subkey
-from countermark.text.codepoints import codes_of, table_of, text_of
-from countermark.text.frozen.homoglyphs import TWINS
+from countermark.text.codepoints import Codes, codes_of, table_of, text_of
+from countermark.text.frozen.homoglyphs import HOMOGLYPHS
 from countermark.text.frozen.words import Piece, pieces
 
 # The part of Rizzo's table that survives NFC and lets lines wrap. These spaces are the nearest in
 # width to U+0020. Capitals, j, the hyphen and the semicolon are rare and have uses of their own.
 _LETTERS = "cdilvx"
 GAP_SPACES = " \u2005\u2008\u205f"
-_ALPHABET = table_of({letter: ord(TWINS[letter]) for letter in _LETTERS}), codes_of(GAP_SPACES)
+_ALPHABET = table_of({letter: ord(HOMOGLYPHS[letter]) for letter in _LETTERS}), codes_of(GAP_SPACES)
 
-STAND_INS = "".join(TWINS[letter] for letter in _LETTERS) + GAP_SPACES[1:]
+STAND_INS = "".join(HOMOGLYPHS[letter] for letter in _LETTERS) + GAP_SPACES[1:]
 
+GAP_BITS = 2
 SEAL_BITS = 24
+
+# For each ASCII code: its homoglyph, or 0 if it is no carrier.
+HomoglyphTable = NDArray[np.uint16]
+
+
+@inlined
+def _index_of(spaces: Codes, code: np.uint32) -> int:
+    found = -1
+    for index in range(len(spaces)):
+        if spaces[index] == code:
+            found = index
+    return found
+
+
+@kernel
+def find_sites(
+    key: Words,
+    codes: Codes,
+    skeleton: Codes,
+    words: tuple[Ints, Ints, Flags],
+    alphabet: tuple[HomoglyphTable, Codes],
+    offset: int,
+    use_letters: bool,
+) -> Sites:
+    """The sites of one piece in order. `words` is their starts, ends, and which are in markup."""
+    starts, ends, in_markup = words
+    homoglyphs, spaces = alphabet
+    sites = np.empty(2 * len(starts), SITE)
+    count = 0
+    word_alone, word_pair = np.zeros(1, np.uint64), np.zeros(2, np.uint64)
+    for word in range(len(starts)):
+        start, end = starts[word], ends[word]
+        digest = FNV_BASIS
+        mask = width = value = 0
+        for at in range(start, end):
+            plain = min(skeleton[at], 127)
+            digest = add_to_digest(digest, plain)
+            carries = (homoglyphs[plain] != 0) & (width < MOST_WORD_BITS)
+            mask |= carries << (at - start)
+            value |= (carries & (codes[at] != plain)) << width
+            width += carries
+        word_alone[0] = digest
+        word_pair[0], word_pair[1] = word_pair[1], digest
+
+        space = _index_of(spaces, codes[start - 1]) if word and ends[word - 1] == start - 1 else -1
+        if space >= 0:
+            site = sites[count]
+            site["seed"] = siphash(key, word_pair)
+            site["start"], site["length"] = offset + starts[word - 1], end - starts[word - 1]
+            site["carrier_mask"] = 1 << (start - 1 - starts[word - 1])
+            site["width"], site["value"], site["is_gap"] = GAP_BITS, space, True
+            site["idle"] = in_markup[word - 1] or in_markup[word]
+            count += 1
+        if width:
+            site = sites[count]
+            site["seed"] = siphash(key, word_alone)
+            site["start"], site["length"], site["carrier_mask"] = offset + start, end - start, mask
+            site["width"], site["value"], site["is_gap"] = width, value, False
+            site["idle"] = in_markup[word] or not use_letters
+            count += 1
+    return sites[:count]
+
+
+@kernel
+def write_sites(
+    codes: Codes,
+    skeleton: Codes,
+    offset: int,
+    sites: Sites,
+    values: Values,
+    alphabet: tuple[HomoglyphTable, Codes],
+) -> None:
+    """`codes` and `skeleton` begin at `offset` in the text."""
+    homoglyphs, spaces = alphabet
+    for index in range(len(sites)):
+        site, value = sites[index], int(values[index])
+        mask = int(np.int64(site["carrier_mask"]))
+        while mask:
+            at = site["start"] - offset + lowest_bit(mask)
+            mask &= mask - 1
+            if site["is_gap"]:
+                codes[at] = spaces[value]
+            else:
+                codes[at] = homoglyphs[skeleton[at]] if value & 1 else skeleton[at]
+                value >>= 1
+
+
+@kernel
+def maybe_marked(sites: Sites, plain_bits: int) -> Flags:
+    """False for idle sites without a homoglyph, and throughout `plain_bits` or more without one.
+
+    Words and gaps are judged apart, since one kind is often erased while the other is not.
+    """
+    keep = np.empty(len(sites), np.bool_)
+    run_starts, run_bits = np.zeros(2, np.int64), np.zeros(2, np.int64)
+    for index in range(len(sites)):
+        site = sites[index]
+        kind = np.int64(site["is_gap"])
+        keep[index] = site["value"] != 0 or not site["idle"]
+        if site["value"]:
+            run_starts[kind], run_bits[kind] = index + 1, 0
+        elif not site["idle"]:
+            run_bits[kind] += site["width"]
+            if run_bits[kind] >= plain_bits:
+                for earlier in range(run_starts[kind], index + 1):
+                    keep[earlier] &= sites[earlier]["is_gap"] != kind
+                run_starts[kind] = index + 1
+    return keep
 
 
 @dataclass(frozen=True)
-class Sheet:
+class PieceSites:
     """A piece of text with its sites."""
 
     piece: Piece
@@ -52,21 +170,13 @@ class Sheet:
         write_sites(piece.codes, piece.skeleton, piece.offset, sites, values, _ALPHABET)
 
 
-def sheets(key: bytes, chunks: Iterable[str], *, letters: bool) -> Iterator[Sheet]:
+def sites_by_piece(key: bytes, chunks: Iterable[str], *, letters: bool) -> Iterator[PieceSites]:
     for piece in pieces(chunks):
         words = piece.word_starts, piece.word_ends, piece.in_markup
         sites = find_sites(
             site_key(key), piece.codes, piece.skeleton, words, _ALPHABET, piece.offset, letters
         )
-        yield Sheet(piece, sites)
-
-
-def joined(parts: Sequence[Sites]) -> Sites:
-    """`np.concatenate`, by whole records: on these arrays it would copy field by field."""
-    records = np.dtype((np.void, SITE.itemsize))
-    return np.concatenate([np.empty(0, records), *(part.view(records) for part in parts)]).view(
-        SITE
-    )
+        yield PieceSites(piece, sites)
 
 
 def seal_start(active: Sites) -> int:
@@ -82,41 +192,41 @@ class Seal:
         self._mac = hmac.new(subkey(key, "seal"), message.astype("<u8").tobytes(), "sha256")
         self._line_ends = ""
 
-    def cover(self, sheet: Sheet) -> None:
+    def cover(self, part: PieceSites) -> None:
         """Saving a file may add a byte-order mark, CRs and a last line end. Those are no edit."""
-        text = self._line_ends + text_of(sheet.piece.codes).replace("\r", "").replace("\ufeff", "")
+        text = self._line_ends + text_of(part.piece.codes).replace("\r", "").replace("\ufeff", "")
         covered = text.rstrip("\n")
         self._line_ends = text[len(covered) :]
         self._mac.update(covered.encode(errors="surrogatepass"))
 
-    def close(self, rest: Sequence[Sheet]) -> None:
-        """Cover the remaining sheets, which include the seal's own sites, and write it there."""
-        active = joined([sheet.active for sheet in rest])
+    def close(self, rest: Sequence[PieceSites]) -> None:
+        """Cover the remaining sites_by_piece, which include the seal's own sites, and write it there."""
+        active = join_sites([part.active for part in rest])
         sites = active[seal_start(active) :]
         self._write(rest, sites, np.zeros(len(sites), np.uint8))
-        for sheet in rest:
-            self.cover(sheet)
+        for part in rest:
+            self.cover(part)
         digest = np.frombuffer(self._mac.digest(), np.uint8, len(sites))
         self._write(rest, sites, (digest % 2 ** sites["width"].astype(int)).astype(np.uint8))
 
     @staticmethod
-    def _write(rest: Sequence[Sheet], sites: Sites, values: Values) -> None:
-        for sheet in rest:
-            places = sites["start"] - sheet.piece.offset
-            here = (places >= 0) & (places < len(sheet.piece.codes))
-            sheet.write(sites[here], values[here])
+    def _write(rest: Sequence[PieceSites], sites: Sites, values: Values) -> None:
+        for part in rest:
+            places = sites["start"] - part.piece.offset
+            here = (places >= 0) & (places < len(part.piece.codes))
+            part.write(sites[here], values[here])
 
 
-class _Tally:
+class _CapacityCounter:
     """Counts capacity: each context once, but the seal's sites in full."""
 
     def __init__(self) -> None:
         self._widths: dict[int, int] = {}
-        self._last = joined([])
+        self._last = join_sites([])
 
     def add(self, active: Sites) -> int:
         """The capacity of a text that ends with these sites. It never falls."""
-        sites = joined([self._last, active])
+        sites = join_sites([self._last, active])
         body, self._last = np.split(sites, [seal_start(sites)])
         firsts = body[first_of_each(body, len(body))]
         widths = dict(zip(firsts["seed"].tolist(), firsts["width"].tolist(), strict=True))
@@ -126,7 +236,9 @@ class _Tally:
 
 def capacity(text: str, *, letters: bool) -> int:
     # Seeds differ where contexts do, under any key.
-    return _Tally().add(joined([sheet.active for sheet in sheets(b"", [text], letters=letters)]))
+    return _CapacityCounter().add(
+        join_sites([part.active for part in sites_by_piece(b"", [text], letters=letters)])
+    )
 
 
 def bits_needed(payload: Payload | None) -> int:
@@ -140,25 +252,67 @@ def embed(
     needed = bits_needed(payload)
 
     def marked() -> Iterator[tuple[str, int]]:
-        seal, tally, available = Seal(key, message), _Tally(), 0
-        # The sheets that the seal would touch if the text ended here, and those after them.
-        held: list[Sheet] = []
-        for sheet in sheets(key, chunks, letters=letters):
+        seal, counter, available = Seal(key, message), _CapacityCounter(), 0
+        # The sites_by_piece that the seal would touch if the text ended here, and those after them.
+        held: list[PieceSites] = []
+        for part in sites_by_piece(key, chunks, letters=letters):
             # Idle sites are made plain, so that no older mark lingers in them.
-            values = equations.expected_values(sheet.sites, message) * ~sheet.sites["idle"]
-            sheet.write(sheet.sites, values)
-            held.append(sheet)
+            values = equations.expected_values(part.sites, message) * ~part.sites["idle"]
+            part.write(part.sites, values)
+            held.append(part)
             if available < needed:
-                available = tally.add(sheet.active)
-            while len(sheet.active) and _hold_a_seal(held[1:]):
+                available = counter.add(part.active)
+            while len(part.active) and _can_hold_seal(held[1:]):
                 seal.cover(held[0])
                 yield text_of(held.pop(0).piece.codes), available
         seal.close(held)
-        for sheet in held:
-            yield text_of(sheet.piece.codes), available
+        for part in held:
+            yield text_of(part.piece.codes), available
 
-    return once_it_fits(marked(), needed)
+    return hold_until_it_fits(marked(), needed)
 
 
-def _hold_a_seal(last: Sequence[Sheet]) -> bool:
-    return sum(int(sheet.active["width"][:SEAL_BITS].sum()) for sheet in last) >= SEAL_BITS
+def _can_hold_seal(last: Sequence[PieceSites]) -> bool:
+    return sum(int(part.active["width"][:SEAL_BITS].sum()) for part in last) >= SEAL_BITS
+
+
+# Reading.
+
+# This many bits in a row without a homoglyph are taken for unmarked, and left out.
+_PLAIN_BITS = 32
+
+
+def read(key: bytes, text: str, *, letters: bool) -> list[Finding]:
+    parts = list(sites_by_piece(key, [text], letters=letters))
+    if whole := _read_whole(key, text, parts):
+        return [whole]
+    sites = join_sites([part.sites for part in parts])
+    kept = np.flatnonzero(maybe_marked(sites, _PLAIN_BITS))
+    sites = sites.take(kept)
+    found = Decoder(site_key(key)).search(sites, breaks_between(kept))
+    return [decoded.finding(*decoded.span(sites), intact=False) for decoded in found]
+
+
+def _unsealed(parts: list[PieceSites]) -> Sites:
+    active = join_sites([part.active for part in parts])
+    return active[: seal_start(active)]
+
+
+def _first_block(parts: list[PieceSites]) -> Sites:
+    """The first part nearly always fills it, which saves copying the others."""
+    sites = _unsealed(parts[:1])
+    sites = sites if len(first_of_each(sites, BLOCK)) == BLOCK else _unsealed(parts)
+    return sites.take(first_of_each(sites, BLOCK))
+
+
+def _read_whole(key: bytes, text: str, parts: list[PieceSites]) -> Finding | None:
+    """The finding for a text that is just as `embed` left it."""
+    decoder = Decoder(site_key(key))
+    if not len(message := solve(decoder.key, _first_block(parts), 1)):
+        return None
+    Seal(key, message).close(parts)
+    if not all(text.startswith(text_of(part.piece.codes), part.piece.offset) for part in parts):
+        return None
+    body = _unsealed(parts)
+    decoded = DecodedSpan(0, len(body), message, decoder.evidence(body, message) + SEAL_BITS)
+    return decoded.finding(0, len(text), intact=True) if decoded.log_p < 0 else None

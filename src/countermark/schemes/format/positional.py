@@ -11,21 +11,22 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from countermark.schemes.format.cover import once_it_fits
+from countermark.schemes.format.base import hold_until_it_fits
 from countermark.schemes.interfaces import Finding
 from countermark.schemes.payload import PAYLOAD_BITS, Payload
+from countermark.stats.corrections import best_of
 from countermark.text.codepoints import codes_of, look_up, table_of, text_of
-from countermark.text.frozen.homoglyphs import SPACES, TWINS
+from countermark.text.frozen.homoglyphs import HOMOGLYPHS, SPACES
 from countermark.text.frozen.words import Offsets, Piece, pieces
 
-STAND_INS = "".join(TWINS.values()) + SPACES[1:]
+STAND_INS = "".join(HOMOGLYPHS.values()) + SPACES[1:]
 
 _SPACE_BITS = 3
 _TAG_BITS = 32
 
-_WIDTHS = table_of({"".join(TWINS): 1, " ": _SPACE_BITS})
-_VALUES = table_of({"".join(TWINS.values()): 1} | {space: i for i, space in enumerate(SPACES)})
-_TWIN_OF = table_of({plain: ord(twin) for plain, twin in TWINS.items()})
+_WIDTHS = table_of({"".join(HOMOGLYPHS): 1, " ": _SPACE_BITS})
+_VALUES = table_of({"".join(HOMOGLYPHS.values()): 1} | {space: i for i, space in enumerate(SPACES)})
+_HOMOGLYPH_OF = table_of({plain: ord(homoglyph) for plain, homoglyph in HOMOGLYPHS.items()})
 _SPACE_CODES = codes_of(SPACES)
 
 Bits = NDArray[np.uint8]
@@ -58,14 +59,15 @@ def read(key: bytes, text: str) -> list[Finding]:
     """The mark is found only at the start of the text, and ends where its repeats first break."""
     head, _ = _stream(text, limit=_TAG_BITS + max(PAYLOAD_BITS))
     guesses = [None, *(Payload(_number(head[:bits]), bits) for bits in PAYLOAD_BITS)]
-    chance = len(guesses) * 2.0**-_TAG_BITS
+    p = 2.0**-_TAG_BITS
     for payload in guesses:
         watermark = _tagged(key, payload)
         if np.array_equal(head[: len(watermark)], watermark):
             stream, offsets = _stream(text, limit=math.inf)
             breaks = np.flatnonzero(stream != np.resize(watermark, len(stream)))
             end = int(offsets[breaks[0]]) if len(breaks) else len(text)
-            return [Finding(0, end, math.log(chance), payload, chance if payload else None)]
+            found = Finding(0, end, math.log(p), payload, p if payload else None)
+            return [found.corrected(best_of(len(guesses)))]
     return []
 
 
@@ -99,12 +101,12 @@ def _write(chunks: Iterable[str], watermark: Bits) -> Iterator[str]:
             places, widths = _carriers(piece)
             cursor = (written + np.cumsum(widths) - widths) % len(watermark)
             plain = piece.skeleton[places]
-            letters = np.where(watermark[cursor], look_up(_TWIN_OF, plain), plain)
+            letters = np.where(watermark[cursor], look_up(_HOMOGLYPH_OF, plain), plain)
             piece.codes[places] = np.where(widths == 1, letters, _SPACE_CODES[triples[cursor]])
             written += int(widths.sum())
             yield text_of(piece.codes), written
 
-    return once_it_fits(marked(), len(watermark))
+    return hold_until_it_fits(marked(), len(watermark))
 
 
 def _stream(text: str, *, limit: float) -> tuple[Bits, Offsets]:

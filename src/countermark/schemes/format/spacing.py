@@ -1,4 +1,4 @@
-"""WhiteSteg and UniSpaCh: the fountain code, written in how the gaps between words are spelled."""
+"""The gaps between words, as sites of the fountain code whose spelling may change in length."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
@@ -6,20 +6,106 @@ from typing import ClassVar
 
 import numpy as np
 
-from countermark.kernels.arrays import Flags, Words
+from countermark.kernels.arrays import Flags, Ints, Words
+from countermark.kernels.jit import kernel
+from countermark.kernels.siphash import siphash
 from countermark.schemes.format import carriers
-from countermark.schemes.format.cover import CharacterScheme, holds_any, once_it_fits
+from countermark.schemes.format.base import CharacterScheme, hold_until_it_fits, holds_any
 from countermark.schemes.format.fountain import equations
-from countermark.schemes.format.fountain.decoder import BLOCK, Decoder, Match, breaks_between
-from countermark.schemes.format.fountain.sites import Sites, Values, first_of_each
+from countermark.schemes.format.fountain.decoder import BLOCK, DecodedSpan, Decoder, breaks_between
+from countermark.schemes.format.fountain.equations import (
+    FNV_BASIS,
+    SITE,
+    Sites,
+    Values,
+    add_to_digest,
+    count_bits,
+    first_of_each,
+    join_sites,
+    lowest_bit,
+)
 from countermark.schemes.format.fountain.solver import solve
-from countermark.schemes.format.gaps import find_gaps, packed, respaced
-from countermark.schemes.format.homoglyph_code import GAP_SPACES, joined
+from countermark.schemes.format.homoglyph_code import GAP_SPACES
 from countermark.schemes.interfaces import Finding, Stage
 from countermark.schemes.payload import Payload
-from countermark.text.codepoints import text_of
+from countermark.text.codepoints import Codes, text_of
 from countermark.text.frozen.homoglyphs import NARROW_SPACES
 from countermark.text.frozen.words import Piece, pieces
+
+LONGEST_GAP = 3
+_CODE_BITS = 21
+
+
+def packed(spellings: list[str]) -> Words:
+    """Each spelling as one word, its first character lowest."""
+    words = (sum(ord(it) << _CODE_BITS * at for at, it in enumerate(gap)) for gap in spellings)
+    return np.fromiter(words, np.uint64)
+
+
+@kernel
+def find_gaps(
+    key: Words,
+    codes: Codes,
+    skeleton: Codes,
+    words: tuple[Ints, Ints, Flags],
+    known: tuple[Words, Values],
+    width: int,
+    offset: int,
+) -> Sites:
+    """The gaps of one piece whose spelling is known. `known` gives each spelling's value."""
+    starts, ends, in_markup = words
+    spellings, values = known
+    sites = np.empty(len(starts), SITE)
+    count = 0
+    pair = np.zeros(2, np.uint64)
+    for word in range(len(starts)):
+        digest = FNV_BASIS
+        for at in range(starts[word], ends[word]):
+            digest = add_to_digest(digest, min(skeleton[at], 127))
+        pair[0], pair[1] = pair[1], digest
+        length = starts[word] - ends[word - 1]
+        if word == 0 or length > LONGEST_GAP:
+            continue
+        spelling = np.uint64(0)
+        for at in range(length):
+            spelling |= np.uint64(codes[ends[word - 1] + at]) << np.uint64(_CODE_BITS * at)
+        value = -1
+        for index in range(len(spellings)):
+            value = values[index] if spellings[index] == spelling else value
+        if value >= 0:
+            site, start = sites[count], starts[word - 1]
+            site["seed"] = siphash(key, pair)
+            site["start"], site["length"] = offset + start, ends[word] - start
+            site["carrier_mask"] = ((1 << length) - 1) << (ends[word - 1] - start)
+            site["width"], site["value"], site["is_gap"] = width, value, True
+            site["idle"] = in_markup[word - 1] or in_markup[word]
+            count += 1
+    return sites[:count]
+
+
+@kernel
+def respaced(codes: Codes, offset: int, sites: Sites, spellings: Words) -> Codes:
+    """`codes`, which begin at `offset` in the text, with each site's gap spelled anew."""
+    written = np.empty(len(codes) + LONGEST_GAP * len(sites), np.uint32)
+    read = count = 0
+    for index in range(len(sites)):
+        site, spelling = sites[index], spellings[index]
+        gap = site["start"] - offset + lowest_bit(site["carrier_mask"])
+        for at in range(read, gap):
+            written[count] = codes[at]
+            count += 1
+        read = gap + count_bits(site["carrier_mask"])
+        for at in range(LONGEST_GAP):
+            code = spelling >> np.uint64(_CODE_BITS * at) & np.uint64(2**_CODE_BITS - 1)
+            written[count] = code
+            count += code != 0
+    for at in range(read, len(codes)):
+        written[count] = codes[at]
+        count += 1
+    return written[:count]
+
+
+# The schemes.
 
 _HAIR = NARROW_SPACES[0]
 _DOUBLED = (" ", "  ")
@@ -44,7 +130,7 @@ def _known(spellings: tuple[str, ...]) -> tuple[Words, Values]:
     return packed(gaps), np.array([values.get(_ALIASES.get(it, it), 0) for it in gaps], np.uint8)
 
 
-def _amid_changes(sites: Sites) -> Flags:
+def _in_dense_window(sites: Sites) -> Flags:
     """True throughout each window of gaps in which enough are not plain."""
     window = min(_WINDOW, len(sites))
     changed = np.append(False, sites["value"] != 0).cumsum(dtype=np.int32)
@@ -73,7 +159,7 @@ class SpacingScheme(CharacterScheme):
 
     def capacity(self, text: str) -> int:
         # Seeds differ where contexts do, under any key.
-        sites = joined([sites for _, sites in self._gaps(b"", [text])])
+        sites = join_sites([sites for _, sites in self._gaps(b"", [text])])
         return len(np.unique(sites["seed"][~sites["idle"]])) * self._width
 
     def bits_needed(self, payload: Payload | None) -> int:
@@ -93,7 +179,7 @@ class SpacingScheme(CharacterScheme):
                 codes = respaced(piece.codes, piece.offset, active, gaps)
                 yield text_of(codes), len(seeds) * self._width
 
-        return once_it_fits(marked(), needed)
+        return hold_until_it_fits(marked(), needed)
 
     def read(self, key: bytes, text: str) -> list[Finding]:
         # Some editors save every space as a no-break space.
@@ -101,25 +187,25 @@ class SpacingScheme(CharacterScheme):
             text = text.replace("\xa0", " ")
         if not self.has_signs(text):
             return []
-        sites = joined([sites for _, sites in self._gaps(key, [text])])
+        sites = join_sites([sites for _, sites in self._gaps(key, [text])])
         decoder = Decoder(carriers.site_key(key), exhaustive=len(sites) <= BLOCK)
-        if whole := self._untouched(decoder, sites.compress(~sites["idle"])):
+        if whole := self._read_unedited(decoder, sites.compress(~sites["idle"])):
             return [whole.finding(0, len(text))]
         # A marked passage may have been pasted into markup.
         sites = sites.compress(~sites["idle"] | (sites["value"] != 0))
         if not len(sites):
             return []
-        kept = np.flatnonzero(_amid_changes(sites))
+        kept = np.flatnonzero(_in_dense_window(sites))
         sites = sites.take(kept)
-        matches = decoder.whole_or(decoder.search(sites, breaks_between(kept)), sites)
-        return [match.finding(*match.span(sites)) for match in matches]
+        found = decoder.prefer_whole(decoder.search(sites, breaks_between(kept)), sites)
+        return [decoded.finding(*decoded.span(sites)) for decoded in found]
 
     @staticmethod
-    def _untouched(decoder: Decoder, sites: Sites) -> Match | None:
+    def _read_unedited(decoder: Decoder, sites: Sites) -> DecodedSpan | None:
         message = solve(decoder.key, sites[first_of_each(sites, BLOCK)], 1)
         if len(message) and (equations.expected_values(sites, message) == sites["value"]).all():
-            match = Match(0, len(sites), message, decoder.evidence(sites, message))
-            return match if match.log_p < 0 else None
+            decoded = DecodedSpan(0, len(sites), message, decoder.evidence(sites, message))
+            return decoded if decoded.log_p < 0 else None
         return None
 
     @property

@@ -1,7 +1,6 @@
 """Schemes that choose among a model's sentences by their meaning."""
 
 from countermark.schemes.base import Scheme
-from countermark.schemes.sentences.k_semstamp import KSemStamp
-from countermark.schemes.sentences.semstamp import SemStamp
+from countermark.schemes.sentences.semstamp import KSemStamp, SemStamp
 
 REGISTERED: tuple[type[Scheme], ...] = (SemStamp, KSemStamp)

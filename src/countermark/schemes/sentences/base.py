@@ -15,10 +15,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from pydantic import Field
 
-from countermark.kernels.arrays import Flags, Floats, Ints, Logits
+from countermark.kernels.arrays import Flags, Floats, Ints
 from countermark.kernels.prf import hash_contexts
 from countermark.kernels.siphash import key_words
 from countermark.nlp import encoder as embedding
+from countermark.nlp.encoder import Embeddings
 from countermark.schemes.base import Scheme, TextDetector
 from countermark.schemes.interfaces import (
     Finding,
@@ -47,19 +48,19 @@ START = -1
 ACCEPTED = math.inf
 
 
-class Sentence(NamedTuple):
+class CountedSentence(NamedTuple):
     text: str
     start: int
     end: int
 
 
-def counted_sentences(text: str) -> list[Sentence]:
+def counted_sentences(text: str) -> list[CountedSentence]:
     """Those long enough to carry the mark, cleaned, with their places in `text`."""
     view = views(text)[-1]
     spans = np.array(sentence_spans(view.text), np.int64).reshape(-1, 2)
     cleaned = (" ".join(view.text[start:end].split()) for start, end in spans.tolist())
     return [
-        Sentence(sentence, *place)
+        CountedSentence(sentence, *place)
         for sentence, place in zip(cleaned, view.source_offsets(spans).tolist(), strict=True)
         if len(sentence.encode(errors="replace")) >= MIN_BYTES
     ]
@@ -67,7 +68,7 @@ def counted_sentences(text: str) -> list[Sentence]:
 
 @holds_text
 @lru_cache(maxsize=1)
-def _vectors(sentences: tuple[str, ...], encoder: str) -> Logits:
+def _vectors(sentences: tuple[str, ...], encoder: str) -> Embeddings:
     """The keys of a keyring read one text in turn, and this is nearly all of their work."""
     return embedding.embed(sentences, encoder)
 
@@ -100,7 +101,7 @@ class SentenceScheme(Scheme):
     def region_count(self) -> int: ...
 
     @abstractmethod
-    def locate(self, key: bytes, vectors: Logits) -> tuple[Ints, Floats]:
+    def locate(self, key: bytes, vectors: Embeddings) -> tuple[Ints, Floats]:
         """Each vector's region, and how far inside it the vector lies."""
 
     def build_detector(self, key: KeyMaterial, issued: Issued) -> SchemeDetector:

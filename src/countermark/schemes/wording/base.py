@@ -3,11 +3,11 @@
 import math
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,11 @@ from countermark.schemes.format import carriers
 from countermark.schemes.format.carriers import Carrier
 from countermark.schemes.interfaces import Finding
 from countermark.schemes.payload import Payload
-from countermark.schemes.wording.sites import Site
+from countermark.schemes.wording.lexicon import Target
 from countermark.stats.corrections import DEFAULT_ALPHA, Bonferroni, best_of
 from countermark.stats.nulls import log_lattice_tail
 from countermark.text.caches import holds_text
-from countermark.text.frozen.english import Change, Prose
+from countermark.text.frozen.english import Change, Prose, Sentence
 
 # The default threshold takes 15 bits. The rest allows for a ring of 29 keys, or one spoiled bit.
 PRESENCE_BITS = 20
@@ -30,8 +30,40 @@ PRESENCE_BITS = 20
 _SEARCH_SHARE = 1 / 8
 # Beside a payload: for that share, and because the bits that a text yields vary with the key.
 _SPARE_BITS = 6
-# A change may open a new site nearby, which is then set in its turn.
+# A change may open a new choice nearby, which is then set in its turn.
 _ROUNDS = 3
+
+
+class Choice(NamedTuple):
+    """The first bit says whether option 0 is passed over, the next whether option 1 is, and so on.
+
+    So two options carry one bit, three carry one and a half on average, and none reach two.
+    """
+
+    sentence: Sentence
+    # One for each option but the last.
+    contexts: tuple[str, ...]
+    options: tuple[Change, ...]
+    chosen: int
+    # How much its bits count towards presence.
+    weight: int = 1
+
+    @property
+    def carriers(self) -> list[Carrier]:
+        start, end, _ = self.options[0]
+        return [
+            Carrier(context, 1, int(self.chosen > option), start, end)
+            for option, context in enumerate(self.contexts[: self.chosen + 1])
+        ]
+
+
+def word_choice(target: Target, words: Sequence[str], is_anchor: Callable[[str], bool]) -> Choice:
+    """The anchor lets the same words carry new bits in each new place."""
+    anchor = target.nearest(is_anchor)
+    contexts = tuple(f"{word}|{anchor}" for word in words[:-1])
+    return Choice(
+        target.sentence, contexts, tuple(map(target.change, words)), words.index(target.word)
+    )
 
 
 class WordingScheme(TextScheme):
@@ -45,10 +77,10 @@ class WordingScheme(TextScheme):
         return ("wording",)
 
     @abstractmethod
-    def sites(self, prose: Prose) -> Iterable[Site]:
+    def choices(self, prose: Prose) -> Iterable[Choice]:
         """In order. They depend on no key, and a choice at one should not disturb the others."""
 
-    def is_worth_reading(self, key: bytes, text: str) -> bool:
+    def passes_prefilter(self, key: bytes, text: str) -> bool:
         """A cheap look, which may spare the reader a model."""
         return True
 
@@ -60,7 +92,7 @@ class WordingScheme(TextScheme):
         return mean_bits(self._writable(text))
 
     def could_hold_mark(self, text: str) -> bool:
-        return mean_bits(_survey(self, text)) >= PRESENCE_BITS
+        return mean_bits(_all_choices(self, text)) >= PRESENCE_BITS
 
     def bits_needed(self, payload: Payload | None) -> int:
         return carriers.bits_needed(payload) + _SPARE_BITS if payload else PRESENCE_BITS
@@ -71,26 +103,26 @@ class WordingScheme(TextScheme):
             raise CapacityError(needed, available)
         tried: set[tuple[str, ...]] = set()
         for _ in range(_ROUNDS):
-            sites = [site for site in self._writable(marked) if site.contexts not in tried]
-            tried.update(site.contexts for site in sites)
-            if not (changes := _changes(key, sites, payload)):
+            choices = [choice for choice in self._writable(marked) if choice.contexts not in tried]
+            tried.update(choice.contexts for choice in choices)
+            if not (changes := _changes(key, choices, payload)):
                 break
             marked = prose_of(marked).changed(self.permitted(prose_of(marked), changes))
-        # Some changes are refused and a few disturb another site, so only reading back proves it.
+        # Some changes are refused and a few disturb another choice, so only reading back proves it.
         if not any(
             found.log_p < math.log(DEFAULT_ALPHA) and found.payload == payload
             for found in self.read(key, marked)
         ):
-            log_p = _presence(key, self._writable(marked), payload)
+            log_p = _presence_log_p(key, self._writable(marked), payload)
             raise CapacityError(needed, min(int(-log_p / math.log(2)), needed - 1))
         yield marked
 
     def read(self, key: bytes, text: str) -> list[Finding]:
-        if not self.is_worth_reading(key, text):
+        if not self.passes_prefilter(key, text):
             return []
-        prose, sites = prose_of(text), _survey(self, text)
+        prose, choices = prose_of(text), _all_choices(self, text)
         # Marking skips what stands behind ">", but a reply puts a whole marked text there.
-        parts = [[it for it in sites if it.sentence.replied == side] for side in (False, True)]
+        parts = [[it for it in choices if it.sentence.replied == side] for side in (False, True)]
         parts = [it for it in parts if len(it) >= min(PRESENCE_BITS, max(1, *map(len, parts)))]
         findings = []
         for found in (found for part in parts for found in _findings(key, part)):
@@ -98,30 +130,34 @@ class WordingScheme(TextScheme):
             findings.append(replace(found.corrected(best_of(len(parts))), start=start, end=end))
         return findings
 
-    def _writable(self, text: str) -> list[Site]:
-        return [site for site in _survey(self, text) if not site.sentence.replied]
+    def _writable(self, text: str) -> list[Choice]:
+        return [choice for choice in _all_choices(self, text) if not choice.sentence.replied]
 
 
-def _changes(key: bytes, sites: Sequence[Site], payload: Payload | None) -> list[Change]:
-    contexts = [Carrier(context) for site in sites for context in site.contexts]
+def _changes(key: bytes, choices: Sequence[Choice], payload: Payload | None) -> list[Change]:
+    contexts = [Carrier(context) for choice in choices for context in choice.contexts]
     bits = iter(carriers.wanted(key, contexts, payload))
-    wanted = [[*islice(bits, len(site.contexts)), 0].index(0) for site in sites]
-    return [it.options[n] for it, n in zip(sites, wanted, strict=True) if n != it.chosen]
+    wanted = [[*islice(bits, len(choice.contexts)), 0].index(0) for choice in choices]
+    return [it.options[n] for it, n in zip(choices, wanted, strict=True) if n != it.chosen]
 
 
-def _findings(key: bytes, sites: Sequence[Site]) -> list[Finding]:
-    held = [carrier for site in sites if site.weight for carrier in site.carriers]
+def _findings(key: bytes, choices: Sequence[Choice]) -> list[Finding]:
+    held = [carrier for choice in choices if choice.weight for carrier in choice.carriers]
     # The search takes milliseconds, and with fewer bits than this it could prove nothing.
     searched = carriers.read(key, held) if len(held) >= PRESENCE_BITS else []
     searched = [found.corrected(Bonferroni().share(_SEARCH_SHARE)) for found in searched]
-    whole = Finding(sites[0].sentence.start, sites[-1].sentence.end, _presence(key, sites))
+    whole = Finding(
+        choices[0].sentence.start, choices[-1].sentence.end, _presence_log_p(key, choices)
+    )
     whole = whole.corrected(Bonferroni().share(1 - _SEARCH_SHARE))
     return searched if any(it.log_p < whole.log_p for it in searched) else [whole]
 
 
-def _presence(key: bytes, sites: Sequence[Site], payload: Payload | None = None) -> float:
+def _presence_log_p(key: bytes, choices: Sequence[Choice], payload: Payload | None = None) -> float:
     """Exact: under a random key, each distinct context agrees like a fair coin of its own."""
-    weighted = [(it, site.weight) for site in sites if site.weight for it in site.carriers]
+    weighted = [
+        (it, choice.weight) for choice in choices if choice.weight for it in choice.carriers
+    ]
     firsts = {carrier.context: (carrier, weight) for carrier, weight in reversed(weighted)}.values()
     wanted = carriers.wanted(key, [carrier for carrier, _ in firsts], payload)
     total = sum(w for (carrier, w), bit in zip(firsts, wanted, strict=True) if carrier.value == bit)
@@ -130,17 +166,17 @@ def _presence(key: bytes, sites: Sequence[Site], payload: Payload | None = None)
     return log_lattice_tail(draws, total)
 
 
-def mean_bits(sites: Iterable[Site]) -> int:
-    """Over keys. A site's later bits are reached only if its earlier ones are 1."""
-    shares = {context: 0.5**n for site in sites for n, context in enumerate(site.contexts)}
+def mean_bits(choices: Iterable[Choice]) -> int:
+    """Over keys. A choice's later bits are reached only if its earlier ones are 1."""
+    shares = {context: 0.5**n for choice in choices for n, context in enumerate(choice.contexts)}
     return int(sum(shares.values()))
 
 
-# Every key reads the same sites, and marking asks for them several times.
+# Every key reads the same choices, and marking asks for them several times.
 prose_of = holds_text(lru_cache(maxsize=2)(Prose))
 
 
 @holds_text
 @lru_cache(maxsize=8)
-def _survey(scheme: WordingScheme, text: str) -> list[Site]:
-    return list(scheme.sites(prose_of(text)))
+def _all_choices(scheme: WordingScheme, text: str) -> list[Choice]:
+    return list(scheme.choices(prose_of(text)))

@@ -1,33 +1,85 @@
-"""DeepTextMark (Munyer et al.): word vectors propose, a sentence encoder picks, a detector learns.
+"""DeepTextMark's learned detector: which choices tell marked text from unmarked, and how well.
 
-The reader runs no neural model. It cannot know which swaps the writer refused, so it weighs each
-site by what it has learned of such sites.
+It is a logistic regression for the chance that a choice of a marked text holds the key's bit. In
+unmarked text that chance is one half, so the log-odds are the choice_weight of the best test.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import ClassVar, Self
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from importlib.resources import files
+from typing import ClassVar, NamedTuple, Self
 
+import numpy as np
 from pydantic import Field
 
-from countermark.errors import CountermarkError
+from countermark.errors import InputError, KeyringError
 from countermark.nlp.encoder import embed
 from countermark.schemes.payload import Payload
-from countermark.schemes.wording import learned
-from countermark.schemes.wording.base import WordingScheme
-from countermark.schemes.wording.infill import infills
-from countermark.schemes.wording.lexicon import whole_lexicon
-from countermark.schemes.wording.sites import Site, word_site
-from countermark.schemes.wording.slots import Slot
+from countermark.schemes.wording.base import Choice, WordingScheme, word_choice
+from countermark.schemes.wording.lexicon import Target, whole_lexicon
+from countermark.schemes.wording.substitution import fitting_words
 from countermark.text.frozen.english import Change, Prose
+
+Coefficients = tuple[tuple[str, float], ...]
+
+# Whole weights keep the tail exact. Edits spoil some choices, so none is trusted beyond the top one.
+_STEPS_PER_NAT, _TOP_WEIGHT = 2, 6
+_RIDGE, _NEWTON_ROUNDS = 1.0, 60
+
+
+class TrainingExample(NamedTuple):
+    features: tuple[str, ...]
+    agrees: bool
+
+
+def features(target: Target, word: str) -> tuple[str, ...]:
+    """Of the target when it holds `word`. None of them comes from a key."""
+    doubt = min(it.doubt for it in target.substitutes if word in (target.headword, it.word))
+    return (
+        f"word {word}",
+        f"doubt {doubt} {'hub' if word == target.headword else 'partner'}",
+        f"length {len(target.sentence.tokens).bit_length()}",
+    )
+
+
+def choice_weight(coefficients: Mapping[str, float], seen: Sequence[str]) -> int:
+    log_odds = sum(coefficients.get(feature, 0.0) for feature in seen)
+    return min(max(round(_STEPS_PER_NAT * log_odds), 0), _TOP_WEIGHT)
+
+
+def fit_detector(examples: Sequence[TrainingExample], prior: Mapping[str, float]) -> Coefficients:
+    """Pulled towards `prior`, so that a few texts adjust the detector and do not replace it."""
+    names = sorted({*prior, *(name for example in examples for name in example.features)})
+    rows = np.searchsorted(names, [example.features for example in examples])
+    labels = np.array([example.agrees for example in examples])
+    start = np.array([prior.get(name, 0.0) for name in names])
+    values = start.copy()
+    # Each example has one feature of each kind, so a kind's Newton steps are independent.
+    for column in [*rows.T] * _NEWTON_ROUNDS:
+        probabilities = 1 / (1 + np.exp(-values[rows].sum(axis=1)))
+        slope = np.bincount(column, labels - probabilities, len(names)) - _RIDGE * (values - start)
+        curve = np.bincount(column, probabilities * (1 - probabilities), len(names)) + _RIDGE
+        values[column] += np.clip(slope / curve, -1, 1)[column]
+    return tuple(zip(names, values.round(2).tolist(), strict=True))
+
+
+@cache
+def default_detector() -> dict[str, float]:
+    """Fitted by the benchmark `deeptextmark_fit`. Keys that were not fitted depend on it."""
+    return dict(json.loads(files(__package__).joinpath("data/detector-1.json").read_text()))
+
+
+# The scheme.
 
 _FEWEST_EXAMPLES = 100
 
 
-def _slots(prose: Prose) -> Iterator[Slot]:
-    for slot in whole_lexicon().slots(prose):
-        near = tuple(partner for partner in slot.partners if partner.near)
-        if near and slot.word in (slot.hub, *(partner.word for partner in near)):
-            yield slot._replace(partners=near)
+def _targets(prose: Prose) -> Iterator[Target]:
+    for target in whole_lexicon().targets(prose):
+        near = tuple(substitute for substitute in target.substitutes if substitute.near)
+        if near and target.word in (target.headword, *(substitute.word for substitute in near)):
+            yield target._replace(substitutes=near)
 
 
 class DeepTextMark(WordingScheme):
@@ -36,64 +88,71 @@ class DeepTextMark(WordingScheme):
     # The least cosine between a sentence and the same sentence with one swap.
     similarity: float = Field(0.95, ge=0, le=1)
     # What `keygen --fit` learned. Without it, the edition's own detector is used.
-    detector: learned.Coefficients = Field((), repr=False)
+    detector: Coefficients = Field((), repr=False)
 
     def fitted(self, keys: Sequence[bytes], texts: Sequence[str] | None) -> Self:
         if texts is None:
             return self
         examples = [example for text in texts for example in self.examples(Prose(text))]
         if len(examples) < _FEWEST_EXAMPLES:
-            raise CountermarkError("too little to learn from: give 1,000 words of English or more")
-        return self.model_copy(update={"detector": learned.fit(examples, learned.shipped())})
+            raise InputError("too little to learn from: give 1,000 words of English or more")
+        return self.model_copy(update={"detector": fit_detector(examples, default_detector())})
 
-    def examples(self, prose: Prose) -> Iterator[learned.Example]:
-        """What marking would leave at each site, once for each bit that a key could ask of it."""
-        slots = list(_slots(prose))
-        swaps = self._swaps(prose, slots)
-        for slot in slots:
-            yield learned.Example(learned.features(slot, slot.word), agrees=True)
-            swap = swaps.get(slot.span)
-            yield learned.Example(learned.features(slot, swap or slot.word), agrees=bool(swap))
+    def examples(self, prose: Prose) -> Iterator[TrainingExample]:
+        """What marking would leave at each choice, once for each bit that a key could ask of it."""
+        targets = list(_targets(prose))
+        swaps = self._swaps(prose, targets)
+        for target in targets:
+            yield TrainingExample(features(target, target.word), agrees=True)
+            swap = swaps.get(target.span)
+            yield TrainingExample(features(target, swap or target.word), agrees=bool(swap))
 
     def bits_needed(self, payload: Payload | None) -> int:
         if payload:
-            raise CountermarkError("deeptextmark carries no payload: use invariant or cals")
+            raise KeyringError("deeptextmark carries no payload: use invariant or cals")
         return super().bits_needed(None)
 
-    def sites(self, prose: Prose) -> Iterator[Site]:
-        coefficients = dict(self.detector) or learned.shipped()
-        for slot in _slots(prose):
-            other = slot.partners[0].word if slot.word == slot.hub else slot.word
-            weight = learned.weight(coefficients, learned.features(slot, slot.word))
-            yield word_site(slot, [slot.hub, other], whole_lexicon().is_settled)._replace(
-                weight=weight
-            )
+    def choices(self, prose: Prose) -> Iterator[Choice]:
+        coefficients = dict(self.detector) or default_detector()
+        for target in _targets(prose):
+            other = target.substitutes[0].word if target.word == target.headword else target.word
+            weight = choice_weight(coefficients, features(target, target.word))
+            yield word_choice(
+                target, [target.headword, other], whole_lexicon().is_invariant
+            )._replace(weight=weight)
 
     def permitted(self, prose: Prose, changes: Sequence[Change]) -> Iterable[Change]:
         ends = {change.end for change in changes}
-        slots = [slot for slot in _slots(prose) if slot.span[1] in ends]
-        swaps = self._swaps(prose, slots)
-        return [slot.change(swaps[slot.span]) for slot in slots if slot.span in swaps]
+        targets = [target for target in _targets(prose) if target.span[1] in ends]
+        swaps = self._swaps(prose, targets)
+        return [target.change(swaps[target.span]) for target in targets if target.span in swaps]
 
-    def _swaps(self, prose: Prose, slots: Sequence[Slot]) -> dict[tuple[int, int], str]:
+    def _swaps(self, prose: Prose, targets: Sequence[Target]) -> dict[tuple[int, int], str]:
         """By span, the word of the other bit that keeps its sentence closest, if close enough."""
         # The encoder is blind to grammar, which the masked model checks in its place.
-        fitting = {slot.span: words for slot, words in infills(list(whole_lexicon().slots(prose)))}
+        fitting = {
+            target.span: words
+            for target, words in fitting_words(list(whole_lexicon().targets(prose)))
+        }
         proposals = [
-            (slot, word)
-            for slot in slots
-            for word in ([it.word for it in slot.partners] if slot.word == slot.hub else [slot.hub])
-            if word in fitting.get(slot.span, ())
+            (target, word)
+            for target in targets
+            for word in (
+                [it.word for it in target.substitutes]
+                if target.word == target.headword
+                else [target.headword]
+            )
+            if word in fitting.get(target.span, ())
         ]
-        pairs = [_before_and_after(prose, slot, word) for slot, word in proposals]
+        pairs = [_before_and_after(prose, target, word) for target, word in proposals]
         texts = list({text: None for pair in pairs for text in pair})
         vectors = dict(zip(texts, embed(texts), strict=True))
         cosines = [float(vectors[before] @ vectors[after]) for before, after in pairs]
         ranked = sorted(zip(cosines, proposals, strict=True), key=lambda pair: pair[0])
-        return {slot.span: word for cosine, (slot, word) in ranked if cosine >= self.similarity}
+        return {target.span: word for cosine, (target, word) in ranked if cosine >= self.similarity}
 
 
-def _before_and_after(prose: Prose, slot: Slot, word: str) -> tuple[str, str]:
-    text, sentence, change = prose.text, slot.sentence, slot.change(word)
+def _before_and_after(prose: Prose, target: Target, word: str) -> tuple[str, str]:
+    text, sentence, change = prose.text, target.sentence, target.change(word)
     after = text[sentence.start : change.start] + change.words + text[change.end : sentence.end]
     return text[sentence.start : sentence.end], after

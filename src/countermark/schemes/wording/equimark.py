@@ -4,23 +4,22 @@ from collections.abc import Iterator
 from functools import cache
 from typing import ClassVar
 
-from countermark.schemes.wording.base import WordingScheme
-from countermark.schemes.wording.lexicon import Lexicon
-from countermark.schemes.wording.sites import Site, word_site
+from countermark.schemes.wording.base import Choice, WordingScheme, word_choice
+from countermark.schemes.wording.lexicon import Lexicon, load_lexicon
 from countermark.text.frozen.english import Prose
 
 
 @cache
 def _synonyms() -> Lexicon:
-    return Lexicon(lambda partner: partner.senses > 0 and not partner.doubt)
+    return load_lexicon(lambda substitute: substitute.senses > 0 and not substitute.doubt)
 
 
 class Equimark(WordingScheme):
     name: ClassVar[str] = "equimark"
 
-    def sites(self, prose: Prose) -> Iterator[Site]:
-        for slot in _synonyms().slots(prose):
+    def choices(self, prose: Prose) -> Iterator[Choice]:
+        for target in _synonyms().targets(prose):
             # An ambiguous word is hard to swap back without knowing which sense is meant.
-            best = max(slot.partners, key=lambda partner: partner.senses).word
-            other = best if slot.word == slot.hub else slot.word
-            yield word_site(slot, [slot.hub, other], _synonyms().is_settled)
+            best = max(target.substitutes, key=lambda substitute: substitute.senses).word
+            other = best if target.word == target.headword else target.word
+            yield word_choice(target, [target.headword, other], _synonyms().is_invariant)

@@ -5,16 +5,24 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
-from countermark.nlp.memory import Memory
+from countermark.nlp.batch_cache import BatchCache
 from countermark.nlp.parser import parse
-from countermark.schemes.wording.adjuncts import move_adverb, move_aside, move_phrase
-from countermark.schemes.wording.base import PRESENCE_BITS, WordingScheme, prose_of
+from countermark.schemes.wording.base import PRESENCE_BITS, Choice, WordingScheme, prose_of
 from countermark.schemes.wording.clauses import Rewrite, root_of
+from countermark.schemes.wording.constructions import (
+    change_genitive,
+    change_voice,
+    cleave,
+    reduce_relative,
+)
 from countermark.schemes.wording.lexicon import whole_lexicon
-from countermark.schemes.wording.nouns import change_genitive, reduce_relative
-from countermark.schemes.wording.orders import move_manner, swap_conjuncts
-from countermark.schemes.wording.sites import Site
-from countermark.schemes.wording.voice import change_voice, cleave
+from countermark.schemes.wording.movement import (
+    move_adverb,
+    move_aside,
+    move_manner,
+    move_phrase,
+    swap_conjuncts,
+)
 from countermark.stats.corrections import DEFAULT_ALPHA
 from countermark.text.frozen.english import Change, Prose, Sentence
 
@@ -31,7 +39,7 @@ _TRANSFORMATIONS = (
 _BATCH = 512
 
 
-@Memory
+@BatchCache
 def other_forms(sentences: Sequence[str]) -> list[Rewrite | None]:
     """For each sentence, its other form, if the same rules lead from that one back to it."""
     forth = _rewrites(sentences)
@@ -64,16 +72,16 @@ class Syntax(WordingScheme):
     def could_hold_mark(self, text: str) -> bool:
         return len(_statements(prose_of(text))) >= PRESENCE_BITS and super().could_hold_mark(text)
 
-    def is_worth_reading(self, key: bytes, text: str) -> bool:
+    def passes_prefilter(self, key: bytes, text: str) -> bool:
         return len(_statements(prose_of(text))) >= -math.log2(DEFAULT_ALPHA)
 
-    def sites(self, prose: Prose) -> Iterator[Site]:
+    def choices(self, prose: Prose) -> Iterator[Choice]:
         statements = _statements(prose)
         for batch in (statements[at : at + _BATCH] for at in range(0, len(statements), _BATCH)):
             others = other_forms([text for _, text in batch])
             for (sentence, text), other in zip(batch, others, strict=True):
-                if other and (site := _site(prose, sentence, text, other)):
-                    yield site
+                if other and (choice := _choice(prose, sentence, text, other)):
+                    yield choice
 
 
 def _statements(prose: Prose) -> list[tuple[Sentence, str]]:
@@ -85,7 +93,7 @@ def _statements(prose: Prose) -> list[tuple[Sentence, str]]:
     ]
 
 
-def _site(prose: Prose, sentence: Sentence, text: str, other: Rewrite) -> Site | None:
+def _choice(prose: Prose, sentence: Sentence, text: str, other: Rewrite) -> Choice | None:
     """Only the words in which the two forms differ are rewritten."""
     old, new = text.split(), other.text.split()
     places = list(_WORD.finditer(prose.text, sentence.start, sentence.end))
@@ -97,11 +105,11 @@ def _site(prose: Prose, sentence: Sentence, text: str, other: Rewrite) -> Site |
         return None
     forms = (new, old) if other.marked else (old, new)
     options = tuple(Change(start, end, " ".join(form)) for form in forms)
-    return Site(sentence, (_context(text, other.text),), options, int(other.marked))
+    return Choice(sentence, (_context(text, other.text),), options, int(other.marked))
 
 
 def _context(*forms: str) -> str:
     """The two longest words that both forms have, and that no swap of synonyms would take away."""
     first, second = (set(re.findall(r"\w+", form.lower())) for form in forms)
-    kept = filter(whole_lexicon().is_settled, first & second)
+    kept = filter(whole_lexicon().is_invariant, first & second)
     return " ".join(sorted(kept, key=lambda word: (-len(word), word))[:2])

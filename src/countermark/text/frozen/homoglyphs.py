@@ -1,7 +1,11 @@
 """Rizzo's table of characters that look the same, which the character layer writes with."""
 
+import numpy as np
+
+from countermark.text.codepoints import Codes, look_up, table_of
+
 # A carrier holds 0 as itself and 1 as its twin.
-TWINS = {
+HOMOGLYPHS = {
     "-": "\u2010",
     ";": "\u037e",
     "C": "\u216d",
@@ -25,3 +29,11 @@ SPACES = " \u2000\u2004\u2005\u2008\u2009\u202f\u205f"
 
 # What `unispach` sets beside an ordinary space: hair, six-per-em and thin spaces.
 NARROW_SPACES = "\u200a\u2006\u2009"
+
+
+_ORIGINALS = {glyph: plain for plain, glyph in HOMOGLYPHS.items()} | dict.fromkeys(SPACES, " ")
+_FLIPS = table_of({glyph: ord(glyph) ^ ord(plain) for glyph, plain in _ORIGINALS.items()})
+
+
+def without_homoglyphs(codes: Codes) -> Codes:
+    return codes ^ look_up(_FLIPS, codes).astype(np.uint32)

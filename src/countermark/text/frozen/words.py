@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from countermark.kernels.jit import kernel
-from countermark.text.codepoints import Codes, codes_of, look_up, table_of, text_of, without_twins
-from countermark.text.frozen.homoglyphs import SPACES
+from countermark.text.codepoints import Codes, codes_of, look_up, table_of, text_of
+from countermark.text.frozen.homoglyphs import SPACES, without_homoglyphs
 from countermark.text.frozen.markup import MarkupScanner, Span
 
 PIECE_LENGTH = 1 << 16
@@ -94,7 +94,7 @@ def pieces(chunks: Iterable[str]) -> Iterator[Piece]:
     offset, starts_in_word = 0, False
     for text in recut(chunks):
         codes = codes_of(text)
-        skeleton = without_twins(codes)
+        skeleton = without_homoglyphs(codes)
         kinds = np.full(len(codes) + 2, _BLANK, np.uint16)
         kinds[1:-1] = look_up(_KINDS, skeleton)
         starts, ends = _words(kinds, starts_in_word)

@@ -1,21 +1,85 @@
-"""The fountain code's equations over GF(2): writing them and counting agreement.
+"""The places that the fountain code writes to: the letters of a word, or the gap between two."""
 
-A message is two words. The head holds a length code and a keyed tag, and the body the payload.
-Marked text depends on `head_of` and `equation`. The golden vectors pin them.
-"""
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from countermark.kernels.arrays import Floats, Words
+from countermark.kernels.arrays import Floats, Ints, Words
 from countermark.kernels.jit import inlined, kernel
 from countermark.kernels.prf import scramble
 from countermark.kernels.siphash import siphash
-from countermark.schemes.format.fountain.sites import (
-    MOST_WORD_BITS,
-    Sites,
-    Values,
-    count_bits,
+
+SITE = np.dtype(
+    [
+        ("seed", np.uint64),  # keyed hash of the word, or of both words of a gap
+        ("start", np.int64),  # offset of that word or those words in the text
+        ("carrier_mask", np.uint64),  # bit i: the character i places after `start` is a carrier
+        ("length", np.uint8),
+        ("width", np.uint8),  # bits held
+        ("value", np.uint8),  # 0 if no homoglyph is present
+        ("is_gap", np.bool_),
+        ("idle", np.bool_),  # the writer leaves it plain
+    ],
+    align=True,
 )
+
+Sites = NDArray[np.void]
+Values = NDArray[np.uint8]
+
+MOST_WORD_BITS = 8
+
+FNV_BASIS = np.uint64(0xCBF29CE484222325)
+_FNV_PRIME = np.uint64(0x100000001B3)
+
+
+@inlined
+def add_to_digest(digest: np.uint64, plain: int | np.uint32) -> np.uint64:
+    """Only ASCII letters count, so that case, quotes and accents may change."""
+    lower = plain | 32
+    return (digest ^ np.uint64(lower)) * _FNV_PRIME if 97 <= lower <= 122 else digest
+
+
+@kernel
+def first_of_each(sites: Sites, limit: int) -> Ints:
+    """The first `limit` sites whose context is new. A repeat holds nothing more."""
+    seen = {np.uint64(0)}
+    firsts = np.empty(min(limit, len(sites)), np.int64)
+    count = 0
+    for index in range(len(sites)):
+        if count == limit:
+            break
+        if sites[index]["seed"] not in seen:
+            seen.add(sites[index]["seed"])
+            firsts[count] = index
+            count += 1
+    return firsts[:count]
+
+
+@inlined
+def count_bits(word: np.uint64) -> int:
+    word -= (word >> np.uint64(1)) & np.uint64(0x5555555555555555)
+    pairs = np.uint64(0x3333333333333333)
+    word = (word & pairs) + ((word >> np.uint64(2)) & pairs)
+    word = (word + (word >> np.uint64(4))) & np.uint64(0x0F0F0F0F0F0F0F0F)
+    return int(np.int64((word * np.uint64(0x0101010101010101)) >> np.uint64(56)))
+
+
+@inlined
+def lowest_bit(word: int | np.uint64) -> int:
+    """The index of the lowest set bit, or 64 if there is none."""
+    return count_bits(~np.uint64(word) & (np.uint64(word) - np.uint64(1)))
+
+
+def join_sites(parts: Sequence[Sites]) -> Sites:
+    """`np.concatenate`, by whole records: on these arrays it would copy field by field."""
+    records = np.dtype((np.void, SITE.itemsize))
+    return np.concatenate([np.empty(0, records), *(part.view(records) for part in parts)]).view(
+        SITE
+    )
+
+
+# The message, and the equations that tie it to the sites.
 
 LENGTH_BITS = 4
 HEAD_BITS = 16
@@ -27,17 +91,17 @@ CONSTANT = np.uint64(2**HEAD_BITS)
 STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
-def gains(spoiled: float) -> Floats:
+def gains(corrupted: float) -> Floats:
     """[width, agrees]: log2 of a likelihood ratio, whose mean is 1 at a site with no mark.
 
-    The alternative is that a share `spoiled` of the sites hold random values.
+    The alternative is that a share `corrupted` of the sites hold random values.
     """
-    agreeing = np.log2(spoiled + (1 - spoiled) * 2.0 ** np.arange(MOST_WORD_BITS + 1))
-    return np.stack([np.full_like(agreeing, np.log2(spoiled)), agreeing], axis=1)
+    agreeing = np.log2(corrupted + (1 - corrupted) * 2.0 ** np.arange(MOST_WORD_BITS + 1))
+    return np.stack([np.full_like(agreeing, np.log2(corrupted)), agreeing], axis=1)
 
 
 _SEARCH_GAINS = gains(1 / 8)
-# A stretch is followed until it has lost this many bits since its best point.
+# A span is followed until it has lost this many bits since its best point.
 _GIVE_UP = 48
 
 
@@ -87,7 +151,7 @@ def _gain(sites: Sites, index: int, message: Words) -> float:
 
 
 @kernel
-def best_run(sites: Sites, message: Words) -> tuple[int, int, float]:
+def best_span(sites: Sites, message: Words) -> tuple[int, int, float]:
     """The run of sites that agrees best with the message, and its gain in bits."""
     best, start, total, peak = (0, 0, 0.0), 0, 0.0, 0.0
     for index in range(len(sites)):
@@ -101,8 +165,8 @@ def best_run(sites: Sites, message: Words) -> tuple[int, int, float]:
 
 
 @kernel
-def reach(sites: Sites, message: Words, origin: int, step: int) -> int:
-    """How many sites, from `origin` on in the direction `step`, belong to the marked stretch."""
+def span_extent(sites: Sites, message: Words, origin: int, step: int) -> int:
+    """How many sites, from `origin` on in the direction `step`, belong to the marked span."""
     count, best, total = 0, 0.0, 0.0
     index = origin
     while 0 <= index < len(sites) and total > best - _GIVE_UP:

@@ -1,4 +1,4 @@
-"""Guesses a message from the fountain code's equations, of which any may be spoiled."""
+"""Guesses a message from the fountain code's equations, of which any may be corrupted."""
 
 import numpy as np
 
@@ -9,12 +9,14 @@ from countermark.schemes.format.fountain.equations import (
     CONSTANT,
     HEAD_BITS,
     STEP,
-    best_run,
+    Sites,
+    best_span,
+    count_bits,
     equation,
     head_of,
+    lowest_bit,
     payload_bits,
 )
-from countermark.schemes.format.fountain.sites import Sites, count_bits, lowest_bit
 
 _UNKNOWNS = HEAD_BITS + 64
 _ZERO, _ONE = np.uint64(0), np.uint64(1)
@@ -92,11 +94,11 @@ def _solutions(key: Words, sites: Sites, chosen: Ints) -> list[Words]:
 
 @kernel
 def _choose(sites: Sites, attempt: int) -> Ints:
-    """Enough sites to solve from, picked in the hope that none is spoiled.
+    """Enough sites to solve from, picked in the hope that none is corrupted.
 
     Attempt 0 takes the first ones. The rest start anywhere and take, by turns, one long run,
-    several short runs, or the words with twins and then short runs of gaps: a word that was
-    typed in has no twins, and one that was only moved is still right.
+    several short runs, or the words with homoglyphs and then short runs of gaps: a word that was
+    typed in has no homoglyphs, and one that was only moved is still right.
     """
     noise = scramble(np.uint64(attempt))
     index = int(np.int64(noise >> np.uint64(32))) % len(sites)
@@ -108,7 +110,7 @@ def _choose(sites: Sites, attempt: int) -> Ints:
             site = sites[index]
             noise = scramble(noise + STEP)
             if lap == 0:
-                # One in 16 is passed over, since the seal and cut words have twins too.
+                # One in 16 is passed over, since the seal and cut words have homoglyphs too.
                 wanted = not site["is_gap"] and site["value"] != 0 and noise % np.uint64(16) != 0
             else:
                 wanted = site["is_gap"] or not words_first
@@ -130,7 +132,7 @@ def solve(key: Words, sites: Sites, attempts: int) -> Words:
     best, best_margin = np.empty(0, np.uint64), 0.0
     for attempt in range(attempts if len(sites) else 0):
         for message in _solutions(key, sites, _choose(sites, attempt)):
-            margin = best_run(sites, message)[2] - payload_bits(message[0])
+            margin = best_span(sites, message)[2] - payload_bits(message[0])
             if margin > best_margin:
                 best, best_margin = message, margin
             if margin > _CONVINCING:

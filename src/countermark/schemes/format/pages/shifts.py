@@ -8,13 +8,12 @@ from itertools import pairwise, product
 
 from pydantic import Field
 
-from countermark.errors import CapacityError, CountermarkError
+from countermark.errors import CapacityError, KeyringError
 from countermark.schemes.base import Scheme, TextDetector
 from countermark.schemes.format import carriers
 from countermark.schemes.format.carriers import Carrier
-from countermark.schemes.format.pages.geometry import lines_in
-from countermark.schemes.format.pages.leading import drops_in
-from countermark.schemes.format.pages.typesetting import Page, Row, laid_out, pdf_of
+from countermark.schemes.format.pages.geometry import drops_in, lines_in
+from countermark.schemes.format.pages.typesetting import Page, TypesetLine, laid_out, pdf_of
 from countermark.schemes.interfaces import (
     Editor,
     Finding,
@@ -60,10 +59,10 @@ class PageScheme(Scheme):
         """The bits in each place."""
 
     @abstractmethod
-    def _places(self, page: Page) -> Iterator[tuple[Row, int]]: ...
+    def _places(self, page: Page) -> Iterator[tuple[TypesetLine, int]]: ...
 
     @abstractmethod
-    def _write(self, row: Row, word: int, value: int) -> None: ...
+    def _write(self, row: TypesetLine, word: int, value: int) -> None: ...
 
     @abstractmethod
     def _seen(self, lines: Sequence[Line]) -> dict[Place, int]: ...
@@ -136,7 +135,7 @@ class _PageEditor(Editor):
 
     def stream(self, chunks: Iterable[str]) -> Iterator[str]:
         key = f"key {self.key.name!r} ({self.scheme.name})"
-        raise CountermarkError(f"{key} makes a PDF, and no text: mark a file with it")
+        raise KeyringError(f"{key} makes a PDF, and no text: mark a file with it")
 
     def typeset(self, text: str) -> bytes:
         return self.scheme.typeset(self.key.keys[-1], text, self.payload)
@@ -159,10 +158,10 @@ class LineShift(PageScheme):
         """For each value. Neighbours differ in one bit."""
         return (-2, 1) if self.bits == 1 else (-2, -1, 1, 0)
 
-    def _places(self, page: Page) -> Iterator[tuple[Row, int]]:
+    def _places(self, page: Page) -> Iterator[tuple[TypesetLine, int]]:
         return ((row, 0) for row in page[1:])
 
-    def _write(self, row: Row, word: int, value: int) -> None:
+    def _write(self, row: TypesetLine, word: int, value: int) -> None:
         row.drop = self._drops[value]
 
     def _seen(self, lines: Sequence[Line]) -> dict[Place, int]:
@@ -179,10 +178,10 @@ class WordShift(PageScheme):
     def _width(self) -> int:
         return 1
 
-    def _places(self, page: Page) -> Iterator[tuple[Row, int]]:
+    def _places(self, page: Page) -> Iterator[tuple[TypesetLine, int]]:
         return ((row, word) for row in page for word in range(1, len(row.words) - 1, 2))
 
-    def _write(self, row: Row, word: int, value: int) -> None:
+    def _write(self, row: TypesetLine, word: int, value: int) -> None:
         row.lefts[word] += _WORD_SHIFT if value else -_WORD_SHIFT
 
     def _seen(self, lines: Sequence[Line]) -> dict[Place, int]:

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from countermark.errors import CountermarkError, needs_extra
+from countermark.errors import InputError, needs_extra
 from countermark.text.frozen import grid
 from countermark.text.normalize import View
 from countermark.text.wrapping import unwrap
@@ -22,7 +22,7 @@ _WIDEST_GAP = 3 * grid.WORD_GAP
 _DEEPEST_INDENT = 40
 
 
-class Word(NamedTuple):
+class MeasuredWord(NamedTuple):
     text: str
     # From where it is drawn to where its ink starts.
     bearing: float
@@ -30,16 +30,16 @@ class Word(NamedTuple):
 
 
 @dataclass
-class Row:
+class TypesetLine:
     """A line to draw. A mark changes `drop`, the steps added above it, or `lefts`."""
 
     number: int
-    words: list[Word]
+    words: list[MeasuredWord]
     lefts: list[float]
     drop: int = 0
 
 
-Page = list[Row]
+Page = list[TypesetLine]
 
 
 @cache
@@ -58,7 +58,7 @@ def _glyph(character: str) -> tuple[float, float, float]:
     """Its advance, and where its ink starts and ends."""
     font, large = _fonts()
     if ord(character) not in font.face.charToGlyph or unicodedata.bidirectional(character) == "R":
-        raise CountermarkError(
+        raise InputError(
             f"pages cannot show U+{ord(character):04X}: their font has Latin, Greek and Cyrillic"
         )
     advance = font.stringWidth(character, grid.FONT_SIZE)
@@ -69,22 +69,24 @@ def _glyph(character: str) -> tuple[float, float, float]:
     return advance, (origin + box[0]) * scale, (origin + box[2]) * scale
 
 
-def _words(text: str, room: float) -> Iterator[Word]:
+def _words(text: str, room: float) -> Iterator[MeasuredWord]:
     """One word, or its parts if no line can hold it."""
     start, pen = 0, 0.0
     bearing = right = _glyph(text[0])[1]
     for at, character in enumerate(text):
         advance, ink_start, ink_end = _glyph(character)
         if pen + ink_end - bearing > room:
-            yield Word(text[start:at], bearing, right - bearing)
+            yield MeasuredWord(text[start:at], bearing, right - bearing)
             start, pen, bearing, right = at, 0.0, ink_start, ink_start
         pen, right = pen + advance, max(right, pen + ink_end)
-    yield Word(text[start:], bearing, right - bearing)
+    yield MeasuredWord(text[start:], bearing, right - bearing)
 
 
-def _broken(words: Iterable[Word], room: float) -> Iterator[tuple[list[Word], float]]:
+def _broken(
+    words: Iterable[MeasuredWord], room: float
+) -> Iterator[tuple[list[MeasuredWord], float]]:
     """Each line of a paragraph, with the gap between its words."""
-    line: list[Word] = []
+    line: list[MeasuredWord] = []
     ink = 0.0
     for word in words:
         if line and ink + word.width + len(line) * grid.WORD_GAP > room:
@@ -117,7 +119,7 @@ def laid_out(text: str) -> list[Page]:
             lefts = [grid.MARGIN + indent]
             for word in line[:-1]:
                 lefts.append(lefts[-1] + word.width + gap)
-            pages[-1].append(Row(number, line, lefts))
+            pages[-1].append(TypesetLine(number, line, lefts))
             number += 1
     return pages
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from countermark.kernels.jit import kernel
 from countermark.text.codepoints import Codes, codes_of, text_of
-from countermark.text.frozen.homoglyphs import TWINS
+from countermark.text.frozen.homoglyphs import HOMOGLYPHS
 
 _CYRILLIC = zip(
     "\u0430\u0441\u0501\u0435\u04bb\u0456\u0458\u04cf\u043e\u0440\u051b\u0455\u051d\u0445\u0443"
@@ -27,7 +27,9 @@ _GREEK = zip(
     strict=True,
 )
 _FULLWIDTH = ((chr(ord(letter) + 0xFEE0), letter) for letter in ascii_letters)
-_ORIGINALS = dict([*_CYRILLIC, *_GREEK, *_FULLWIDTH]) | {twin: c for c, twin in TWINS.items()}
+_ORIGINALS = dict([*_CYRILLIC, *_GREEK, *_FULLWIDTH]) | {
+    glyph: c for c, glyph in HOMOGLYPHS.items()
+}
 
 # Alpha, iota, nu, rho and upsilon are also the symbols of science, which models do write.
 _SYMBOLS = dict(zip("\u03b1\u03b9\u03bd\u03c1\u03c5", "aivpu", strict=True))
@@ -36,7 +38,7 @@ SUSPECT = re.compile(f"[{''.join(_ORIGINALS | _SYMBOLS)}]")
 
 # Kinds of character. Those from _LATIN up form words; scripts without spaces do not, since
 # Latin words touch them directly.
-_OTHER, _UNSPACED, _LATIN, _LOOKALIKE, _FOREIGN, _ACCENT = range(6)
+_OTHER, _UNSPACED, _LATIN, _HOMOGLYPH, _FOREIGN, _ACCENT = range(6)
 
 # Text is Latin where, within _REACH characters either way, at most one letter in _RATIO is not.
 _REACH = 48
@@ -45,7 +47,7 @@ _RATIO = 12
 _A, _Z = ord("a"), ord("z")
 
 
-def fold_lookalikes(text: str) -> str:
+def fold_homoglyphs(text: str) -> str:
     """Replace homoglyphs with ASCII. The length stays the same.
 
     A word changes if it also has Latin letters, or if it is all homoglyphs and stands in Latin
@@ -66,20 +68,20 @@ def _fold(codes: Codes, kind_table: NDArray[np.uint8], originals: NDArray[np.uin
         # Only between two small letters is a symbol surely standing in for a third.
         symbol = kind == _FOREIGN and originals[code] and 0 < at < len(codes) - 1
         if symbol and _A <= codes[at - 1] <= _Z and _A <= codes[at + 1] <= _Z:
-            kind = _LOOKALIKE
+            kind = _HOMOGLYPH
         against = (kind == _FOREIGN) | (kind == _UNSPACED)
         kinds[at] = kind
-        votes[at + 1] = votes[at] + (kind == _LATIN) + (kind == _LOOKALIKE) - against * (_RATIO - 1)
+        votes[at + 1] = votes[at] + (kind == _LATIN) + (kind == _HOMOGLYPH) - against * (_RATIO - 1)
 
     changed, start, held = False, 0, 0
     for end in range(len(codes) + 1):
         if end < len(codes) and kinds[end] >= _LATIN:
             held |= 1 << kinds[end]
             continue
-        if held >> _LOOKALIKE & 1 and not held >> _FOREIGN & 1:
+        if held >> _HOMOGLYPH & 1 and not held >> _FOREIGN & 1:
             for at in range(start, end):
                 around = votes[min(at + _REACH + 1, len(codes))] - votes[max(at - _REACH, 0)]
-                if kinds[at] == _LOOKALIKE and (held >> _LATIN & 1 or around >= 0):
+                if kinds[at] == _HOMOGLYPH and (held >> _LATIN & 1 or around >= 0):
                     codes[at], changed = originals[codes[at]], True
         start, held = end + 1, 0
     return changed
@@ -95,8 +97,8 @@ def _tables() -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
     kinds[0x0E00:0x0F00] = kinds[0x1100:0x1200] = kinds[0x2E80:] = _UNSPACED
     kinds[~letters] = _OTHER
     kinds[0x0300:0x0370] = _ACCENT
-    kinds[list(map(ord, _ORIGINALS))] = _LOOKALIKE
+    kinds[list(map(ord, _ORIGINALS))] = _HOMOGLYPH
     originals = np.zeros(0x10000, np.uint8)
-    for lookalike, original in (_ORIGINALS | _SYMBOLS).items():
-        originals[ord(lookalike)] = ord(original)
+    for glyph, original in (_ORIGINALS | _SYMBOLS).items():
+        originals[ord(glyph)] = ord(original)
     return kinds, originals

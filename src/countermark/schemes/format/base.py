@@ -18,10 +18,10 @@ class CharacterScheme(TextScheme):
         return super().could_hold_mark(text)
 
 
-def once_it_fits(marked: Iterable[tuple[str, int]], needed: int) -> Iterator[str]:
+def hold_until_it_fits(marked: Iterable[tuple[str, int]], needed: int) -> Iterator[str]:
     """Hold the output back until the mark is known to fit.
 
-    `marked` gives each stretch of output with the capacity seen up to its end.
+    `marked` gives each span of output with the capacity seen up to its end.
     """
     held: list[str] = []
     available = 0

@@ -1,0 +1,177 @@
+"""Which stand-ins a masked language model accepts, judged so that the reader gets the same answer.
+
+All of a sentence's doubtful targets are hidden at once, and the others are given their headword. The model
+therefore sees the same input before and after marking, whichever words were chosen.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import groupby
+from typing import ClassVar
+
+import numpy as np
+
+from countermark.nlp.masked_lm import MASK, MaskPrediction, masked_model
+from countermark.schemes.format import carriers
+from countermark.schemes.payload import PAYLOAD_BITS, Payload
+from countermark.schemes.wording.base import (
+    PRESENCE_BITS,
+    Choice,
+    WordingScheme,
+    mean_bits,
+    prose_of,
+    word_choice,
+)
+from countermark.schemes.wording.lexicon import Substitute, Target, whole_lexicon
+from countermark.text.caches import holds_text
+from countermark.text.frozen.english import Prose
+
+# By the table's doubt, in nats: how far from the headword a word may be, and how unlikely either.
+_WIDEST_GAP = {1: 6.0, 2: 4.0, 3: 2.5}
+_FLOOR = {1: -12.0, 2: -8.5, 3: -6.0}
+# The model cannot score a phrase or an omission, so there the headword must be this likely.
+_HEADWORD_FLOOR = {1: -3.0, 2: -0.7, 3: -0.2}
+
+
+def fitting_words(targets: Sequence[Target]) -> Iterator[tuple[Target, list[str]]]:
+    """Each target whose own word is one of several that fit, with those in the table's order."""
+    sentences = (list(them) for _, them in groupby(targets, lambda it: it.sentence.start))
+    masked = [_masked(them) for them in sentences if any(map(_needs_model, them))]
+    predictions = masked_model().predict_masks(masked) if masked else iter(())
+    for target in targets:
+        prediction = next(predictions) if _needs_model(target) else None
+        words = [
+            target.headword,
+            *(
+                it.word
+                for it in target.substitutes
+                if _model_accepts(prediction, target.headword, it)
+            ),
+        ]
+        if len(words) > 1 and target.word in words:
+            yield target, words
+
+
+def _needs_model(target: Target) -> bool:
+    return any(substitute.doubt for substitute in target.substitutes)
+
+
+def _model_accepts(
+    prediction: MaskPrediction | None, headword: str, substitute: Substitute
+) -> bool:
+    word, doubt = substitute.word, substitute.doubt
+    if prediction is None or not doubt:
+        return True
+    if len(word.split()) != 1:
+        return masked_model().log_probability(prediction, headword) >= _HEADWORD_FLOOR[doubt]
+    low, high = sorted(masked_model().log_probability(prediction, it) for it in (headword, word))
+    return low >= _FLOOR[doubt] and high - low <= _WIDEST_GAP[doubt]
+
+
+def _masked(targets: list[Target]) -> list[str]:
+    tokens = list(targets[0].sentence.tokens)
+    for target in reversed(targets):
+        tokens[target.at : target.until] = [MASK if _needs_model(target) else target.headword]
+        # "A" or "an" would give away the hidden word's first sound, and changes with it.
+        if target.follows_article:
+            tokens[target.at - 1] = "the"
+    return tokens
+
+
+# The schemes, and their prefilter.
+
+# The chance that a bit of marked and edited text is wrong at a glance, if the model has a say in
+# its swap and if it has none.
+_BIT_ERROR_RATES = np.array([0.27, 0.06])
+# By how many bits a glance must beat chance.
+_PROMISING_BITS = 1.5
+# The glance has to find a payload in the safe swaps alone. It needs this many bits fewer to suspect
+# one than the reader needs to prove it.
+_PROOF_ONLY_BITS = 14
+
+
+class MaskedLmScheme(WordingScheme):
+    @abstractmethod
+    def is_anchor(self, token: str) -> bool:
+        """Whether the bits of the swaps that follow it are tied to it."""
+
+    def choices(self, prose: Prose) -> Iterator[Choice]:
+        for target, words in fitting_words(_targets(prose)):
+            yield word_choice(target, words, self.is_anchor)
+
+    def capacity(self, text: str) -> int:
+        safe = (
+            it for it in _prefilter_choices(self, text) if it.weight and not it.sentence.replied
+        )
+        for_presence = self.bits_needed(Payload(0, min(PAYLOAD_BITS))) - 1
+        return min(super().capacity(text), max(mean_bits(safe) + _PROOF_ONLY_BITS, for_presence))
+
+    def could_hold_mark(self, text: str) -> bool:
+        return mean_bits(_prefilter_choices(self, text)) >= PRESENCE_BITS
+
+    def passes_prefilter(self, key: bytes, text: str) -> bool:
+        seen = [
+            (it, choice.weight)
+            for choice in _prefilter_choices(self, text)
+            for it in choice.carriers
+        ]
+        if not seen:
+            return False
+        held, is_safe = zip(*{it.context: (it, safe) for it, safe in seen}.values(), strict=True)
+        agrees = np.equal(carriers.wanted(key, held, None), [it.value for it in held])
+        errors = _BIT_ERROR_RATES[list(is_safe)]
+        evidence = np.cumsum([0, *np.log2(2 * np.where(agrees, 1 - errors, errors))])
+        best_span = (evidence - np.minimum.accumulate(evidence)).max()
+        if best_span >= math.log2(len(held)) + _PROMISING_BITS:
+            return True
+        safe = [carrier for carrier, weight in seen if weight]
+        found = carriers.read(key, safe) if len(safe) >= PRESENCE_BITS else []
+        return any(it.log_p < -_PROMISING_BITS * math.log(2) for it in found)
+
+
+@holds_text
+@lru_cache(maxsize=2)
+def _targets(prose: Prose) -> list[Target]:
+    return list(whole_lexicon().targets(prose))
+
+
+@holds_text
+@lru_cache(maxsize=4)
+def _prefilter_choices(scheme: MaskedLmScheme, text: str) -> list[Choice]:
+    """The bits that need no model, and with weight 0 the first bit of each other target."""
+    choices = []
+    for target in _targets(prose_of(text)):
+        choice = word_choice(
+            target, [target.headword, *(it.word for it in target.substitutes)], scheme.is_anchor
+        )
+        safe = sum(not substitute.doubt for substitute in target.substitutes)
+        choices.append(
+            choice._replace(contexts=choice.contexts[: max(safe, 1)], weight=min(safe, 1))
+        )
+    return choices
+
+
+class Cals(MaskedLmScheme):
+    name: ClassVar[str] = "cals"
+
+    def is_anchor(self, token: str) -> bool:
+        return whole_lexicon().is_invariant(token)
+
+
+# In the model's vocabulary, the thousand commonest words come before this number.
+_FIRST_RARE = 3000
+
+
+class Invariant(MaskedLmScheme):
+    name: ClassVar[str] = "invariant"
+
+    def is_anchor(self, token: str) -> bool:
+        """Names, numbers and terms: what is rare, and has no stand-in."""
+        if token[0].isdigit():
+            return True
+        is_rare = masked_model().vocabulary.get(token, _FIRST_RARE) >= _FIRST_RARE
+        return (
+            is_rare and len(token) > 2 and "'" not in token and whole_lexicon().is_invariant(token)
+        )
