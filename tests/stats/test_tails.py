@@ -36,7 +36,7 @@ def test_binomial_tail(count, share, chance):
 def test_the_joint_tail_of_nested_lists_is_exact_at_every_total(count):
     chances = np.ones(1)
     for _ in range(count):
-        chances = np.convolve(chances, np.bincount(NESTED.values, NESTED.chances))
+        chances = np.convolve(chances, np.bincount(NESTED.values, NESTED.probabilities))
     tails = [NESTED.log_tail(count, total) for total in range(8 * count + 1)]
     np.testing.assert_allclose(tails, np.log(chances[::-1].cumsum()[::-1]), atol=1e-7)
 

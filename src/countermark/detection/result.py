@@ -37,9 +37,9 @@ class Fisher:
 
 @dataclass(frozen=True)
 class Span:
-    """A marked passage, in characters of the input.
+    """A marked span, in characters of the input.
 
-    `payload_error` bounds the chance that `payload` is the wrong one. `payload_bits` is set also
+    `payload_error` bounds the probability that `payload` is wrong. `payload_bits` is set also
     where a payload is seen but cannot be named. `intact` is set by character marks: true
     for a whole marked text with no edit.
     """

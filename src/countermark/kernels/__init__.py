@@ -1,1 +1,1 @@
-"""Keyed arithmetic, compiled with numba."""
+"""The arithmetic that all token schemes share, compiled with numba, and with Triton in `gpu`."""

@@ -1,4 +1,8 @@
-"""Names for the arrays that pass between schemes, kernels and engines."""
+"""Names for the arrays that pass between schemes, kernels and engines.
+
+`Words` are unsigned 64-bit integers, such as keys and seeds. `Tickets` are the PRF's 32-bit
+outputs. `Logits` are any 32-bit floats. A batch of texts is one array, beside its `bounds`.
+"""
 
 from collections.abc import Sequence
 from itertools import accumulate

@@ -1,4 +1,4 @@
-"""Raise the logits of green tokens, in place, with no permutation of the vocabulary."""
+"""The green-list step: add a bias to the green tokens' logits, with no shuffled vocabulary."""
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def bias_nested(
     logits [rows, vocabulary], seeds [rows, layers]. A row's `turn` is added to its tickets, which
     selects another slice of the same partition. Rows with no push are left alone.
     """
-    # Half a turn more lets a signed comparison, which vectors have, stand for the unsigned one.
+    # Adding 2³¹ to both sides lets a signed SIMD comparison act as an unsigned one.
     last_red = np.int32(cut - 1 - 2**31)
     added, drawn = np.zeros(BLOCK, np.float32), np.empty(BLOCK, np.uint32)
     for row in range(len(logits)):

@@ -1,6 +1,8 @@
-"""A token's ticket: 32 random-looking bits from a step's seed and the token's id.
+"""The keyed pseudorandom function (PRF) of the token schemes, and the rule about repeated inputs.
 
-Marked text depends on every constant here. The golden vectors pin them.
+It has two stages. SipHash turns a key and a token's context into a 64-bit *seed*. A fast integer
+mix turns that seed and the token's id into a *ticket*: 32 bits that are uniform over keys. Marked
+text depends on every constant here. docs/formats.md is the specification.
 """
 
 import numpy as np
@@ -9,12 +11,16 @@ from countermark.kernels.arrays import Flags, Floats, Ints, Tickets, Words
 from countermark.kernels.jit import inlined, kernel
 from countermark.kernels.siphash import siphash_rows
 
+# How many values a ticket can take.
 TICKETS = 2.0**32
 # Scratch rows of up to this many tokens stay in the first-level cache.
 MAX_BLOCK = 2048
 # A row of logits is worked on, or skipped, in blocks of this many. It must be a power of two.
 BLOCK = 1024
 _LANES = np.arange(MAX_BLOCK, dtype=np.uint32)
+
+
+# From a seed to a ticket. The steps are separate so that kernels can hoist or skip some of them.
 
 
 # numba widens operators to 64 bits, which halves the vectors. NumPy's functions keep 32.
@@ -36,6 +42,7 @@ def lane(start: int, index: int) -> np.uint32:
 
 @inlined
 def token_spread(low: np.uint32, token: int | np.integer) -> np.uint32:
+    """The first step of a ticket, which mixes the token with the low half of the seed."""
     return _times(np.bitwise_xor(np.uint32(token), low), 0x85EBCA6B)
 
 
@@ -49,18 +56,19 @@ def rough_ticket(spread: np.uint32, high: np.uint32) -> np.uint32:
 
 @inlined
 def finished(rough: np.uint32) -> np.uint32:
+    """The last step of a ticket."""
     return _fold(rough, 15)
 
 
 @inlined
 def split_ticket(low: np.uint32, high: np.uint32, token: int | np.integer) -> np.uint32:
-    """For one seed this permutes the ids; for one id it is exactly uniform over seeds."""
+    """A ticket from the two halves of a seed. For one seed, this permutes the token ids."""
     return finished(rough_ticket(token_spread(low, token), high))
 
 
 @inlined
 def high_half(seed: np.uint64, symbol: int | np.integer) -> np.uint32:
-    """Each payload symbol has tickets of its own. Without a payload the symbol is 0."""
+    """The high half of a seed, offset by the payload symbol, which is 0 without a payload."""
     return np.uint32(
         np.add(np.uint32(seed >> np.uint64(32)), _times(np.uint32(symbol), 0x9E3779B9))
     )
@@ -68,6 +76,7 @@ def high_half(seed: np.uint64, symbol: int | np.integer) -> np.uint32:
 
 @inlined
 def ticket(seed: np.uint64, token: int | np.integer, symbol: int | np.integer) -> np.uint32:
+    """The PRF's output for one token under one seed. It is exactly uniform over seeds."""
     return split_ticket(np.uint32(seed), high_half(seed, symbol), token)
 
 
@@ -84,6 +93,7 @@ def lane_spreads(seeds: Words) -> Tickets:
 
 @inlined
 def block_spread(seed: np.uint64, start: int) -> np.uint32:
+    """The part of `token_spread` that all tokens of the block at `start` share."""
     return token_spread(np.uint32(seed & ~np.uint64(BLOCK - 1)), start)
 
 
@@ -97,7 +107,7 @@ def scramble(word: np.uint64) -> np.uint64:
 
 @kernel
 def draw_tickets(seeds: Words, tokens: Ints, symbols: Ints) -> Tickets:
-    """seeds [positions, layers], tokens and symbols [positions] -> [positions, layers]."""
+    """Tickets [positions, layers], from seeds [positions, layers], tokens and symbols."""
     tickets = np.empty(seeds.shape, np.uint32)
     for position in range(seeds.shape[0]):
         for layer in range(seeds.shape[1]):
@@ -108,7 +118,7 @@ def draw_tickets(seeds: Words, tokens: Ints, symbols: Ints) -> Tickets:
 
 @kernel
 def exponential_scores(tickets: Tickets) -> Floats:
-    """-log(1 - u), where u = (best ticket) ** layers. Unmarked text gives Exp(1) draws."""
+    """Each token's Gumbel score, -log(1 - u), for u = (best ticket)^layers. Its null is Exp(1)."""
     scores = np.empty(len(tickets))
     for position in range(len(tickets)):
         best = tickets[position, 0]
@@ -117,7 +127,7 @@ def exponential_scores(tickets: Tickets) -> Floats:
         scores[position] = uniform = (best + 0.5) / TICKETS
         for _ in range(1, tickets.shape[1]):
             scores[position] *= uniform
-    return -np.log1p(-scores)
+    return -np.log(1 - scores)
 
 
 @kernel
@@ -132,6 +142,9 @@ def green_depths(tickets: Tickets, cut: int) -> Ints:
     return depths
 
 
+# Randomness that owes nothing to the key. It is hashed from a row's seed, so no state is kept.
+
+
 @inlined
 def _noise(row_seed: np.uint64, step: int, stream: int) -> np.uint64:
     return scramble(row_seed + scramble(np.uint64(4 * step + stream + 1)))
@@ -139,30 +152,32 @@ def _noise(row_seed: np.uint64, step: int, stream: int) -> np.uint64:
 
 @kernel
 def step_draws(row_seeds: Words, step: int) -> tuple[Floats, Floats]:
-    """Two uniform draws for each row, which owe nothing to the key or to the rest of the batch."""
-    chances = np.empty((2, len(row_seeds)))
+    """Two uniform draws for each row: whether to skip the step, and whether the text ends."""
+    draws = np.empty((2, len(row_seeds)))
     for stream in range(2):
         for row, seed in enumerate(row_seeds):
-            chances[stream, row] = (_noise(seed, step, stream) >> np.uint64(11)) / 2.0**53
-    return chances[0], chances[1]
+            draws[stream, row] = (_noise(seed, step, stream) >> np.uint64(11)) / 2.0**53
+    return draws[0], draws[1]
 
 
 @kernel
-def plain_pushes(new: Flags, row_seeds: Words, step: int, free_share: float) -> Floats:
-    """1 for each row in a `new` context, unless its first chance leaves this step unmarked."""
-    return (new & (step_draws(row_seeds, step)[0] >= free_share)).astype(np.float64)
+def plain_pushes(new: Flags, row_seeds: Words, step: int, unmarked_share: float) -> Floats:
+    """Each row's strength: 1, or 0 if its context repeats or the step is skipped at random."""
+    return (new & (step_draws(row_seeds, step)[0] >= unmarked_share)).astype(np.float64)
 
 
 @kernel
 def sampling_seeds(row_seeds: Words, step: int) -> Words:
-    """[rows, 1] seeds with which `pick` draws a plain, unmarked sample."""
+    """[rows, 1] seeds with which `gumbel_max` draws a plain, unmarked sample."""
     seeds = np.empty((len(row_seeds), 1), np.uint64)
     for row, seed in enumerate(row_seeds):
         seeds[row, 0] = _noise(seed, step, 2)
     return seeds
 
 
-# The tokens before a position: their keyed hashes, and whether they were seen before.
+# From contexts to seeds, and the repeat rule. A context that came before would reuse its seed, and
+# its token would not be independent evidence. So such a step is neither marked nor scored.
+# `unrepeated_positions` is the rule for a whole text, and `next_contexts` for its next step.
 
 # Stands for the tokens before the text's start. The prompt cannot: the detector never sees it.
 START = 2**32 - 1
@@ -175,7 +190,7 @@ def _before(tokens: Ints, position: int, back: int) -> int:
 
 @kernel
 def contexts_at(tokens: Ints, positions: Ints, width: int) -> Ints:
-    """[positions, width]: column j holds the token j + 1 places back."""
+    """The contexts [positions, width] of some tokens. Column j holds the token j + 1 back."""
     contexts = np.empty((len(positions), width), np.int64)
     for row, position in enumerate(positions):
         for column in range(width):
@@ -185,7 +200,7 @@ def contexts_at(tokens: Ints, positions: Ints, width: int) -> Ints:
 
 @kernel
 def next_contexts(history: Ints, width: int, repeat_width: int) -> tuple[Ints, Flags]:
-    """Each row's window for its next token, and whether `unrepeated_positions` will keep that token."""
+    """Each row's context for its next token, and whether that context is new."""
     rows, length = history.shape
     contexts = np.empty((rows, width), np.int64)
     new = np.full(rows, length > 0)
@@ -207,7 +222,7 @@ def next_contexts(history: Ints, width: int, repeat_width: int) -> tuple[Ints, F
 
 @kernel
 def hash_contexts(keys: Words, contexts: Ints) -> Words:
-    """keys [layers, 2], contexts [positions, width] -> seeds [positions, layers]."""
+    """Seeds [positions, layers], from keys [layers, 2] and contexts [positions, width]."""
     seeds = np.empty((len(contexts), len(keys)), np.uint64)
     for layer in range(len(keys)):
         siphash_rows(keys[layer], contexts, seeds[:, layer])
@@ -224,12 +239,12 @@ def _empty_table(entries: int) -> Words:
 
 
 @inlined
-def _slot(table: Words, word: np.uint64) -> int:
+def _bucket(table: Words, word: np.uint64) -> int:
     """Where an odd `word` is, or else where it belongs, in an open-addressed table."""
-    slot = int(np.int64(word >> np.uint64(8))) & (len(table) - 1)
-    while table[slot] != 0 and table[slot] != word:
-        slot = (slot + 1) & (len(table) - 1)
-    return slot
+    bucket = int(np.int64(word >> np.uint64(8))) & (len(table) - 1)
+    while table[bucket] != 0 and table[bucket] != word:
+        bucket = (bucket + 1) & (len(table) - 1)
+    return bucket
 
 
 @kernel
@@ -246,9 +261,9 @@ def unrepeated_positions(tokens: Ints, width: int) -> Ints:
             )
             word ^= word >> np.uint64(32)
         word |= np.uint64(1)
-        slot = _slot(table, word)
-        if table[slot] == 0:
-            table[slot] = word
+        bucket = _bucket(table, word)
+        if table[bucket] == 0:
+            table[bucket] = word
             positions[count] = position
             count += 1
     return positions[:count]
@@ -258,7 +273,7 @@ def unrepeated_positions(tokens: Ints, width: int) -> Ints:
 def unrepeated_contexts(
     tokens: Ints, bounds: Ints, width: int, repeat_width: int
 ) -> tuple[Ints, Ints]:
-    """`unrepeated_positions` and their contexts for each text of a batch. Positions count through all."""
+    """`unrepeated_positions` in each text of a batch, counted through all, and their contexts."""
     positions = np.empty(len(tokens), np.int64)
     contexts = np.empty((len(tokens), width), np.int64)
     count = 0
@@ -277,7 +292,7 @@ def unrepeated_contexts(
 
 @kernel
 def ticket_names(seeds: Words, tokens: Ints) -> Words:
-    """[positions, layers] odd words, equal where the same seed met the same token."""
+    """[positions, layers] odd numbers, equal where the same seed met the same token."""
     names = np.empty(seeds.shape, np.uint64)
     for row in range(len(seeds)):
         salt = scramble(np.uint64(tokens[row]))
@@ -288,7 +303,7 @@ def ticket_names(seeds: Words, tokens: Ints) -> Words:
 
 @kernel
 def first_draws(names: Words, bounds: Ints) -> Ints:
-    """The rows that share no ticket with one kept before them in their text: independent ones."""
+    """The rows that share no ticket with an earlier kept row of their text."""
     rows = np.empty(len(names), np.int64)
     count = 0
     for text in range(len(bounds) - 1):
@@ -296,10 +311,10 @@ def first_draws(names: Words, bounds: Ints) -> Ints:
         for row in range(bounds[text], bounds[text + 1]):
             new = True
             for layer in range(names.shape[1]):
-                new &= table[_slot(table, names[row, layer])] == 0
+                new &= table[_bucket(table, names[row, layer])] == 0
             if new:
                 for layer in range(names.shape[1]):
-                    table[_slot(table, names[row, layer])] = names[row, layer]
+                    table[_bucket(table, names[row, layer])] = names[row, layer]
                 rows[count] = row
                 count += 1
     return rows[:count]

@@ -1,4 +1,4 @@
-"""The limits that steering works within, applied to the logits before the mark."""
+"""Vectorised passes over a row of logits: its entropy, and steering's probability floor."""
 
 import numpy as np
 
@@ -36,7 +36,7 @@ def _ordered(word: np.int32) -> np.int32:
 
 @inlined
 def quick_exp(value: np.float32) -> np.float32:
-    """Within 0.001% for values up to 0. Unlike the library's, it can be vectorised."""
+    """exp(value) to 0.001%, for values up to 0. Unlike the library's, it can be vectorised."""
     twos = max(value * np.float32(np.log2(np.e)), np.float32(-126))
     whole = np.rint(twos)
     rest, series = (twos - whole) * np.float32(np.log(2.0)), np.float32(1 / 120)
@@ -62,12 +62,12 @@ def _mass(logits: Logits, top: float) -> float:
 
 @kernel
 def apply_floor(
-    logits: Logits, floor: float, sure: float, end_tokens: Ints, chances: Floats, greedy: bool
+    logits: Logits, floor: float, sure: float, end_tokens: Ints, draws: Floats, greedy: bool
 ) -> Flags:
     """Mask tokens whose probability is under `floor`, and say which rows may be steered.
 
     Whether the text ends here is settled first, by the unmarked model and the row's uniform
-    `chance`, so steering can neither delay the end nor hasten it. A row whose best token has
+    draw, so steering can neither delay the end nor hasten it. A row whose best token has
     probability `sure` or more may not be steered.
     """
     steerable = np.zeros(len(logits), np.bool_)
@@ -80,7 +80,7 @@ def apply_floor(
         ending, ends_below = -1, 0.0
         for token in end_tokens:
             ends_below += np.exp(values[token] - top) / mass
-            if ending < 0 and (values[token] == top if greedy else chances[row] < ends_below):
+            if ending < 0 and (values[token] == top if greedy else draws[row] < ends_below):
                 ending = token
         if ending >= 0:
             values[:] = -np.inf
@@ -101,12 +101,9 @@ def apply_floor(
     return steerable
 
 
-# How much choice a step has.
-
-
 @kernel
 def entropies(logits: Logits) -> Floats:
-    """Of each row's softmax, in nats."""
+    """The entropy of each row's softmax, in nats."""
     result = np.empty(len(logits))
     for row in range(len(logits)):
         top = np.float32(highest_logit(logits[row]))

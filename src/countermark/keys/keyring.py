@@ -38,7 +38,7 @@ def _distinct(profiles: Iterable[Profile]) -> list[Profile]:
 
 
 class Keyring:
-    """`folder`, else `COUNTERMARK_KEYRING`, else the user's data folder.
+    """A folder of keys: `folder`, else `COUNTERMARK_KEYRING`, else the user's data folder.
 
     A profile is written once, and holds all that is needed to find the key's marks. Retirement and
     calibration go into files beside it.
@@ -62,7 +62,7 @@ class Keyring:
         """Raises at a stray file that looks like part of a key: skipping it could lose marks."""
         with self._access():
             try:
-                # Hidden files are drafts, or the notes that macOS leaves on shared disks.
+                # Hidden files are unfinished writes, or notes that macOS leaves on shared disks.
                 files = [path for path in self.folder.iterdir() if not path.name.startswith(".")]
             except FileNotFoundError:
                 return []

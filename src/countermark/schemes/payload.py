@@ -7,13 +7,13 @@ from countermark.errors import CountermarkError
 
 PAYLOAD_BITS = range(8, 65, 4)
 
-# A payload is named only when the chance that it is the wrong one is bounded by this.
+# A payload is named only when the probability that it is the wrong one is bounded by this.
 MAX_PAYLOAD_ERROR = 1e-3
 
 
 @dataclass(frozen=True)
 class Payload:
-    """8 to 64 bits. The length is part of the message: `00ff` is not `ff`."""
+    """The 8 to 64 bits that a mark carries. The length is part of it: `00ff` is not `ff`."""
 
     value: int
     bits: int

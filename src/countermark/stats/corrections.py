@@ -66,14 +66,11 @@ def whole_and_span_factors(count: int) -> tuple[float, float]:
     return (0.0 if count >= MIN_TOKENS else math.inf), math.inf
 
 
-# Control of false discoveries over a corpus.
-
-
 def discovery_threshold(log10_ps: ArrayLike, tests: int, rate: float) -> float:
-    """Tests at or under this log10 p are discoveries, of which a share `rate` is false on average.
+    """The log10 p at or under which tests are discoveries, at a false discovery rate of `rate`.
 
-    This is Benjamini and Yekutieli's rule, which holds under any dependence; documents share keys
-    and phrases. `log10_ps` may leave out tests, which then count as p = 1.
+    This is Benjamini and Yekutieli's rule (2001), which holds under any dependence: documents share
+    keys and phrases. `log10_ps` may leave out tests, which then count as p = 1.
     """
     ordered = np.sort(np.asarray(log10_ps, np.float64))
     if not len(ordered):

@@ -1,4 +1,7 @@
-"""How one token's score is distributed in text that owes nothing to the key."""
+"""Null distributions: how one token scores in unmarked text, and the exact tails of such sums.
+
+Tails are natural logs, so that overwhelming evidence still gives a finite number.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -14,7 +17,7 @@ from countermark.kernels.jit import kernel
 
 
 class Null(ABC):
-    """Scores of different tokens are independent draws from this, over a random key."""
+    """The distribution of one token's score over a random key. Tokens are independent."""
 
     @property
     @abstractmethod
@@ -29,14 +32,15 @@ class Null(ABC):
     @property
     @abstractmethod
     def bin_log_ratios(self) -> Floats:
-        """Marked against unmarked likelihood, by binned score. The ratios' null mean is 1."""
+        """The log-likelihood ratio of marked against unmarked text, for each binned score."""
 
     @abstractmethod
-    def binned(self, scores: Floats) -> Ints: ...
+    def binned(self, scores: Floats) -> Ints:
+        """The scores rounded down to whole numbers, whose weighted sums have exact tails."""
 
     @abstractmethod
     def log_tail(self, count: int, total: float) -> float:
-        """The exact chance that `count` scores sum to `total` or more."""
+        """The exact probability that `count` scores sum to `total` or more."""
 
     def log_ratios(self, scores: Floats) -> Floats:
         return self.bin_log_ratios[self.binned(scores)]
@@ -47,7 +51,7 @@ class Null(ABC):
     def sharpened_log_ratios(
         self, scores: Floats, rare: Flags, bounds: Ints | None = None
     ) -> Floats:
-        """Bets more on the `rare` tokens and less on the rest. The mean ratio is still 1."""
+        """Log-likelihood ratios that weigh `rare` tokens more. Each ratio's null mean is 1."""
         bounds = np.array([0, len(scores)]) if bounds is None else bounds
         return _look_up(self._sharpened, self.binned(scores), rare, bounds)
 
@@ -55,24 +59,25 @@ class Null(ABC):
     def _sharpened(self) -> Floats:
         """[tenths, common or rare, binned score]."""
         raised = np.multiply.outer([sharpening(share) for share in range(11)], self.bin_log_ratios)
-        values, chances = self.bins
-        return np.asarray(raised - np.log(np.exp(raised[..., values]) @ chances)[..., None])
+        values, probabilities = self.bins
+        return np.asarray(raised - np.log(np.exp(raised[..., values]) @ probabilities)[..., None])
 
     def z(self, counts: Ints, totals: Floats) -> Floats:
+        """The z-score of each total of `counts` scores."""
         mean, deviation = self.moments
         return (totals - counts * mean) / (deviation * np.sqrt(np.maximum(counts, 1)))
 
     def weighted_log_tail(self, scores: Floats, weights: Ints) -> float:
-        """The exact tail of sum(weight * binned score), for whole weights blind to the key."""
-        values, chances = self.bins
+        """The exact tail of sum(weight * binned score), for whole weights that ignore the key."""
+        values, probabilities = self.bins
         levels, counts = np.unique(weights[weights > 0], return_counts=True)
-        groups = [(values * w, chances, int(n)) for w, n in zip(levels, counts, strict=True)]
+        groups = [(values * w, probabilities, int(n)) for w, n in zip(levels, counts, strict=True)]
         return log_lattice_tail(groups, int(self.binned(scores) @ weights))
 
 
 @kernel
 def tenths(rare: Flags) -> int:
-    """The share of rare tokens, rounded."""
+    """The share of rare tokens, in whole tenths."""
     return int(10 * np.count_nonzero(rare) / max(len(rare), 1) + 0.5)
 
 
@@ -114,10 +119,10 @@ class Exponential(Null):
     @cached_property
     def bins(self) -> tuple[Ints, Floats]:
         values = np.arange(self.TOP_BIN + 1)
-        return values, self.bin_chances(1.0)
+        return values, self.bin_probabilities(1.0)
 
-    def bin_chances(self, sharpness: float) -> Floats:
-        """A token of probability 1 / sharpness that wins holds a u with CDF u ** sharpness."""
+    def bin_probabilities(self, sharpness: float) -> Floats:
+        """Each bin's probability if a token of probability 1 / s won: u then has CDF u^s."""
         edges = -np.expm1(-np.arange(self.TOP_BIN + 1) / self.BINS_PER_UNIT)
         return np.diff(edges**sharpness, append=1.0)
 
@@ -130,7 +135,9 @@ class Exponential(Null):
         # A chat model's mix of forced, likely and rare tokens, with room for edits. A poor fit
         # costs power, never validity.
         shares = {1.0: 0.52, 2.5: 0.27, 8.0: 0.09, 30.0: 0.075, 200.0: 0.03, 2000.0: 0.015}
-        marked = sum(share * self.bin_chances(sharpness) for sharpness, share in shares.items())
+        marked = sum(
+            share * self.bin_probabilities(sharpness) for sharpness, share in shares.items()
+        )
         return np.log(marked / self.bins[1])
 
     def binned(self, scores: Floats) -> Ints:
@@ -148,24 +155,24 @@ class Lattice(Null):
     """Whole-number scores, such as 1 for a green token and 0 for a red one."""
 
     values: tuple[int, ...]
-    chances: tuple[float, ...]
+    probabilities: tuple[float, ...]
 
     @cached_property
     def bins(self) -> tuple[Ints, Floats]:
-        return np.array(self.values), np.array(self.chances)
+        return np.array(self.values), np.array(self.probabilities)
 
     @cached_property
     def moments(self) -> tuple[float, float]:
-        values, chances = self.bins
-        mean = float(chances @ values)
-        return mean, math.sqrt(chances @ (values - mean) ** 2)
+        values, probabilities = self.bins
+        mean = float(probabilities @ values)
+        return mean, math.sqrt(probabilities @ (values - mean) ** 2)
 
     @cached_property
     def bin_log_ratios(self) -> Floats:
         # The published settings move the mean by about half a standard deviation.
         tilt = 0.5 / self.moments[1]
-        values, chances = self.bins
-        return tilt * np.arange(values[-1] + 1.0) - math.log(chances @ np.exp(tilt * values))
+        values, probabilities = self.bins
+        return tilt * np.arange(values[-1] + 1.0) - math.log(probabilities @ np.exp(tilt * values))
 
     def binned(self, scores: Floats) -> Ints:
         return scores.astype(np.int64)
@@ -183,14 +190,13 @@ EXPONENTIAL = Exponential()
 
 
 @cache
-def coin(chance: float) -> Lattice:
-    return Lattice((0, 1), (1 - chance, chance))
+def coin(probability: float) -> Lattice:
+    """The null of a score that is 1 with this probability, and otherwise 0."""
+    return Lattice((0, 1), (1 - probability, probability))
 
-
-# Upper tails as natural logs, so that overwhelming evidence still gives a finite number.
 
 # Integer scores, their probabilities, and how many independent draws there are.
-Draws = tuple[Ints, Floats, int]
+ScoreGroup = tuple[Ints, Floats, int]
 
 
 @kernel
@@ -224,11 +230,13 @@ def log_normal_tail(z: float) -> float:
     return -z * z / 2 - math.log(z * math.sqrt(2 * math.pi)) + math.log1p(-1 / z**2 + 3 / z**4)
 
 
-def _tilted(groups: Sequence[Draws], tilt: float) -> tuple[list[Draws], float, float, float]:
+def _tilted(
+    groups: Sequence[ScoreGroup], tilt: float
+) -> tuple[list[ScoreGroup], float, float, float]:
     """The draws reweighted by exp(tilt * score), and their sum's log MGF, mean and variance."""
     tilted, log_mgf, mean, variance = [], 0.0, 0.0, 0.0
-    for scores, chances, count in groups:
-        weights = chances * np.exp(tilt * (scores - scores[-1]))
+    for scores, probabilities, count in groups:
+        weights = probabilities * np.exp(tilt * (scores - scores[-1]))
         scale = weights.sum()
         weights /= scale
         centre = weights @ scores
@@ -239,7 +247,7 @@ def _tilted(groups: Sequence[Draws], tilt: float) -> tuple[list[Draws], float, f
     return tilted, log_mgf, mean, variance
 
 
-def log_lattice_tail(groups: Sequence[Draws], total: int) -> float:
+def log_lattice_tail(groups: Sequence[ScoreGroup], total: int) -> float:
     """P(the sum of all the draws >= total), exactly. Each group's scores ascend from 0.
 
     An FFT loses tails below 1e-16, so the draws are first tilted until their sum centres on
@@ -249,7 +257,11 @@ def log_lattice_tail(groups: Sequence[Draws], total: int) -> float:
     if total <= 0:
         return 0.0
     if total >= highest:
-        return sum(count * math.log(chances[-1]) for scores, chances, count in groups if scores[-1])
+        return sum(
+            count * math.log(probabilities[-1])
+            for scores, probabilities, count in groups
+            if scores[-1]
+        )
 
     tilt, low, high = 0.0, 0.0, 40.0
     tilted, log_mgf, mean, variance = _tilted(groups, tilt)
@@ -271,22 +283,16 @@ def log_lattice_tail(groups: Sequence[Draws], total: int) -> float:
     return min(0.0, log_mgf - tilt * total + math.log(tail))
 
 
-# Independent coins with weights of either sign.
-
-
-def log_signed_tail(weights: Ints, heads: Flags, chance: float) -> float:
-    """The exact chance that the weights of the heads sum to as much, each head having `chance`."""
+def log_signed_tail(weights: Ints, heads: Flags, probability: float) -> float:
+    """P(the weights of the heads sum to this much or more), for independent weighted coins."""
     # A negative weight on heads is a positive one on tails, less a constant.
     levels, counts = np.unique(weights[weights != 0], return_counts=True)
-    odds = np.array([1 - chance, chance])
+    odds = np.array([1 - probability, probability])
     groups = [
         (np.array([0, abs(level)]), odds if level > 0 else odds[::-1], count)
         for level, count in zip(levels.tolist(), counts.tolist(), strict=True)
     ]
     return log_lattice_tail(groups, int(np.abs(weights) @ (heads == (weights > 0))))
-
-
-# Draws without replacement from several like urns.
 
 
 @lru_cache(maxsize=1 << 14)
@@ -296,11 +302,11 @@ def _log_tail(size: int, winners: int, urns_by_draws: tuple[int, ...], hits: int
         if draws and urns:
             possible = range(min(draws, winners) + 1)
             ways = (comb(winners, hit) * comb(size - winners, draws - hit) for hit in possible)
-            chances = np.array([way / comb(size, draws) for way in ways])
-            groups.append((np.array(possible), chances, urns))
+            probabilities = np.array([way / comb(size, draws) for way in ways])
+            groups.append((np.array(possible), probabilities, urns))
     return log_lattice_tail(groups, hits)
 
 
 def log_urns_tail(size: int, winners: int, draws: Ints, hits: int) -> float:
-    """The exact chance of `hits` winners or more in all, given how many each urn had drawn."""
+    """P(`hits` or more), for a sum of hypergeometrics: `draws[i]` from urn i, of `size` balls."""
     return _log_tail(size, winners, tuple(np.bincount(draws).tolist()), hits)

@@ -1,4 +1,9 @@
-"""The bytes that each token stands for, and from those, where tokens lie in a text."""
+"""Text to token ids, and ids back to their places in the text. `Tokenizer` is the way in.
+
+It runs either engine of the tokenizers library: 0.2x, which transformers needs, or 1.x. Two helpers
+come first. `Spelling` gives offsets, which 1.x lacks. `WordCache` tokenizes each distinct word
+once, which halves the time of detection on 0.2x.
+"""
 
 import hashlib
 import os
@@ -26,7 +31,8 @@ _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 
 def _byte_level(tokens: list[str]) -> tuple[Bytes, Ints]:
-    """Such vocabularies show a visible byte as itself, and the others from U+0100 on, in order."""
+    """The bytes of byte-level BPE tokens, end to end, and each token's length."""
+    # Such vocabularies show a visible byte as itself, and the others from U+0100 on, in order.
     visible, stand_ins = {*range(33, 127), *range(161, 173), *range(174, 256)}, count(256)
     table = np.zeros(512, np.uint8)
     table[[byte if byte in visible else next(stand_ins) for byte in range(256)]] = range(256)
@@ -85,7 +91,10 @@ def _align(
 
 
 class Spelling:
-    """`added` tokens are matched in a text as they are written, before the others."""
+    """The bytes that each token stands for, and from those, where tokens lie in a text.
+
+    `added` tokens are matched in a text as they are written, before the others.
+    """
 
     def __init__(
         self, vocabulary: Mapping[str, int], added: Mapping[int, str], *, byte_level: bool
@@ -121,11 +130,6 @@ class Spelling:
         starts = begun.take(spans[:, 0] + 1, mode="clip") - 1
         return np.column_stack([starts, ends])
 
-
-# Tokenize each distinct word once. Prose repeats its words, and a second view nearly all of them.
-#
-# A word runs from one space up to the next. A text is cut only where no token can lie across the cut,
-# so its ids are those of its words in a row.
 
 Entries = NDArray[np.int32]
 # The ids of some texts in a row, and how many each text has.
@@ -171,7 +175,13 @@ def _word_ends(data: Bytes, may_end_word: Flags) -> Entries:
 
 @kernel
 def _enter(
-    data: Bytes, ends: Entries, salt: int, slots: Entries, words: Bytes, bounds: Entries, size: int
+    data: Bytes,
+    ends: Entries,
+    salt: int,
+    buckets: Entries,
+    words: Bytes,
+    bounds: Entries,
+    size: int,
 ) -> tuple[Entries, int]:
     """Each word's entry in an open-addressed table, to which new words are added, and its size."""
     entries = np.empty(len(ends), np.int32)
@@ -180,9 +190,9 @@ def _enter(
         digest = np.uint64(0)
         for at in range(start, end):
             digest = (digest ^ np.uint64(data[at])) * np.uint64(salt)
-        slot = int(np.int64(digest >> np.uint64(32))) * len(slots) >> 32
-        while slots[slot]:
-            entry = slots[slot] - 1
+        bucket = int(np.int64(digest >> np.uint64(32))) * len(buckets) >> 32
+        while buckets[bucket]:
+            entry = buckets[bucket] - 1
             shift = bounds[entry] - start
             if bounds[entry + 1] - shift == end:
                 at = start
@@ -190,13 +200,13 @@ def _enter(
                     at += 1
                 if at == end:
                     break
-            slot = slot + 1 if slot + 1 < len(slots) else 0
-        if not slots[slot]:
+            bucket = bucket + 1 if bucket + 1 < len(buckets) else 0
+        if not buckets[bucket]:
             for at in range(end - start):
                 words[bounds[size] + at] = data[start + at]
             bounds[size + 1] = bounds[size] + end - start
-            slots[slot] = size = size + 1
-        entries[index], start = slots[slot] - 1, end
+            buckets[bucket] = size = size + 1
+        entries[index], start = buckets[bucket] - 1, end
     return entries, size
 
 
@@ -214,7 +224,11 @@ def _gather(entries: Entries, ids: Entries, bounds: Entries) -> tuple[Ints, Ints
 
 
 class WordCache:
-    """Gives what `engine` gives. `may_end_word` says after which bytes a text may be cut."""
+    """A cache in front of a tokenizer `engine`, which gives the same ids. Prose repeats its words.
+
+    A word runs from one space up to the next. A text is cut only after the bytes that
+    `may_end_word`, across which no token can lie, so its ids are those of its words in a row.
+    """
 
     def __init__(self, engine: Callable[[list[str]], Encoded], may_end_word: Flags) -> None:
         self._engine, self._may_end_word = engine, may_end_word
@@ -250,12 +264,12 @@ class WordCache:
         """In place, since freed memory would still hold the words."""
         with self._lock:
             if size := len(self._id_bounds) - 1:
-                self._slots[:] = self._words[: self._word_bounds[size]] = 0
+                self._buckets[:] = self._words[: self._word_bounds[size]] = 0
                 del self._ids[:], self._id_bounds[1:]
 
     def _clear(self, room: int) -> None:
         capacity = max(CAPACITY, room)
-        self._slots = np.zeros(2 * capacity, np.int32)
+        self._buckets = np.zeros(2 * capacity, np.int32)
         self._words = np.zeros(BYTES_A_WORD * capacity, np.uint8)
         self._word_bounds = np.zeros(capacity + 1, np.int32)
         self._ids: array[int] = array("i")
@@ -271,7 +285,7 @@ class WordCache:
             size = 0
         try:
             entries, grown = _enter(
-                data, ends, self._salt, self._slots, self._words, self._word_bounds, size
+                data, ends, self._salt, self._buckets, self._words, self._word_bounds, size
             )
             if grown > size:
                 self._learn(self._word_bounds[size : grown + 1])
@@ -297,20 +311,18 @@ class WordCache:
         self._ids.frombytes(ids.astype(np.int32).tobytes())
 
 
-# The one module that runs a tokenizers engine: 0.2x, which transformers needs, or 1.x.
-
 COMPILED = hasattr(tokenizers, "CompiledTokenizer")
 
 # Long texts are encoded in pieces, and pieces in groups, which bounds the engine's memory.
 PIECE, GROUP = 32_768, 65_536
-# In 0.23, thousands of encodings alive at once make each half as dear again.
+# In 0.23, thousands of encodings alive at once make each one 50% slower.
 AT_ONCE = 64
 # The first characters go straight to the engine: a page or two would not repay a word cache.
 CHARACTERS_BEFORE_CACHE = 32_768
 
 
 def use_one_thread() -> None:
-    """For a process that is one of many."""
+    """Keep the tokenizer to one thread, in a process that is one of many."""
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     if COMPILED:
         vars(tokenizers)["set_max_threads"](1)
@@ -359,7 +371,7 @@ def _groups(texts: Iterable[str], firsts: list[int]) -> Iterator[list[str]]:
 
 
 class Tokenizer:
-    """A `tokenizer.json`, known by its hash and read only when first used."""
+    """A model's tokenizer: a `tokenizer.json`, known by its hash and read only when first used."""
 
     def __init__(self, digest: str, read: Callable[[], bytes]) -> None:
         self.digest = digest

@@ -24,8 +24,10 @@ def _depth_null(share: float, biases: tuple[float, ...]) -> Lattice:
     """The null of a score that is the token's total bias, rounded so that tails are exact."""
     steps = [max(1, round(4 * len(biases) * bias / sum(biases))) for bias in biases]
     values = itertools.accumulate((step // math.gcd(*steps) for step in steps), initial=0)
-    chances = [share**depth * (1 - share) for depth in range(len(biases))] + [share ** len(biases)]
-    return Lattice(tuple(values), tuple(chances))
+    probabilities = [share**depth * (1 - share) for depth in range(len(biases))] + [
+        share ** len(biases)
+    ]
+    return Lattice(tuple(values), tuple(probabilities))
 
 
 class GreenListScheme(TokenScheme):
@@ -78,7 +80,7 @@ class GreenListScheme(TokenScheme):
 
 
 class SingleListScheme(GreenListScheme):
-    """One green list, which holds a share `gamma` of the tokens and adds `delta` to them."""
+    """A scheme with one green list, which holds a share `gamma` of the tokens and adds `delta`."""
 
     gamma: Share = 0.25
     delta: Bias = 2.0

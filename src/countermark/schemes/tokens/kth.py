@@ -74,7 +74,7 @@ class Kth(PositionScheme, SequenceScheme):
         if self.sampling == "exp":
             gumbel_max(logits, seeds, np.zeros(len(seeds), np.int64), np.ones(len(seeds)))
         else:
-            pick_by_order(logits, seeds)
+            inverse_transform(logits, seeds)
 
     def examine(self, keys: Sequence[bytes], tokens: Ints) -> Evidence:
         if not len(tokens):
@@ -87,15 +87,16 @@ class Kth(PositionScheme, SequenceScheme):
         return Evidence(log_p, len(tokens), start, end, (LayerEvidence("sequence", log_p),))
 
 
-# Inverse-transform sampling, with the tokens in the order of their tickets.
-
 # Tickets are first counted by their top bits, so that only one bucket needs sorting.
 BUCKET_SHIFT = 22
 
 
 @kernel
-def pick_by_order(logits: Logits, seeds: Words) -> None:
-    """Leave each row only its drawn token. seeds [rows, 2]: one orders, the other is the draw."""
+def inverse_transform(logits: Logits, seeds: Words) -> None:
+    """Leave each row the token at a keyed quantile, with tokens in the order of their tickets.
+
+    `seeds` is [rows, 2]: the first gives the order, and the second the quantile.
+    """
     tickets, weights = np.empty(logits.shape[1], np.uint32), np.empty(logits.shape[1], np.float32)
     for row in range(len(logits)):
         values, top = logits[row], np.float32(highest_logit(logits[row]))

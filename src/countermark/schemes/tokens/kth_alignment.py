@@ -1,9 +1,9 @@
-"""A proven p-value for the best fit of a text to a key sequence, with no permutation test.
+"""KTH's test: align a text with the key sequence, through insertions, deletions and substitutions.
 
 An alignment that meets no place of the key twice multiplies independent likelihood ratios, each
-with a null mean of 1, whatever the text repeats. So the mean over alignments, under any prior that
-is blind to the key, also has a mean of at most 1, and by Markov's inequality its inverse is a
-p-value. The prior pays for the shift, the edits, the start and the end.
+with a null mean of 1, whatever the text repeats. So their mean over all alignments, under a prior
+that ignores the key, is an e-value, and its inverse is a p-value. The prior corrects for the shift,
+the edits, the start and the end. This replaces the paper's permutation test.
 """
 
 from dataclasses import dataclass
@@ -15,16 +15,16 @@ from countermark.kernels.jit import inlined, kernel
 from countermark.kernels.prf import TICKETS, ticket
 from countermark.stats.nulls import EXPONENTIAL
 
-# Each is the chance of an insertion, and of a deletion, at a token. The prior is even among them.
+# The probability of an insertion, and of a deletion, at a token. The prior is even among these.
 EDIT_RATES = np.array([0.002, 0.03, 0.1])
-# A token's chance of having been forced, then of having had probability 1 / sharpness.
+# A token is modelled as having had probability 1 / sharpness, where 1 means that it was forced.
 SHARPNESS = np.array([1.0, 2.5, 8.0, 30.0, 200.0, 2000.0])
 
 
 def ratio_tables(shares: Floats) -> Floats:
-    """[kinds, sharpness] -> [kinds, binned score]. Every row has a null mean of 1."""
-    chances = np.array([EXPONENTIAL.bin_chances(sharpness) for sharpness in SHARPNESS])
-    return np.asarray(shares / shares.sum(axis=1, keepdims=True) @ chances / chances[0])
+    """Likelihood ratios [kinds, binned score], from each kind of token's shares of `SHARPNESS`."""
+    probabilities = np.array([EXPONENTIAL.bin_probabilities(sharpness) for sharpness in SHARPNESS])
+    return np.asarray(shares / shares.sum(axis=1, keepdims=True) @ probabilities / probabilities[0])
 
 
 def _edge_prior(count: int) -> Floats:
@@ -36,7 +36,7 @@ def _edge_prior(count: int) -> Floats:
 
 @dataclass(frozen=True, repr=False)
 class Aligner:
-    """seeds [places, 1 or 2]. `tables` comes from `ratio_tables`."""
+    """Aligns texts with one key sequence: `seeds` [places, 1 or 2], scored by `ratio_tables`."""
 
     seeds: Words
     tables: Floats
@@ -47,7 +47,7 @@ class Aligner:
         return np.asarray(np.logaddexp.reduce(masses, axis=1) - np.log(len(EDIT_RATES)))
 
     def log_p(self, tokens: Ints, kinds: Ints) -> float:
-        """`kinds` picks each token's table, and must not depend on the key."""
+        """The text's log p. `kinds` chooses each token's table, and must not depend on the key."""
         masses = self._masses(self.seeds, tokens, kinds, laps=False)
         return min(0.0, -float(np.logaddexp.reduce(masses[::-1] + np.log(_edge_prior(len(kinds))))))
 
@@ -59,8 +59,6 @@ class Aligner:
         masses = self._masses(self.seeds[::-1].copy(), tokens, kinds, laps=True)
         return int(np.argmax(masses[::-1] + np.log(_edge_prior(end)))), end
 
-
-# Align a text with a circular key sequence, through insertions, deletions and substitutions.
 
 # Alignments are grouped by the part of the key in which they start, so that none can lap it.
 PARTS = 8

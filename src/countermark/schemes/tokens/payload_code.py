@@ -1,4 +1,9 @@
-"""How a payload is spread over a text's steps, and read back."""
+"""The tail-biting code that spreads a payload over a text's tokens, and its decoder.
+
+The payload is permuted under the key into a *message*, whose bits form a circle. Each context is
+hashed to a *slot*: a place on that circle. The bits from there on are the *symbol* that keys the
+token's PRF. So every long enough excerpt carries the whole message.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,10 +33,9 @@ COLOURS = 1 << DIGIT_BITS
 
 @dataclass(frozen=True, repr=False)
 class PayloadCode:
-    """A message of `bits` bits, cut into symbols of `width` bits that start `stride` apart.
+    """The code for messages of `bits` bits, with symbols of `width` bits that start `stride` apart.
 
-    The message is a keyed permutation of the payload, so that customers 1 and 2 are no more alike
-    than any other two.
+    The permutation makes recipients 1 and 2 no more alike than any other two.
     """
 
     outer_key: bytes
@@ -41,6 +45,7 @@ class PayloadCode:
 
     @property
     def table_shape(self) -> tuple[int, int]:
+        """How many slots there are, and how many values a symbol has."""
         return self.bits // self.stride, 1 << self.width
 
     def _key(self, purpose: str) -> Words:
@@ -56,6 +61,7 @@ class PayloadCode:
         return (hashes % np.uint64(self.table_shape[0])).astype(np.int64)
 
     def messages(self, payload_values: Words) -> Words:
+        """The message for each payload value."""
         return permute(self._key("permutation"), payload_values, self.bits, False)
 
     def message(self, payload: Payload) -> int:
@@ -66,6 +72,7 @@ class PayloadCode:
         return Payload(int(values[0]), self.bits)
 
     def symbols(self, message: int) -> Ints:
+        """The message's symbol in each slot."""
         return message_symbols(np.uint64(message), self.bits, self.width, self.stride)
 
     def best_message(self, table: Logits, candidates: Words | None = None) -> int:

@@ -158,8 +158,8 @@ def _least_gaps(values: Floats) -> Floats:
 def ratio_lines(layers: int, powers: tuple[float, float]) -> tuple[Logits, Floats]:
     """The slope and the log normaliser of the likelihood ratio, for common and for rare tokens."""
     slopes = SLOPE * np.array(powers, np.float32)
-    chances = np.diff(np.linspace(0, 1, LEVELS + 1) ** layers)
-    return slopes, np.log(np.exp(np.outer(slopes, level_scores((0,) * layers))) @ chances)
+    probabilities = np.diff(np.linspace(0, 1, LEVELS + 1) ** layers)
+    return slopes, np.log(np.exp(np.outer(slopes, level_scores((0,) * layers))) @ probabilities)
 
 
 @cache
@@ -167,8 +167,8 @@ def _level_terms(layers: int, sharpened: tuple[float, float]) -> tuple[Floats, F
     """`table_terms` for [common or rare, level], and for [powers, common or rare]."""
     slopes, normalisers = ratio_lines(layers, sharpened)
     terms = np.outer(slopes, level_scores((0,) * layers)) - normalisers[:, None]
-    chances = np.diff(np.linspace(0, 1, LEVELS + 1) ** layers)
-    return terms, np.log(np.exp(-np.multiply.outer(RIVAL_POWERS, terms)) @ chances)
+    probabilities = np.diff(np.linspace(0, 1, LEVELS + 1) ** layers)
+    return terms, np.log(np.exp(-np.multiply.outer(RIVAL_POWERS, terms)) @ probabilities)
 
 
 def table_terms(tickets: Tickets, tokens: Ints) -> tuple[Floats, Floats]:
@@ -242,8 +242,12 @@ def _digit_counts(slots: int, candidates: float) -> Floats:
     """
     unwritten = np.arange(slots + 1)
     places = np.array([math.comb(slots, count) for count in unwritten], np.float64)
-    chances = (1 - 1 / COLOURS) ** np.arange(1, WRITERS + 1)[:, None]
-    members = candidates * places * (chances**unwritten * (1 - chances) ** (slots - unwritten))
+    probabilities = (1 - 1 / COLOURS) ** np.arange(1, WRITERS + 1)[:, None]
+    members = (
+        candidates
+        * places
+        * (probabilities**unwritten * (1 - probabilities) ** (slots - unwritten))
+    )
     members = members.max(axis=0)
     blends = 9 / 4 * math.perm(slots, 2), (3 / 16) ** 3 * math.perm(slots, 3)
     choices = np.append(blends, (places * (COLOURS - 1.0) ** unwritten)[1:])

@@ -1,7 +1,7 @@
-"""Decoding a payload: the evidence for every symbol, and the message that gathers the most.
+"""Kernels for decoding a payload: the evidence for every symbol, and the best message.
 
-A message is a ring of bits. Slot j's symbol is the `width` bits from bit j * stride on, counting
-from the least significant and wrapping round.
+A message is a circle of bits. Slot j's symbol is the `width` bits from bit j * stride on, counting
+from the least significant and wrapping round. An *arc* is a run of neighbouring slots.
 """
 
 import numpy as np
@@ -39,9 +39,9 @@ def level_scores(layers: tuple[int, ...]) -> Logits:
 
 @fused_kernel
 def add_symbol_scores(
-    table: Logits, seeds: Words, tokens: Ints, slots: Ints, bets: Logits, layers: tuple[int, ...]
+    table: Logits, seeds: Words, tokens: Ints, slots: Ints, slopes: Logits, layers: tuple[int, ...]
 ) -> None:
-    """To table[slot, symbol], add each token's bet times its score under that symbol.
+    """To table[slot, symbol], add each token's slope times its score under that symbol.
 
     Only the length of `layers` is used. It is known when this is compiled, so each loop over
     symbols becomes vector instructions with no look-ups. Two short loops overlap better than one.
@@ -52,7 +52,7 @@ def add_symbol_scores(
         for layer in range(len(layers)):
             spreads[layer] = token_spread(np.uint32(seeds[row, layer]), tokens[row])
             highs[layer] = high_half(seeds[row, layer], 0)
-        evidence, bet, shift = table[slots[row]], bets[row], np.uint32(0)
+        evidence, slope, shift = table[slots[row]], slopes[row], np.uint32(0)
         for symbol in range(len(levels)):
             best = np.uint32(0)
             for layer in range(len(layers)):
@@ -60,7 +60,7 @@ def add_symbol_scores(
             levels[symbol] = np.right_shift(best, np.uint32(17))
             shift = np.add(shift, high_half(np.uint64(0), 1))
         for symbol in range(len(levels)):
-            evidence[symbol] += bet * _level_score(levels[symbol], layers)
+            evidence[symbol] += slope * _level_score(levels[symbol], layers)
 
 
 @inlined
@@ -168,7 +168,7 @@ def viterbi_messages(table: Logits, width: int) -> Words:
     """Candidates for the best message of a ring with stride 1.
 
     The trellis is run round the ring until it has forgotten its start. Each lap of the best path
-    is a candidate, since that path need not bite its own tail.
+    is a candidate, since that path need not end where it began.
     """
     bits, half = len(table), table.shape[1] // 2
     steps = 2 * bits + 2 * width
