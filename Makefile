@@ -25,8 +25,8 @@ test-lowest: .venv/resources
 	$(INSTALL_LOWEST) --no-deps --target $(LOWEST)/over-torch \
 		$$(grep -oE '(peft|transformers)>=[0-9.]+' pyproject.toml)
 	OMP_NUM_THREADS=1 PYTHONPATH=$(LOWEST)/over-torch $(BIN)/pytest --quiet \
-		tests/engines/test_dropped_watermark.py tests/engines/test_rows.py \
-		tests/engines/test_slots.py tests/training/test_finetune.py
+		tests/engines/test_dropped_watermark.py tests/engines/test_kv_cache.py \
+		tests/training/test_finetune.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -192,6 +192,6 @@ def test_the_kernels_compile_for_a_gpu():
     script = Path(__file__).with_name("compile_kernels.py")
     environment = os.environ | {"TRITON_INTERPRET": "0"}
     done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
-    assert set(done.stdout.split()) == {"pick", "bias", "steer"} and not done.returncode, (
+    assert set(done.stdout.split()) == {"gumbel_max", "bias", "steer"} and not done.returncode, (
         done.stderr
     )

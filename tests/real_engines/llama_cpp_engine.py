@@ -12,7 +12,7 @@ from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
 
 from countermark import CountermarkError, Profile, detect
 from countermark.engines.llama_cpp import MarkedLlama
-from countermark.schemes.interfaces import Marker
+from countermark.schemes.tokens.marker import TokenMarker
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 OPTIONS = {"model_path": "runs/engines/small.gguf", "n_threads": 1, "n_threads_batch": 1}
@@ -46,13 +46,13 @@ def story(llama, **options):
 
 def spy(monkeypatch):
     """Each step's history and logits, as the marker gets them."""
-    steps, step = [], Marker.step
+    steps, step = [], TokenMarker.step
 
     def recording(marker, history, logits, seeds):
         steps.append((history[0].tolist(), logits[0].copy()))
         step(marker, history, logits, seeds)
 
-    monkeypatch.setattr(Marker, "step", recording)
+    monkeypatch.setattr(TokenMarker, "step", recording)
     return steps
 
 
@@ -83,7 +83,7 @@ def test_a_stream_keeps_the_payload_of_its_call_when_it_is_read_later(llama, mon
         llama.mark_with(KEY, payload=payload)
         streams.append(start())
     llama.mark_with(KEY, payload="dd")
-    monkeypatch.setattr(Marker, "step", lambda marker, *_: written.append(marker.message))
+    monkeypatch.setattr(TokenMarker, "step", lambda marker, *_: written.append(marker.message))
     for stream in streams:
         next(stream), next(stream)
     llama(prompt, max_tokens=1)
@@ -144,7 +144,7 @@ def test_a_failure_stops_generation_before_an_unmarked_token(llama, monkeypatch,
         if history.shape[1] == 3:
             raise failure
 
-    monkeypatch.setattr(Marker, "step", failing)
+    monkeypatch.setattr(TokenMarker, "step", failing)
     tokens = []
     with pytest.raises(failure):
         for token in llama.generate(llama.tokenize(b"Once")):

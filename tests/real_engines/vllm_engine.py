@@ -47,11 +47,11 @@ def engine(model, **options):
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
-    ring = Keyring(tmp_path_factory.mktemp("keys"))
+    keyring = Keyring(tmp_path_factory.mktemp("keys"))
     for number, name in enumerate(VARIANTS):
         key = toy.profile(name, number)
-        ring.add(key.with_payload_bits(8) if key.name == "gumbel-0" else key)
-    return ring
+        keyring.add(key.with_payload_bits(8) if key.name == "gumbel-0" else key)
+    return keyring
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""The command line: parse, call, render."""
+"""The `countermark` command. Each module here parses options, calls the library and prints."""
 
 import os
 import sys
@@ -67,6 +67,7 @@ def _top(
 
 
 def main() -> None:
+    """Run the command. An error that the user can mend is one line, and exit status 2."""
     escape_unencodable_output()
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

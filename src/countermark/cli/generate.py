@@ -1,4 +1,4 @@
-"""countermark generate."""
+"""`countermark generate`, and `countermark demo`, which shows one marked reply being traced."""
 
 import sys
 import tempfile
@@ -18,6 +18,17 @@ from countermark.generation.prompts import PromptLine, located, read_prompt_line
 from countermark.kernels.arrays import Ints
 from countermark.keys.keyring import Keyring
 from countermark.schemes.payload import Payload
+
+DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROMPT = "Write a short news article about a town that reopens its library."
+# Charles Darwin, On the Origin of Species (1859).
+HUMAN_TEXT = (
+    "It is interesting to contemplate an entangled bank, clothed with many plants of many kinds, "
+    "with birds singing on the bushes, with various insects flitting about, and with worms "
+    "crawling through the damp earth, and to reflect that these elaborately constructed forms, so "
+    "different from each other, and dependent on each other in so complex a manner, have all been "
+    "produced by laws acting around us."
+)
 
 
 def stream(generator: Generator, prompt: str, seed: int | None) -> Generation:
@@ -47,6 +58,7 @@ def stream(generator: Generator, prompt: str, seed: int | None) -> Generation:
 def _print_all(
     generator: Generator, lines: list[PromptLine], seed: int | None, batch_size: int, as_json: bool
 ) -> None:
+    """Print each reply when its batch is done, under a progress bar."""
     with progress_bar() as bar:
         task, done = bar.add_task("Writing", total=len(lines)), 0
 
@@ -132,20 +144,6 @@ def generate(
             tell(note)
     else:
         _print_all(generator, lines, seed, batch_size, as_json)
-
-
-# countermark demo.
-
-DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PROMPT = "Write a short news article about a town that reopens its library."
-# Charles Darwin, On the Origin of Species (1859).
-HUMAN_TEXT = (
-    "It is interesting to contemplate an entangled bank, clothed with many plants of many kinds, "
-    "with birds singing on the bushes, with various insects flitting about, and with worms "
-    "crawling through the damp earth, and to reflect that these elaborately constructed forms, so "
-    "different from each other, and dependent on each other in so complex a manner, have all been "
-    "produced by laws acting around us."
-)
 
 
 def demo(

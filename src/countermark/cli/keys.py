@@ -1,4 +1,4 @@
-"""countermark keygen and keys."""
+"""`countermark keygen` and `countermark keys`: make, list, export and retire keys."""
 
 from pathlib import Path
 from typing import Annotated, Any

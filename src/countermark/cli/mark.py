@@ -1,4 +1,4 @@
-"""countermark mark."""
+"""`countermark mark`, and `countermark resources`, which installs the models that it may need."""
 
 import sys
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ _BINARY = (".docx", ".pdf")
 
 
 def _check_output(output: Path | None, suffix: str) -> None:
-    """Before the work, which may take minutes. `suffix` is that of the result's format."""
+    """Refuse a bad --output before the work, which may take minutes. `suffix` is the result's."""
     if output is None:
         if suffix in _BINARY and sys.stdout.isatty():
             raise CountermarkError(f"the result is a {suffix} file: name it with -o")
@@ -41,6 +41,10 @@ def _check_output(output: Path | None, suffix: str) -> None:
 def _tell_of_earlier_marks(
     keyring: Keyring, used: Sequence[Profile], before: tuple[str, bytes], after: tuple[str, bytes]
 ) -> None:
+    """Say which keys had marked the file already, and whether their marks remain.
+
+    `before` and `after` are each a file's name and its bytes.
+    """
     # Wording keys load models, so only those of the schemes at hand are tried.
     schemes = {key.scheme.name for key in used}
     keys = [
@@ -107,9 +111,6 @@ def mark(
         write(decode(result, marked))
     else:
         sys.stdout.buffer.write(marked)
-
-
-# countermark resources.
 
 
 def resources() -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from countermark.errors import CountermarkError
+from countermark.errors import CountermarkError, InputError
 from countermark.files.reading import read_lines
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
@@ -32,19 +32,19 @@ Alpha = Annotated[float, typer.Option(help="The false-positive rate, over all ke
 
 
 def chosen_keys(folder: Path | None, names: list[str] | None) -> Keyring | list[Profile]:
+    """The keys named with --key, or else the whole keyring."""
     keyring = Keyring(folder)
     return [keyring[name] for name in dict.fromkeys(names)] if names else keyring
 
 
 def issued_payloads(path: Path | None) -> list[str]:
+    """The payloads listed in the file of --issued, each checked."""
     lines = read_lines(path) if path else []
     if path and not lines:
-        raise CountermarkError(f"{path} lists no payloads")
+        raise InputError(f"{path} lists no payloads")
     for number, line in lines:
         try:
             Payload.parse(line)
         except CountermarkError as error:
-            raise CountermarkError(
-                f"{path}, line {number}: give one payload a line; {error}"
-            ) from None
+            raise InputError(f"{path}, line {number}: give one payload a line; {error}") from None
     return [line for _, line in lines]

@@ -1,4 +1,4 @@
-"""countermark serve, and its tokens."""
+"""`countermark serve`, and the commands that manage its callers' access tokens."""
 
 import logging
 import os
@@ -11,7 +11,7 @@ import typer
 
 from countermark.cli.options import Alpha, Issued, Json, KeyringFolder, issued_payloads
 from countermark.cli.terminal import one_line, print_json, say, tell
-from countermark.errors import CountermarkError, needs_extra
+from countermark.errors import CountermarkError, KeyringError, needs_extra
 from countermark.files.reading import MAX_BYTES
 from countermark.keys.keyring import Keyring
 from countermark.service.settings import Settings
@@ -39,20 +39,20 @@ class _LogFormatter(logging.Formatter):
 
 
 def _state(context: typer.Context, state: Path | None, keyring_folder: Path | None) -> Path:
-    """The folders may be named at any level of the command."""
+    """The service's state folder. --state and --keyring may come at any level of the command."""
     outer_state, outer_keyring = context.obj or (None, None)
     if chosen := state or outer_state:
         return chosen
     keyring = Keyring(keyring_folder or outer_keyring)
     if not len(keyring):
-        raise CountermarkError(
+        raise KeyringError(
             f"there are no keys in {keyring.folder}: make one with countermark keygen"
         )
     return keyring.folder / "service"
 
 
 def _announce(callers: Tokens, url: str) -> None:
-    """Output that is not a terminal may be a log, so it never gets a token."""
+    """Print the address. Only a terminal gets a token in it, since other output may be a log."""
     if not callers.callers():
         if sys.stdout.isatty():
             # A browser sends this part of an address to no server and no proxy.

@@ -1,4 +1,4 @@
-"""All printing, and the one place that keeps a user's or a model's text from acting as more."""
+"""Prints for the command line, so that no user's or model's text can control the terminal."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""One key's part in marking existing text, and the order in which several keys take their turns."""
+"""Marks text that already exists, with one key or with several in turn."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +10,7 @@ from countermark.detection.detector import detect
 from countermark.editing.recipients import Recipient
 from countermark.editing.shortage import PROGRAM, cause_of_shortage
 from countermark.editing.source_code import is_program
-from countermark.errors import CapacityError, CountermarkError
+from countermark.errors import CapacityError, CountermarkError, InputError
 from countermark.keys.keyring import as_profile
 from countermark.keys.profile import Profile
 from countermark.schemes.interfaces import Editor, Stage
@@ -26,7 +26,10 @@ Keys = Profile | str | Sequence[Profile | str]
 
 @dataclass(frozen=True)
 class Marking:
-    """One key's part in marking a text. At `Stage.REWRITING` a model does it, and no editor."""
+    """One key's turn at marking a text.
+
+    The scheme's `editor` does it, except at `Stage.REWRITING`, where `model` rewords the text.
+    """
 
     profile: Profile
     stage: Stage
@@ -39,13 +42,18 @@ class Marking:
         return Recipient(self.profile, self.payload, self.editor)
 
     def stream(self, chunks: Iterable[str]) -> Iterator[str]:
-        """A key that cannot stream is refused at once, and a text with no room at its end."""
+        """Mark text that arrives in chunks.
+
+        A key that cannot stream is refused by this call. Too little room is found only as the
+        result is read.
+        """
         editor = self.editor or self.profile.editor(self.payload)
         if self.stage == Stage.PAGES:
             return editor.stream(chunks)
         return self._explained(editor, chunks)
 
     def _explained(self, editor: Editor, chunks: Iterable[str]) -> Iterator[str]:
+        """Stream the marked text. Refuse source code, and add the cause to a `CapacityError`."""
         opening = ""
 
         def watched() -> Iterator[str]:
@@ -67,6 +75,7 @@ class Marking:
         yield from marked
 
     def _embedded(self, editor: Editor, chunks: Iterable[str]) -> Iterator[str]:
+        """Run the editor, and see that no mark for another recipient remains."""
         if self.stage > Stage.WORDING:
             yield from self.recipient.stream(editor, chunks)
         else:
@@ -75,6 +84,7 @@ class Marking:
             yield marked
 
     def marked(self, text: str) -> str:
+        """The whole text, with this key's mark."""
         if self.stage != Stage.REWRITING:
             return "".join(self.stream([text]))
         from countermark.editing.reword_sample import Rewriter
@@ -87,11 +97,12 @@ class Marking:
             found = detect(text, self.profile)
             if not found.marked:
                 raise CapacityError(needed, int(-found.log10_p * math.log2(10)))
-            raise CountermarkError("the text carries the mark, but is too short for the payload")
+            raise InputError("the text carries the mark, but is too short for the payload")
         self.recipient.check_is_alone(text)
         return text
 
     def is_in(self, text: str) -> bool:
+        """Whether detection finds this key's mark in the text, with its payload if it has one."""
         digits = self.payload.hex if self.payload else None
         return any(digits in (None, it.payload) for it in detect(text, self.profile).spans)
 
@@ -102,7 +113,10 @@ def markings_of(
     model: "str | LanguageModel | None" = None,
     rewrite: bool = False,
 ) -> list[Marking]:
-    """In the order of marking. Within a stage, keys keep the order in which they came."""
+    """Each key's turn, in the order of their stages. Refuses keys that would undo each other.
+
+    Within a stage, keys keep the order in which they came.
+    """
     message = None if payload is None else Payload.parse(payload)
     markings = []
     for profile in map(as_profile, [keys] if isinstance(keys, Profile | str) else keys):
@@ -129,16 +143,13 @@ def markings_of(
 
 
 def check_all_remain(markings: Sequence[Marking], text: str) -> None:
-    """The last marking has been checked already."""
+    """Raise if a later mark has destroyed an earlier one. The last was checked as it was made."""
     for marking in markings[:-1]:
         if not marking.is_in(text):
-            raise CountermarkError(
+            raise InputError(
                 f"the later marks leave too little of key {marking.profile.name!r}'s: "
                 "use fewer keys, a shorter payload or a longer text"
             )
-
-
-# Mark text that already exists.
 
 
 def capacity(profile: Profile | str, text: str) -> int:
@@ -176,7 +187,7 @@ def mark(
 
 
 def finish(profile: Profile, generated: str) -> str:
-    """A model's reply as it goes out: sealed, if the scheme has a seal and the text has room."""
+    """Add the scheme's character mark to a generated reply, if it has one and the text has room."""
     if profile.scheme.seals_replies:
         with suppress(CapacityError):
             return mark(profile, generated)

@@ -1,4 +1,4 @@
-"""Which stretches of a document may be reworded, and what a rewording must keep."""
+"""Which spans of a document may be reworded, and what a rewording must keep."""
 
 import re
 from bisect import bisect_left
@@ -9,7 +9,7 @@ from countermark.text.frozen.sentences import sentence_spans
 
 # In characters. A sentence shorter than `JOIN_BELOW` takes the next one along.
 SHORTEST, JOIN_BELOW, LONGEST = 40, 70, 600
-# A rewording may be so many times as long as its original.
+# The least and greatest length of a rewording, as multiples of its original's.
 LENGTH_RATIOS = (0.8, 1.5)
 
 _STOP = re.compile(r"([.!?:\u3002\uff01\uff1f])[\"')\u2019\u201d]*\Z")
@@ -36,11 +36,15 @@ _PLAIN_PUNCTUATION = set(" ,.;'-\u2019")
 
 
 def _literal_spans(text: str) -> list[Span]:
+    """The spans of markup, code and quotations, which must stay word for word."""
     return [*MarkupScanner().spans(text), *(it.span() for it in _QUOTED.finditer(text))]
 
 
 def _prose_sentences(text: str) -> Iterator[Span]:
-    """Code, a link or a quotation may lie inside a sentence, but may not reach past it."""
+    """The spans of whole sentences of running text.
+
+    Code, a link or a quotation may lie inside such a sentence, but may not reach past it.
+    """
     markup = sorted(_literal_spans(text))
     covered, passed = 0, 0
     for start, end in sentence_spans(text):
@@ -71,6 +75,7 @@ def prose_spans(text: str) -> list[Span]:
 
 
 def _names(text: str, is_common: Callable[[str], bool]) -> set[str]:
+    """The words that look like names: those with a capital, a digit or a symbol in them."""
     starts = {start for start, _ in sentence_spans(text)}
     names = set()
     for match in _WORD.finditer(text):
@@ -90,7 +95,11 @@ def _symbols(text: str) -> set[str]:
 
 
 def lost(original: str, reworded: str, is_common: Callable[[str], bool]) -> str | None:
-    """What the rewording fails to keep, or None. `is_common` tells a first word from a name."""
+    """Name what the rewording fails to keep, such as "numbers", or return None.
+
+    `is_common` says whether a lower-case word is ordinary, so that a sentence's first word is not
+    taken for a name.
+    """
     stops = [stop[1] if (stop := _STOP.search(text)) else None for text in (original, reworded)]
     shortest, longest = (ratio * len(original) for ratio in LENGTH_RATIOS)
     if not shortest <= len(reworded) <= longest:

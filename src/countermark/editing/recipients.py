@@ -1,4 +1,8 @@
-"""Finds and removes the characters of an earlier mark in places that a new mark leaves alone."""
+"""Keeps a text that is marked for one recipient from still carrying another recipient's payload.
+
+A new mark skips code, lists and quotations, so an earlier mark of the same key could survive there.
+It is erased where that is possible, and otherwise marking is refused.
+"""
 
 import html
 import re
@@ -6,13 +10,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from countermark.detection.detector import detect
-from countermark.errors import CountermarkError
+from countermark.errors import InputError
 from countermark.keys.profile import Profile
 from countermark.schemes.interfaces import Editor, Stage
 from countermark.schemes.payload import Payload
+from countermark.text.frozen.english import quotations
 from countermark.text.frozen.markup import MarkupScanner
-from countermark.text.frozen.quotations import quotations
 from countermark.text.frozen.words import recut
+
+# Each piece of a stream is searched with this many characters before it, so that a mark across a
+# boundary is seen.
+_OVERLAP = 8192
+
 
 _MARKUP_SIGNS = re.compile(
     r"""^(?:[ \t>#=+*\u2022-]|[0-9]{1,9}[.)](?=[ \t]))+
@@ -59,15 +68,9 @@ def erased(source: str, plain: Mapping[str, str]) -> str:
     return re.sub(rf"&#?\w+;|[{''.join(plain)}]", replacement, source) if plain else source
 
 
-# Keeps a text that is marked for one recipient from naming another recipient of the same key.
-
-# Characters of the piece before that are read again with each piece of a stream.
-_OVERLAP = 8192
-
-
 @dataclass(frozen=True)
 class Recipient:
-    """The key and payload of a new mark, and its editor, unless a model rewords the text."""
+    """The key and payload of a new mark. `editor` is None if a model rewords the text."""
 
     profile: Profile
     payload: Payload | None
@@ -75,10 +78,11 @@ class Recipient:
 
     @property
     def erasable(self) -> Mapping[str, str]:
+        """The characters that this scheme's marks add, each with its plain replacement."""
         return self.editor.erasable if self.editor else {}
 
     def sees_another(self, *texts: str) -> bool:
-        """Whether another payload can be read, as the texts stand or in a passage copied out."""
+        """Whether another payload can be read, in the texts or in a part copied out of them."""
         by_characters = self.profile.scheme.stage > Stage.WORDING
         uncovered = without_markup if by_characters else protected_passages
         texts = tuple(filter(self.editor.has_signs, texts)) if self.editor else texts
@@ -88,14 +92,14 @@ class Recipient:
 
     def check_is_alone(self, *texts: str) -> None:
         if self.sees_another(*texts):
-            raise CountermarkError(
+            raise InputError(
                 f"the text was marked with key {self.profile.name!r} for another recipient, and "
                 "that mark would stay in a part that marking leaves alone, such as code, a "
                 "quotation, a header or a comment: mark the unmarked original, or remove that part"
             )
 
     def stream(self, editor: Editor, chunks: Iterable[str]) -> Iterator[str]:
-        """Mark a piece at a time. Once the input names another recipient, the output is read."""
+        """Mark a stream. Once it shows another payload, erase old marks and check the output."""
         was_marked = False
 
         def cleaned() -> Iterator[str]:

@@ -1,4 +1,8 @@
-"""Short marked replies to many prompts, with what else each step could have said."""
+"""The two decoding loops that reword a piece of prose: marked sampling, and beam search.
+
+Both choose only among a step's likeliest tokens. They are apart from `reword_sample` and
+`reword_search`, which call them, because they need torch.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -14,13 +18,21 @@ from countermark.models.causal_lm import LanguageModel
 from countermark.models.kv_cache import LockstepBatch
 from countermark.schemes.interfaces import Marker
 
-# A step chooses among at most so many tokens, each at least this likely beside the best.
+# A step chooses among the top `CANDIDATES` tokens, of which it drops those that are less than
+# `LEAST_RATIO` times as likely as the best.
 CANDIDATES, LEAST_RATIO = 8, 0.1
+
+
+# The cost, in nats, of a token added, dropped or replaced.
+EDIT_COST = 1.0
 
 
 @dataclass(frozen=True, eq=False)
 class RewordingTask:
-    """A `prompt` that asks for a `piece` in other words, and in `limit` tokens at most."""
+    """One `piece` of prose to reword, in at most `limit` tokens.
+
+    `source` is the piece's own tokens, and `prompt` the tokens of the instruction that holds it.
+    """
 
     piece: str
     source: tuple[int, ...]
@@ -30,10 +42,10 @@ class RewordingTask:
 
 @dataclass
 class SampledLine:
-    """`tokens` includes the one that ended the reply, if it `ended` in time.
+    """A sampled rewording. If it `ended` within its limit, `tokens` includes the one that ended it.
 
-    `probabilities` has, for each step, the probability of each token that could have been drawn: over the key
-    if the scheme is distortion-free, and otherwise given the key.
+    `probabilities` has, for each step, the probability of each token that could have been drawn. It
+    is over a random key if the scheme is distortion-free, and otherwise given the key.
     """
 
     tokens: list[int] = field(default_factory=list)
@@ -55,7 +67,7 @@ def ends_line(model: LanguageModel, token: int) -> bool:
 def choose(
     raw: torch.Tensor, history: Ints, seeds: Words, marker: Marker
 ) -> tuple[Ints, list[dict[int, float]]]:
-    """Each row's token, and the probabilities by which it was drawn."""
+    """Mark and sample one step. Returns each row's token, and the distribution it came from."""
     values, ids = likely(raw)
     logits: Logits = np.full(raw.shape, -np.inf, np.float32)
     np.put_along_axis(logits, ids, values, axis=1)
@@ -78,14 +90,14 @@ def draft(
     marker: Marker,
     temperature: float,
 ) -> list[SampledLine]:
-    """One line for each prompt, of at most its limit in tokens."""
+    """Sample one marked line for each prompt, of at most its limit in tokens."""
     lines = [SampledLine() for _ in prompts]
     live = list(range(len(prompts)))
     with torch.inference_mode():
-        rows = LockstepBatch(model, prompts)
+        batch = LockstepBatch.prefilled(model, prompts)
         while True:
             history = np.array([lines[row].tokens for row in live], np.int64)
-            tokens, probabilities = choose(rows.logits / temperature, history, seeds[live], marker)
+            tokens, probabilities = choose(batch.logits / temperature, history, seeds[live], marker)
             going = []
             for place, (row, token) in enumerate(zip(live, tokens.tolist(), strict=True)):
                 line = lines[row]
@@ -97,20 +109,14 @@ def draft(
             if not going:
                 return lines
             if len(going) < len(live):
-                rows.keep(going)
+                batch.keep(going)
                 live = [live[place] for place in going]
-            rows.read([lines[row].tokens[-1:] for row in live])
-
-
-# Beam search for small, likely edits of a line that are reward much to the caller.
-
-# In weight: the cost of a token added, dropped or replaced.
-EDIT = 1.0
+            batch.read([lines[row].tokens[-1:] for row in live])
 
 
 @dataclass(frozen=True, eq=False)
 class Beam:
-    """A reply so far. `distances` are its edit distances from each opening of the source."""
+    """A partial rewording. `distances[i]` is its edit distance from the source's first i tokens."""
 
     task: RewordingTask
     distances: Ints
@@ -119,7 +125,7 @@ class Beam:
 
     @cached_property
     def reached(self) -> int:
-        """How many of the source's tokens it has dealt with."""
+        """The length of the source's prefix that it matches best; the longest, in a tie."""
         return len(self.distances) - 1 - int(self.distances[::-1].argmin())
 
     @property
@@ -128,7 +134,8 @@ class Beam:
 
     @property
     def cost(self) -> float:
-        return EDIT * self.edits - self.log_probability
+        """In nats: the cost of its edits, plus its negative log-probability."""
+        return EDIT_COST * self.edits - self.log_probability
 
     @property
     def whole(self) -> list[int]:
@@ -136,6 +143,7 @@ class Beam:
         return [*self.tokens, *self.task.source[self.reached :]]
 
     def then(self, token: int, log_probability: float) -> "Beam":
+        """This beam with one more token, by one row of Levenshtein's recurrence."""
         old, places = self.distances, np.arange(len(self.distances))
         new = old + 1
         new[1:] = np.minimum(new[1:], old[:-1] + np.not_equal(self.task.source, token))
@@ -143,7 +151,7 @@ class Beam:
         return Beam(self.task, new, (*self.tokens, token), self.log_probability + log_probability)
 
 
-# In weight, to set against each beam's cost. -inf rules one out.
+# Gives each beam a reward in nats, from which its cost is subtracted. -inf rules a beam out.
 Reward = Callable[[Sequence[Beam]], Floats]
 
 
@@ -151,21 +159,22 @@ def _extensions(
     model: LanguageModel,
     beams: list[Beam],
     logits: torch.Tensor,
-    usual: dict[RewordingTask, list[float]],
+    baseline: dict[RewordingTask, list[float]],
 ) -> Iterator[tuple[int, Beam]]:
-    """Each with the row that it comes from.
+    """Each way to add a token to a beam, with that beam's row.
 
     Small models drop whole clauses with great confidence. So the source's next token is always an
-    option, and costs only as much as the edits so far have made it less likely than is `usual`.
+    option. It costs only the log-probability that it has lost against `baseline`, which records
+    that of each source token along the unedited beam.
     """
     logs = logits.log_softmax(dim=1).cpu()
     following = [beam.task.source[beam.reached] for beam in beams]
     own = logs[range(len(beams)), following].tolist()
     for beam, log in zip(beams, own, strict=True):
         if not beam.edits:
-            usual[beam.task].append(log)
+            baseline[beam.task].append(log)
     for row, (beam, values, ids) in enumerate(zip(beams, *likely(logs), strict=True)):
-        allowance = sum(usual[beam.task][beam.reached : beam.reached + 1])
+        allowance = sum(baseline[beam.task][beam.reached : beam.reached + 1])
         yield row, beam.then(following[row], min(own[row] - allowance, 0.0))
         for token, log in zip(ids.tolist(), values.tolist(), strict=True):
             if log > -np.inf and token != following[row] and not ends_line(model, token):
@@ -176,13 +185,17 @@ def _extensions(
 def search(
     model: LanguageModel, tasks: Sequence[RewordingTask], reward: Reward, width: int
 ) -> list[Beam]:
-    """The edited replies that came to the end of their sources, the best first."""
+    """Beam search for small, likely edits of each task's source, by reward minus cost.
+
+    Each task keeps `width` edited beams, and its unedited one. Returns the edited beams that
+    reached the end of their source, best first.
+    """
     beams = [Beam(it, np.arange(len(it.source) + 1)) for it in tasks]
-    rows = LockstepBatch(model, [it.prompt for it in tasks])
+    batch = LockstepBatch.prefilled(model, [it.prompt for it in tasks])
     finished: dict[Beam, float] = {}
-    usual: dict[RewordingTask, list[float]] = defaultdict(list)
+    baseline: dict[RewordingTask, list[float]] = defaultdict(list)
     while True:
-        options = list(_extensions(model, beams, rows.logits, usual))
+        options = list(_extensions(model, beams, batch.logits, baseline))
         totals = reward([it for _, it in options]) - [it.cost for _, it in options]
         kept, room = [], dict.fromkeys(tasks, width)
         for place in np.argsort(-totals, kind="stable"):
@@ -197,5 +210,5 @@ def search(
         if not kept:
             return sorted(finished, key=finished.__getitem__, reverse=True)
         beams = [beam for _, beam in kept]
-        rows.keep([row for row, _ in kept])
-        rows.read([[beam.tokens[-1]] for beam in beams])
+        batch.keep([row for row, _ in kept])
+        batch.read([[beam.tokens[-1]] for beam in beams])

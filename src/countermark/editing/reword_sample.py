@@ -1,16 +1,21 @@
-"""Have the key's model reword prose a piece at a time, and check what it writes."""
+"""Rewording by sampling: the key's model rewords each piece of prose once, under the mark.
+
+Audits need this single unbiased draw. `reword_search` builds on the same prompts and checks.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
 
 from countermark.editing.prose import LENGTH_RATIOS, lost, prose_spans
-from countermark.engines.sampling import row_seeds
-from countermark.errors import CountermarkError
+from countermark.engines.sampling import row_seeds, validated
+from countermark.errors import KeyringError, ModelError
 from countermark.keys.profile import Profile
-from countermark.models.loading import load_model
+from countermark.models.loading import load_model_for
 from countermark.nlp import encoder as embedding
 from countermark.schemes.interfaces import Goal
 from countermark.schemes.payload import Payload
@@ -31,11 +36,23 @@ EXAMPLE = (
 )
 
 
+@validated
+class _Settings:
+    temperature: Annotated[
+        float, Field(ge=0.1, lt=math.inf, description="the temperature must be 0.1 or more")
+    ]
+    similarity: Annotated[
+        float, Field(ge=-1, le=1, description="the similarity is a cosine, from -1 to 1")
+    ]
+    batch_size: Annotated[int, Field(ge=1, description="the batch size must be at least 1")]
+
+
 @dataclass(frozen=True)
 class Draft:
     """The model's rewording of one piece. `flaw` names the check that it failed, if any.
 
-    `tokens` and `probabilities` are those of `engines.drafting.SampledLine`.
+    `similarity` is its cosine with the original. `tokens` and `probabilities` are those of
+    `SampledLine`.
     """
 
     original: str
@@ -47,6 +64,7 @@ class Draft:
 
 
 def placed_pieces(text: str) -> Iterator[tuple[int, int, str]]:
+    """(start, end, piece) for each piece of prose, with the piece's white space collapsed."""
     return ((start, end, " ".join(text[start:end].split())) for start, end in prose_spans(text))
 
 
@@ -67,10 +85,10 @@ def reworded(text: str, wordings: Mapping[str, str]) -> str:
 
 
 class Rewriter:
-    """Holds a key, a model and the checks, for any number of texts.
+    """Rewords pieces of prose with one key and model, and checks that their meaning is kept.
 
-    A rewording must have a cosine of `similarity` or more with its original under `encoder`. One
-    key always words one piece alike. The model is loaded when it is first needed.
+    A rewording must have a cosine of `similarity` or more with its original under `encoder`. A key
+    always rewords a given piece in the same way. The model is loaded when it is first needed.
     """
 
     def __init__(
@@ -84,44 +102,33 @@ class Rewriter:
         encoder: str = embedding.DEFAULT,
         batch_size: int = BATCH_SIZE,
     ) -> None:
-        for valid, problem in (
-            (0.1 <= temperature < math.inf, "the temperature must be 0.1 or more"),
-            (-1 <= similarity <= 1, "the similarity is a cosine, from -1 to 1"),
-            (batch_size >= 1, "the batch size must be at least 1"),
-        ):
-            if not valid:
-                raise CountermarkError(problem)
+        self._settings, self._encoder = _Settings(temperature, similarity, batch_size), encoder
         self.profile, self.payload, self._model = profile, payload, model
         if (
             profile.scheme.needs_model
             and not profile.scheme.hashes_contexts
             and not profile.scheme.detects_only
         ):
-            # Each piece is written apart, which would break a chain of places or of sentences.
-            raise CountermarkError(f"{profile.scheme.name} cannot reword text: use generate")
+            # Pieces are written independently, but these schemes key each token or sentence to its
+            # place in the whole text.
+            raise KeyringError(f"{profile.scheme.name} cannot reword text: use generate")
         self.marker = profile.marker(Goal(payload))
-        self._temperature, self._similarity = temperature, similarity
-        self._encoder, self._batch_size = encoder, batch_size
         # Audits count on nobody being able to foresee a draw, marked or not.
         self._seed = int.from_bytes(subkey(profile.keys[-1], "rewriting"))
 
     @cached_property
     def model(self) -> "LanguageModel":
         embedding.pinned(self._encoder)  # Fails before the slow load.
-        assert self.profile.model
-        model = load_model(self._model or self.profile.model)
-        self.profile.check_vocabulary(model.vocabulary, model.name)
+        model = load_model_for(self.profile, self._model)
         if model.tokenizer.chat_template is None:
-            raise CountermarkError(
-                f"rewording needs an instruction model, which {model.name} is not"
-            )
+            raise ModelError(f"rewording needs an instruction model, which {model.name} is not")
         return model
 
     def drafts(self, pieces: Iterable[str]) -> Iterator[list[Draft]]:
-        """One fair draw for each piece, a batch at a time. Pieces of like length go together."""
-        ordered = sorted(pieces, key=len)
-        for first in range(0, len(ordered), self._batch_size):
-            yield self._batch(ordered[first : first + self._batch_size])
+        """Sample one draft of each piece, in batches of pieces of similar length."""
+        ordered, size = sorted(pieces, key=len), self._settings.batch_size
+        for first in range(0, len(ordered), size):
+            yield self._batch(ordered[first : first + size])
 
     def task(self, piece: str) -> "RewordingTask":
         model, prompt = self.model, self._prompt(piece)
@@ -130,10 +137,11 @@ class Rewriter:
         source = tuple(model.tokenizer.encode(piece, add_special_tokens=False))
         limit = int(min(LENGTH_RATIOS[1] * len(source) + 4, model.context_limit - len(prompt)))
         if limit < 1:
-            raise CountermarkError(f"{model.name} cannot hold the instruction and a sentence")
+            raise ModelError(f"{model.name} cannot hold the instruction and a sentence")
         return RewordingTask(piece, source, prompt, limit)
 
     def wording(self, tokens: Sequence[int]) -> str:
+        """The text of a rewording's tokens, up to the first line break."""
         return self.model.decode(tokens).partition("\n")[0].strip()
 
     def lost(self, piece: str, wording: str) -> str | None:
@@ -149,14 +157,14 @@ class Rewriter:
 
         prompts, limits = [it.prompt for it in tasks], [it.limit for it in tasks]
         seeds = row_seeds(self._seed, ((0, piece) for piece in pieces))
-        lines = draft(self.model, prompts, limits, seeds, self.marker, self._temperature)
+        lines = draft(self.model, prompts, limits, seeds, self.marker, self._settings.temperature)
         texts = [self.wording(line.tokens) for line in lines]
         drafts = []
         for piece, text, cosine, line in zip(
             pieces, texts, self.cosines(pieces, texts), lines, strict=True
         ):
             flaw = self.lost(piece, text) if line.ended else "length"
-            flaw = flaw or ("meaning" if cosine < self._similarity else None)
+            flaw = flaw or ("meaning" if cosine < self._settings.similarity else None)
             drafts.append(Draft(piece, text, flaw, cosine, line.tokens, line.probabilities))
         return drafts
 
@@ -173,5 +181,5 @@ class Rewriter:
         return list(tokenizer.encode(prompt, add_special_tokens=False, verbose=False))
 
     def _is_common(self, word: str) -> bool:
-        """Tokenizers give common words a token of their own, and lower-case names none."""
+        """Whether the word is one token. Common words are, and names in lower case are not."""
         return len(self.model.tokenizer.tokenize(f" {word}")) == 1

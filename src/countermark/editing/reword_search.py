@@ -1,7 +1,7 @@
-"""Mark existing prose by searching for the faithful rewordings that hold the most evidence.
+"""Rewording by search: finds the faithful rewordings that hold the most evidence of the mark.
 
-`protect` must draw each draft once and fairly, since audits bet on the draws. A detector asks only
-how high the text's tickets are, so here the key may choose among many rewordings.
+`protect` must sample each draft once and without bias, since an audit's martingale tests those
+draws. A detector asks only how high the text's scores are, so `mark` may choose among many.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -19,16 +19,21 @@ if TYPE_CHECKING:
     from countermark.editing.reword_decoding import Beam
 
 ROWS_AT_ONCE = 128
-# As log10 p: well past the threshold, for a text that will be edited or a keyring of many keys.
+# The search stops at this log10 p. It is well past the threshold, to allow for later edits and for
+# large keyrings.
 ENOUGH = -7
-# So many prices of evidence are tried, from the lowest up.
+# The weight of evidence against cost is raised in this many steps, until the mark is strong enough.
 WEIGHT_STEPS = 15
-# Past these, a small model's edits begin to garble a sentence.
+# A piece may have max(FEW_EDITS, EDITS_A_TOKEN * tokens) edits, and must keep this cosine with its
+# original. Beyond that, small models garble sentences.
 FEW_EDITS, EDITS_A_TOKEN, SIMILARITY = 3, 0.2, 0.95
 
 
 class Effort(NamedTuple):
-    """So many beams for each piece, to which a deviation of evidence is reward so many weight."""
+    """One round of search: its beam width, and the weight of evidence against log-likelihood.
+
+    `weight` is in nats for each standard deviation of score.
+    """
 
     width: int
     weight: float
@@ -38,7 +43,7 @@ EFFORTS = (Effort(3, 1.0), Effort(6, 1.5))
 
 
 def _evidence(rewriter: Rewriter, texts: Sequence[str]) -> Floats:
-    """How far each text's scores lie above their mean, in deviations of one token's."""
+    """For each text, the sum over its scored tokens of (score - mean) / deviation."""
     payload, tokenizer = rewriter.payload, rewriter.profile.tokenizer
     keyed = rewriter.profile.keyed(payload.bits if payload else 0)
     assert tokenizer
@@ -46,7 +51,8 @@ def _evidence(rewriter: Rewriter, texts: Sequence[str]) -> Floats:
     scored = keyed.scored(tokens, bounds)
     mean, deviation = keyed.null.moments
     excess = keyed.scores(scored, keyed.message(payload)) - mean
-    # The first tokens' windows reach into the text before the piece, which may change too.
+    # The first tokens' contexts lie in the text before the piece, which may change too, so they are
+    # left out.
     starts = bounds[bounds.searchsorted(scored.positions, side="right") - 1]
     excess *= (scored.positions - starts >= keyed.scheme.width) / deviation
     return sums(excess, scored.positions.searchsorted(bounds))
@@ -55,7 +61,10 @@ def _evidence(rewriter: Rewriter, texts: Sequence[str]) -> Floats:
 def _reward(
     rewriter: Rewriter, weight: float, lost: Callable[[str, str], object], beams: Sequence["Beam"]
 ) -> Floats:
-    """Each beam is judged as a whole line, since an edit gives the next few tokens new tickets."""
+    """Each beam's weighted evidence in nats, or -inf if it fails a check.
+
+    A beam is judged with the rest of its source, since an edit changes the next tokens' contexts.
+    """
     texts = [rewriter.wording(it.whole) for it in beams]
     failed = [
         beam.edits > max(FEW_EDITS, EDITS_A_TOKEN * len(beam.task.source))
@@ -68,7 +77,7 @@ def _reward(
 def _faithful(
     rewriter: Rewriter, pieces: list[str], effort: Effort
 ) -> Iterator[tuple[str, str, float]]:
-    """Pieces, each with a rewording that passes the checks, and what its edits cost in weight."""
+    """(piece, rewording, cost in nats) for each rewording found that passes the checks."""
     size = ROWS_AT_ONCE // (effort.width + 1)
     for first in range(0, len(pieces), size):
         tasks = list(map(rewriter.task, pieces[first : first + size]))
@@ -85,9 +94,9 @@ def _faithful(
 
 
 def rewrite(rewriter: Rewriter, text: str) -> str:
-    """Takes the edits that give most evidence for their cost, until the mark is strong enough.
+    """Reword `text` with the edits that give most evidence for their cost, until it is well marked.
 
-    A wider search follows if the first does not get there.
+    A wider search follows if the first does not get there. The result may still fall short.
     """
     pieces = sorted(dict.fromkeys(pieces_of(text)), key=len)
     options, marked = [(piece, piece, 0.0) for piece in pieces], text

@@ -26,7 +26,10 @@ _ENOUGH_WORDS = 50
 
 
 def cause_of_shortage(text: str, *, wording: bool) -> str | None:
-    """None if the text is prose and too short. `wording` is for a mark in English words."""
+    """Why the text holds too few bits, for an error message. None if it is simply too short.
+
+    `wording` says that the mark is made by changing English words.
+    """
     if not (piece := next(pieces([text[:PIECE_LENGTH]]), None)):
         return None
     text, free = text_of(without_homoglyphs(piece.codes)), piece.editable()

@@ -1,4 +1,4 @@
-"""`Marker`'s step as Triton launches. Nothing in it waits for the device."""
+"""Launches the Triton form of a marker's step. Nothing here waits for the device."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -12,14 +12,16 @@ from countermark.kernels.gpu.steering import steer
 from countermark.schemes.tokens.gpu_spec import GpuSpec
 
 BLOCK = 4096
-# Rows are cut into parts until there are about this many, which fills the largest GPUs.
+# Each row is split among several Triton programs, until a launch has about this many, which fills
+# the largest GPUs.
 PROGRAMS = 1024
 
 
 class DeviceBatch(NamedTuple):
-    """Tensors on one device, each dense in its last dimension. Seeds are int64.
+    """One step's inputs, on one device. Each tensor is contiguous in its last dimension.
 
-    With `bounds`, the rows' histories lie end to end in a single row.
+    `history` is [rows, steps], `logits` [rows, vocabulary] and `row_seeds` int64 [rows]. For rows
+    of unequal length, `history` is [1, total] and row r is history[0, bounds[r] : bounds[r + 1]].
     """
 
     history: torch.Tensor
@@ -40,7 +42,10 @@ def _launch(kernel: Any, batch: DeviceBatch, *arguments: Any) -> None:
 
 @cache
 def _argmax_scratch(device: torch.device, stream: int | None, rows: int) -> torch.Tensor:
-    """Launches on one stream follow each other, and each leaves this as it found it."""
+    """The buffer in which a row's programs combine their maxima: [rows, 2] zeros.
+
+    Launches on one stream never overlap, and each leaves it zeroed, so they can share it.
+    """
     return torch.zeros((rows, 2), dtype=torch.int64, device=device)
 
 
@@ -60,13 +65,16 @@ def _sampled(batch: DeviceBatch, table: torch.Tensor, pushes: Any, shape: Shape)
 
 
 def draw(batch: DeviceBatch) -> torch.Tensor:
-    """Each row's plain sample, by its own seed."""
+    """Sample each row's next token by its own seed, with no mark."""
     # This shape reads no table, so any tensor can stand in.
     return _sampled(batch, batch.row_seeds, None, Shape())
 
 
 class DeviceMarker:
-    """Unsteered markers of one `kind` can share a launch."""
+    """A marker's keys and constants on one device, and the launches that use them.
+
+    Unsteered markers with an equal `kind` run the same compiled kernel, and can share a launch.
+    """
 
     def __init__(self, spec: GpuSpec, device: torch.device) -> None:
         def placed(values: Any) -> torch.Tensor:
@@ -76,12 +84,12 @@ class DeviceMarker:
         self._steering = spec.steering.controller if spec.steering else None
         self.kind = (spec.shape, spec.biases)
         if spec.steering:
-            self._rules = spec.steering.rules
+            self._constants = spec.steering.constants
             self._end_tokens = placed([*spec.steering.end_tokens, 0])
             self._goals = placed(spec.steering.goals)
 
     def step(self, batch: DeviceBatch, markers: "Sequence[DeviceMarker]" = ()) -> None:
-        """A batch with bounds comes with each row's own marker, all of this kind."""
+        """Mark the logits in place. A batch with `bounds` needs `markers`, one for each row."""
         arguments = self._tables(markers), self.pushes(batch)
         if self._shape.cut:
             _launch(step.bias, batch, *arguments, batch.bounds, self._biases, self._shape)
@@ -89,7 +97,7 @@ class DeviceMarker:
             _gumbel_max(batch, *arguments, None, self._shape)
 
     def sample(self, batch: DeviceBatch, markers: "Sequence[DeviceMarker]" = ()) -> torch.Tensor:
-        """The tokens that `step` and then `draw` give. A picking scheme needs one launch."""
+        """The tokens that `step` and then `draw` would give. Gumbel-max does both in one launch."""
         if self._shape.cut:
             self.step(batch, markers)
             return draw(batch)
@@ -111,6 +119,6 @@ class DeviceMarker:
         ):
             aims += goals, pace.left, pace.usable * deviation, pace.out_of_reach
         _launch(
-            steer, batch, self._table, pushes, self._end_tokens, *aims, self._shape, self._rules
+            steer, batch, self._table, pushes, self._end_tokens, *aims, self._shape, self._constants
         )
         return pushes

@@ -9,7 +9,7 @@ import llama_cpp
 import numpy as np
 
 from countermark.engines.sampling import Sampling, is_greedy, row_seeds
-from countermark.errors import CountermarkError
+from countermark.errors import CountermarkError, ModelError
 from countermark.keys.keyring import as_profile
 from countermark.keys.profile import Profile
 from countermark.schemes.interfaces import Goal, Marker
@@ -19,9 +19,10 @@ Stream = Generator[Any, Any, None]
 
 
 class _SamplerStage:
-    """A stage of llama.cpp's sampler chain, for one reply.
+    """The stage of llama.cpp's sampler chain that marks one reply.
 
-    It is called from C, which prints an exception and goes on. So a failure is kept for the caller.
+    It is called from C, which would print an exception and go on. So a failure is stored, and
+    `end_step` raises it.
     """
 
     def __init__(self, marker: Marker, seed: int | None, vocabulary: int) -> None:
@@ -54,11 +55,14 @@ class _SamplerStage:
 
     def end_step(self) -> None:
         if not self._marked:
-            raise self._failure or CountermarkError("llama.cpp drew a token without the mark")
+            raise self._failure or ModelError("llama.cpp drew a token without the mark")
 
 
 def _binding_marker(method: Callable[..., Any]) -> Callable[..., Any]:
-    """A stream starts when it is first read. By then the mark may be the next customer's."""
+    """Wrap a `Llama` method so that a stream keeps the marker chosen when it was asked for.
+
+    A stream only starts when it is first read, and `mark_with` may have been called again by then.
+    """
 
     @wraps(method)
     def call(llama: "MarkedLlama", *arguments: Any, **options: Any) -> Any:
@@ -72,6 +76,7 @@ def _binding_marker(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _with_marker(mark: Marker, llama: "MarkedLlama", stream: Stream) -> Stream:
+    """Relay `stream`, with `mark` in force each time that it runs."""
     sent = None
     with closing(stream):
         while True:
@@ -86,7 +91,7 @@ def _with_marker(mark: Marker, llama: "MarkedLlama", stream: Stream) -> Stream:
 
 
 class MarkedLlama(llama_cpp.Llama):  # type: ignore[misc]
-    """Takes the arguments of `Llama`, and those of `mark_with` by name."""
+    """A `Llama` that marks its replies. It also takes the arguments of `mark_with`, by name."""
 
     generate = _binding_marker(llama_cpp.Llama.generate)
     create_completion = _binding_marker(llama_cpp.Llama.create_completion)
@@ -136,7 +141,11 @@ class MarkedLlama(llama_cpp.Llama):  # type: ignore[misc]
         return [token for token in tokens if llama_cpp.llama_vocab_is_eog(self._model.vocab, token)]
 
     def _init_sampler(self, **settings: Any) -> Any:
-        """The public hook runs before temperature and truncation, too early for a mark."""
+        """Put the marking stage just before the chain's last stage, which draws the token.
+
+        The public `logits_processor` hook runs before temperature and truncation, which is too
+        early.
+        """
         if settings["mirostat_mode"] and settings["temp"] > 0:
             raise CountermarkError("mirostat cannot be marked: use top_k, top_p or min_p")
         # Below 0, the temperature stands for the model's own distribution.

@@ -1,6 +1,6 @@
-"""`Marker` for torch tensors, wherever they lie.
+"""Runs a `Marker` on torch tensors: in Triton on CUDA if it can, and otherwise on the CPU.
 
-On CUDA with a working Triton the step runs there. Otherwise it runs on the CPU.
+A history is the tokens generated so far, [rows, steps]. Logits are [rows, vocabulary].
 """
 
 import logging
@@ -55,6 +55,7 @@ def _triton_works() -> bool:
 
 
 def has_kernels(logits: torch.Tensor) -> bool:
+    """Whether the Triton kernels can work on these logits where they lie."""
     return logits.is_cuda and _triton_works()
 
 
@@ -71,7 +72,7 @@ def _device_marker(marker: Marker, logits: torch.Tensor) -> "DeviceMarker | None
 
 
 def placed_seeds(row_seeds: Words, logits: torch.Tensor) -> Seeds:
-    """The form in which steps on such logits need not copy them."""
+    """Move the seeds to where the step on these logits will run, so that no step copies them."""
     return _uploaded(row_seeds, logits.device) if has_kernels(logits) else row_seeds
 
 
@@ -132,7 +133,10 @@ def step(marker: Marker, history: History, logits: torch.Tensor, row_seeds: Seed
 def choose(
     marker: Marker | None, history: History, logits: torch.Tensor, row_seeds: Seeds
 ) -> torch.Tensor:
-    """Each row's next token: drawn by its seed, or a greedy marker's best. Uses up `logits`."""
+    """Mark and sample each row's next token, or take the best if the marker is greedy.
+
+    `logits` is overwritten. With no marker the sample is plain.
+    """
     if marker and marker.goal.greedy:
         step(marker, history, logits, row_seeds)
         return logits.argmax(dim=1)
@@ -150,7 +154,10 @@ def choose(
 def choose_each(
     markers: Sequence[Marker], histories: Sequence[Ints], logits: torch.Tensor, row_seeds: Words
 ) -> torch.Tensor:
-    """`choose` for rows with markers and lengths of their own, in as few launches as may be."""
+    """`choose` for rows that each have their own marker and length.
+
+    On a GPU, sampled and unsteered rows of one kind share a launch. Other rows go one at a time.
+    """
     chosen = logits.new_empty(len(logits), dtype=torch.int64)
     kinds: dict[object, dict[int, DeviceMarker]] = defaultdict(dict)
     for row, (marker, history) in enumerate(zip(markers, histories, strict=True)):

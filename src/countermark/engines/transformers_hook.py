@@ -1,4 +1,8 @@
-"""The transformers releases that Countermark supports, and what differs between them."""
+"""The transformers adapter: a `watermarking_config` that marks a user's own `model.generate`.
+
+Some transformers calls would drop that argument and write unmarked text. `install_guards` makes
+those calls fail instead.
+"""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -18,7 +22,7 @@ from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from countermark.engines import torch_marker
 from countermark.engines.sampling import is_greedy
-from countermark.errors import CountermarkError
+from countermark.errors import CountermarkError, MissingExtraError
 from countermark.keys.profile import Profile
 from countermark.schemes.interfaces import Goal, Marker
 from countermark.schemes.payload import Payload
@@ -29,29 +33,25 @@ SUPPORTED = ">=5.19,<6"
 
 # A model's argument and output field for its attention cache. Releases that know only the older
 # name ignore the newer one without an error, and later ones deprecate the older.
-CACHE = "cache" if "cache" in CausalLMOutputWithPast.__dataclass_fields__ else "past_key_values"
+CACHE_ARGUMENT = (
+    "cache" if "cache" in CausalLMOutputWithPast.__dataclass_fields__ else "past_key_values"
+)
 
-
-def check_version() -> None:
-    """Refuse an unsupported transformers, which an install without extras leaves in place."""
-    if not SpecifierSet(SUPPORTED).contains(transformers.__version__, prereleases=True):
-        raise CountermarkError(
-            f"this needs transformers{SUPPORTED}, and {transformers.__version__} is installed: "
-            f'run {sys.executable} -m pip install "transformers{SUPPORTED}"'
-        )
-
-
-# Errors for the transformers calls that would drop a watermark and write unmarked text.
-#
-# These calls never touch the object that they drop, so it cannot object by itself. Instead they are
-# wrapped, once, when the first watermark is made. A call that involves none of ours is passed on as
-# it is.
 
 CONTINUOUS_BATCHING = (
     "transformers' continuous batching, which generate_batch uses, hides the history that marking "
     "needs: pass a padded batch to model.generate with watermarking_config, or use the vLLM plug-in"
 )
 _ARGUMENT = "watermarking_config"
+
+
+def check_version() -> None:
+    """Refuse an unsupported transformers, which an install without extras leaves in place."""
+    if not SpecifierSet(SUPPORTED).contains(transformers.__version__, prereleases=True):
+        raise MissingExtraError(
+            f"this needs transformers{SUPPORTED}, and {transformers.__version__} is installed: "
+            f'run {sys.executable} -m pip install "transformers{SUPPORTED}"'
+        )
 
 
 def _is_ours(mark: object) -> bool:
@@ -68,6 +68,7 @@ def _is_in_call(options: Mapping[str, Any]) -> bool:
 
 
 def _check_batching(model: Any, /, *arguments: Any, **options: Any) -> None:
+    """Refuse continuous batching if the call or the model holds one of our watermarks."""
     # Unlike `generate`, continuous batching ignores the model's own config when it is given
     # another, and ignores both when the model has a persistent manager.
     if _is_in_call(options) or any(map(_is_in_config, (model.generation_config, *arguments))):
@@ -75,6 +76,7 @@ def _check_batching(model: Any, /, *arguments: Any, **options: Any) -> None:
 
 
 def _check_pipeline(pipeline: Any, /, *_: Any, **options: Any) -> None:
+    """Refuse a pipeline call that would not pass our watermark on to its model."""
     if _is_ours(mark := options.get(_ARGUMENT)):
         # Multimodal pipelines give unknown arguments to their preprocessor.
         if not _is_in_call(pipeline._sanitize_parameters(**{_ARGUMENT: mark})[1]):
@@ -108,6 +110,11 @@ def _guard(owner: type, name: str, check: Callable[..., None]) -> None:
 
 @cache
 def install_guards() -> None:
+    """Wrap, once, the transformers methods that would silently drop a watermark.
+
+    They never touch the object that they drop, so it cannot refuse by itself. A call that involves
+    no watermark of ours is passed on unchanged.
+    """
     from transformers import ContinuousMixin, Pipeline
 
     _guard(ContinuousMixin, "generate_batch", _check_batching)
@@ -115,17 +122,15 @@ def install_guards() -> None:
     _guard(Pipeline, "__call__", _check_pipeline)
 
 
-# The one argument that marks a user's own `model.generate`.
-
-
 def end_tokens(config: GenerationConfig) -> list[int]:
+    """The config's end tokens as a list. transformers allows none, one or several."""
     return (
         [] if config.eos_token_id is None else torch.as_tensor(config.eos_token_id).ravel().tolist()
     )
 
 
 class MarkProcessor(LogitsProcessor):
-    """Serves one `generate` call. What it is first called with is the prompt."""
+    """The logits processor for one `generate` call. Its first `input_ids` are the prompt."""
 
     def __init__(self, marker: Marker, *, in_place: bool) -> None:
         self._marker = marker
@@ -140,7 +145,7 @@ class MarkProcessor(LogitsProcessor):
             drawn = torch.randint(2**63 - 1, (len(input_ids),), device="cpu")
             self._seeds = torch_marker.placed_seeds(drawn.numpy().view(np.uint64), scores)
         scores = scores if self._in_place else scores.clone()
-        # NumPy slices several times sooner.
+        # Slicing is several times faster in NumPy than in torch.
         tokens = input_ids.numpy() if input_ids.is_cpu else input_ids
         torch_marker.step(self._marker, tokens[:, self._prompt_length :], scores, self._seeds)
         return scores
@@ -159,9 +164,10 @@ def _check_decoding(config: GenerationConfig, marker: Marker) -> None:
 
 @dataclass(repr=False, eq=False, init=False)
 class WatermarkConfig(BaseWatermarkingConfig):
-    """Pass as `watermarking_config=`, which runs after temperature, top-k and top-p.
+    """A key and a goal, to pass to transformers as `watermarking_config=`.
 
-    transformers copies, prints and saves this object, so the profile is kept out of its `__dict__`.
+    Its processor runs after temperature, top-k and top-p. transformers copies, prints and saves
+    this object, so the key is held in slots and kept out of its `__dict__`.
     """
 
     __slots__ = ("_checked_models", "_marker", "_profile")
@@ -195,8 +201,8 @@ class WatermarkConfig(BaseWatermarkingConfig):
         """transformers asks for this. The key and the goal were checked when this was made."""
 
     def construct_processor(self, vocab_size: int, device: Any = None) -> MarkProcessor:
-        # transformers passes no sampling settings, and has no other hook that gets them. They are
-        # at hand in the method that calls this one. Without them, nothing is generated.
+        # transformers gives no hook the sampling settings, so they are read from the local
+        # variables of the method that calls this one. If they are not there, the call is refused.
         names = sys._getframe(1).f_locals
         config = names.get("generation_config")
         if not isinstance(config, GenerationConfig) or config.watermarking_config is not self:

@@ -1,7 +1,7 @@
-"""For `vllm serve --logits-processors countermark.engines.vllm_plugin:Watermark`.
+"""The vLLM adapter: `vllm serve --logits-processors countermark.engines.vllm_plugin:Watermark`.
 
-It is no entry point. vLLM loads those whether or not they are wanted, and skips them in silence
-where it cannot run them. One that is named is either run or refused.
+It is deliberately not an entry point. vLLM loads those whether or not they are wanted, and silently
+skips them where it cannot run them. A processor that is named is either run or refused.
 """
 
 import logging
@@ -28,8 +28,8 @@ except ModuleNotFoundError:
     # Later releases have only the V2 runner.
     V1LogitsProcessor = object
 
-# vLLM 0.32 on a CPU takes vars() of every module's globals as it starts, and stops at this one of
-# numba's, which invents a function for any name that it has not requests.
+# At start-up, vLLM 0.32 on a CPU calls vars() on every module's globals. That fails on llvmlite's
+# library wrapper, which takes `__dict__` for the name of a C function unless its table lists it.
 getattr(ffi.lib, "_fntab", {})["__dict__"] = {}
 
 NAME = f"{__name__}:Watermark"
@@ -46,7 +46,7 @@ def _policy() -> Policy:
 
 
 def _check_engine(config: Any, v2: bool) -> None:
-    """Refuse to start where a reply could lose its mark, or a setting its meaning."""
+    """Refuse engine settings under which a reply could lose its mark or ignore an option."""
     model, speculative = config.model_config, config.speculative_config
     ours = [
         each == NAME or (isinstance(each, type) and issubclass(each, Watermark))
@@ -72,7 +72,11 @@ def _check_engine(config: Any, v2: bool) -> None:
 
 
 class Watermark(LogitsProcessor, V1LogitsProcessor):  # type: ignore[misc]
-    """Each runner passes its own arguments, and calls its own half of the methods."""
+    """The logits processor that vLLM loads, for both its V1 and its V2 model runner.
+
+    The two pass different arguments to the constructor and to `apply`, and each has its own methods
+    for adding a request.
+    """
 
     def __init__(self, config: Any, states_or_device: Any, is_pin_memory: bool = False) -> None:
         v2 = isinstance(states_or_device, LogitsProcRequestState)
@@ -90,6 +94,7 @@ class Watermark(LogitsProcessor, V1LogitsProcessor):  # type: ignore[misc]
         _policy().check(params)
 
     def _admit(self, params: Any) -> MarkedRequest | None:
+        """The state to keep for a new request, or None if it is to go unmarked."""
         # Tensor-parallel ranks must draw the same token, and vLLM seeds NumPy alike in all of them.
         seed = np.random.randint(2**63 - 1) if params.seed is None else params.seed
         row_seed = int(row_seeds(seed, [0])[0])
@@ -114,6 +119,7 @@ class Watermark(LogitsProcessor, V1LogitsProcessor):  # type: ignore[misc]
     # The V2 runner.
 
     def add_request(self, index: int, params: Any) -> bool:
+        """`index` is the request's place in the runner's buffers. Says whether it is marked."""
         self._by_index.pop(index, None)
         if request := self._admit(params):
             self._by_index[index] = request

@@ -7,7 +7,7 @@ from typing import Any, Self
 from pydantic import TypeAdapter, ValidationError
 
 from countermark.engines.sampling import is_greedy
-from countermark.errors import CountermarkError
+from countermark.errors import CountermarkError, KeyringError
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile, check_name
 from countermark.schemes.interfaces import Goal, Marker
@@ -36,7 +36,10 @@ def _variable(environment: Mapping[str, str], name: str, kind: type, expected: s
 
 
 def _settings(params: Any) -> dict[str, Any]:
-    """A misspelt setting is refused: ignoring it would drop a payload, or use the wrong key."""
+    """A request's Countermark settings, checked by name and type.
+
+    A misspelt one is refused: ignoring it would drop a payload, or use the wrong key.
+    """
     extras = params.extra_args or {}
     settings = {name: extras[name] for name in extras if name.lower().startswith("countermark")}
     for name, value in settings.items():
@@ -49,13 +52,17 @@ def _settings(params: Any) -> dict[str, Any]:
 
 
 class Policy:
-    """`key` and `within` serve requests that name none. `enforce` forbids opting out."""
+    """Chooses the marker for each request to a vLLM server.
+
+    `key` and `within` are the defaults for requests that name none. `enforce` forbids opting out.
+    """
 
     def __init__(
         self, keyring: Keyring, key: str, *, within: int | None = None, enforce: bool = False
     ) -> None:
         self._keyring, self._within, self._enforce = keyring, within, enforce
         self.default = keyring[key]
+        # Building the default marker refuses bad defaults at start-up.
         self._marker(self.default, None, within, greedy=False, end_tokens=[])
 
     @classmethod
@@ -70,14 +77,18 @@ class Policy:
         )
 
     def check(self, params: Any) -> None:
-        """For a request as it arrives. vLLM then sets `watermarking` to False in every one."""
-        # This is how beam search asks for each step. It hides the text from the plug-in.
+        """Refuse an arriving request that cannot be marked.
+
+        Beam search can be seen only here: vLLM then sets `watermarking` to False in every request.
+        """
+        # Beam search sends each step as such a request, with the text so far in the prompt, where
+        # the plug-in does not look.
         if params.max_tokens == 1 and not params.detokenize and params.watermarking is False:
             raise CountermarkError("beam search cannot be marked: sample instead")
         self.marker(params)
 
     def marker(self, params: Any) -> Marker | None:
-        """For vLLM's `SamplingParams`. None means that the request is to go unmarked."""
+        """The marker for a request's `SamplingParams`, or None if it is to go unmarked."""
         settings = _settings(params)
         if self._opts_out(settings):
             return None
@@ -107,7 +118,7 @@ class Policy:
         return True
 
     def _profile(self, name: str) -> Profile:
-        """Read anew each time, so that keys come and go while the server runs."""
+        """Read a key from disk, anew each time, so that keys can change while the server runs."""
         check_name(name)
         try:
             profile, served = self._keyring[name], self.default.tokenizer
@@ -117,7 +128,7 @@ class Policy:
         except CountermarkError as error:
             # The cause would tell callers the server's paths and models.
             log.warning("Countermark cannot use key %r: %s", name, error)
-            raise CountermarkError(f"the server has no key named {name!r} for its model") from None
+            raise KeyringError(f"the server has no key named {name!r} for its model") from None
         return profile
 
     def _marker(

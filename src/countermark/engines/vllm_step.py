@@ -1,7 +1,8 @@
-"""One step of a vLLM batch, from the model's logits to each marked request's token.
+"""One step of a vLLM batch: find each marked request's history, and choose its next token.
 
 vLLM calls a plug-in before temperature and truncation, and a mark belongs after them. So the
-plug-in applies those itself, draws the token, and leaves vLLM no other to choose.
+plug-in applies those itself, draws the token, and leaves vLLM no other to choose. This module does
+not import vLLM.
 """
 
 from collections import defaultdict
@@ -22,7 +23,11 @@ Truncate = Callable[[torch.Tensor, torch.Tensor | None, torch.Tensor | None], to
 
 @dataclass(eq=False, repr=False)
 class MarkedRequest:
-    """`params` are vLLM's `SamplingParams`. Without a `marker` the reply is ended at once."""
+    """The plug-in's state for one request, with a copy of the `tokens` generated so far.
+
+    `params` are vLLM's `SamplingParams`. With no `marker`, the key has become unusable, and the
+    reply is ended at once.
+    """
 
     marker: Marker | None
     params: Any
@@ -30,16 +35,20 @@ class MarkedRequest:
     tokens: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
 
     def settled(self, length: int) -> int:
-        """How many of a reply's `length` tokens need no second look. vLLM may redo the last."""
+        """How many of the reply's `length` tokens are already copied and final.
+
+        The last one copied is not final, since vLLM may replace it.
+        """
         return max(min(len(self.tokens), length) - 1, 0)
 
     def update(self, start: int, latest: Sequence[int] | Ints) -> Ints:
+        """Replace the tokens from `start` on with `latest`, and return them all."""
         self.tokens = np.concatenate((self.tokens[:start], np.asarray(latest, np.int64)))
         return self.tokens
 
 
 class LogitsRow(NamedTuple):
-    """A row of the logits, with the generated tokens that come before it."""
+    """A row of the batch's logits: its index, its request, and the generated tokens before it."""
 
     place: int
     request: MarkedRequest
@@ -53,7 +62,7 @@ def _column(logits: torch.Tensor, values: Sequence[float]) -> torch.Tensor:
 def _apply_sampling(
     logits: torch.Tensor, params: Sequence[Any], truncate: Truncate
 ) -> torch.Tensor:
-    """In vLLM's order: temperature, min-p, top-k, top-p."""
+    """Apply each row's temperature, min-p, top-k and top-p, in that order as vLLM does."""
     logits /= _column(logits, [each.temperature for each in params])
     if any(each.min_p for each in params):
         margins = _column(logits, [each.min_p for each in params]).log()
@@ -69,7 +78,7 @@ def _apply_sampling(
 
 
 def _choose(logits: torch.Tensor, rows: Sequence[LogitsRow], truncate: Truncate) -> torch.Tensor:
-    """The rows' markers are all greedy, or all not."""
+    """Each row's token. The rows' markers must be all greedy or all sampling."""
     requests = [row.request for row in rows]
     markers = [request.marker for request in requests if request.marker]
     if not markers[0].goal.greedy:
@@ -79,7 +88,7 @@ def _choose(logits: torch.Tensor, rows: Sequence[LogitsRow], truncate: Truncate)
 
 
 def _end_token(params: Any) -> int:
-    """Under `ignore_eos` the reply runs on, but an end token adds nothing to its text."""
+    """The token that ends a reply. Under `ignore_eos` it does not, but it adds no text."""
     own = params.eos_token_id
     return int(min(params.all_stop_token_ids, default=0) if own is None else own)
 
@@ -99,9 +108,6 @@ def choose_tokens(logits: torch.Tensor, rows: Sequence[LogitsRow], truncate: Tru
         logits[places, tokens] = 0
 
 
-# Where each of vLLM's two model runners keeps a request's tokens.
-
-
 class V1Request(NamedTuple):
     """A request of the V1 runner. `output` is the runner's own list, which it keeps up to date."""
 
@@ -111,7 +117,10 @@ class V1Request(NamedTuple):
 
 
 def v1_rows(requests: Mapping[int, V1Request], logits: torch.Tensor) -> list[LogitsRow]:
-    """Also applies the penalties, which this runner would leave until after the token is drawn."""
+    """The marked rows of the V1 runner's batch.
+
+    This also applies their penalties, which that runner would leave until after the token is drawn.
+    """
     rows = []
     for place, (request, prompt, output) in requests.items():
         start = request.settled(len(output))
@@ -121,6 +130,7 @@ def v1_rows(requests: Mapping[int, V1Request], logits: torch.Tensor) -> list[Log
 
 
 def _penalize(logits: torch.Tensor, request: MarkedRequest, prompt: list[int]) -> None:
+    """Apply vLLM's repetition, frequency and presence penalties to one row, in place."""
     params = request.params
     if (factor := params.repetition_penalty) != 1:
         seen = logits.new_tensor(np.union1d(prompt, request.tokens), dtype=torch.int64)
@@ -135,10 +145,11 @@ def _penalize(logits: torch.Tensor, request: MarkedRequest, prompt: list[int]) -
 
 
 def v2_rows(requests: Mapping[int, MarkedRequest], states: Any, context: Any) -> list[LogitsRow]:
-    """`states` and `context` are the runner's `LogitsProcRequestState` and `LogitsContext`.
+    """The marked rows of the V2 runner's batch. `requests` is keyed by vLLM's request index.
 
-    Under speculative decoding a request has a row for its last token, then one for each draft.
-    Tokens are on the device, so only those that are new are fetched.
+    `states` and `context` are the runner's `LogitsProcRequestState` and `LogitsContext`. Under
+    speculative decoding a request has a row for its last token, at depth 0, and then one for each
+    speculative token. Tokens are on the device, so only those that are new are fetched.
     """
     if requests.keys().isdisjoint(context.idx_mapping_np.tolist()):
         return []

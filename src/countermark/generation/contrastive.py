@@ -1,4 +1,7 @@
-"""Duwak's decoding, which needs the hidden state that each candidate token would have."""
+"""The decoding loop of Duwak (Zhu et al., 2024), which mixes sampling with contrastive search.
+
+The search needs the hidden state that each candidate token would have, which no logits hook sees.
+"""
 
 from collections.abc import Sequence
 
@@ -25,7 +28,11 @@ from countermark.schemes.tokens.duwak import ContrastiveMarker, Duwak
 def _search(
     scheme: Duwak, batch: RaggedBatch, rows: Ints, logits: torch.Tensor, recent: torch.Tensor
 ) -> Ints:
-    """recent [rows, tokens, hidden] holds unit vectors."""
+    """One step of contrastive search (Su et al., 2022) in these rows of the batch.
+
+    Among the likeliest tokens it takes the best (1 - alpha) * probability - alpha * similarity. The
+    similarity is the highest cosine with `recent` [rows, tokens, hidden], which holds unit vectors.
+    """
     probabilities, candidates = logits.softmax(dim=1).topk(scheme.candidates)
     states = batch.peek(rows.repeat(scheme.candidates), candidates.ravel().numpy(force=True))
     states = normalize(states.float(), dim=1).view(len(rows), scheme.candidates, -1)
@@ -45,7 +52,10 @@ def complete_with_contrast(
     marker: ContrastiveMarker,
     on_step: OnStep | None = None,
 ) -> list[Completion]:
-    """Like `LanguageModel.complete`. The marker adds the green list, and the search comes after."""
+    """Like `LanguageModel.complete`, but the steps that the key selects are searched, not sampled.
+
+    The green-list bias is added first, at every step.
+    """
     scheme, count = marker.scheme, len(prompts)
     encoded = [model.encode_prompt(prompt, sampling.max_tokens) for prompt in prompts]
     batch = RaggedBatch(model, count, max(map(len, encoded)) + sampling.max_tokens)

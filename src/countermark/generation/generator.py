@@ -1,4 +1,7 @@
-"""Write marked replies, check each as a detector would see it, and try again where it failed."""
+"""Generate marked replies, check each with the detector, and retry those that fall short.
+
+`watermark` is the other way to generate: it marks the user's own call to transformers.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +18,7 @@ from countermark.kernels.arrays import Ints, Words
 from countermark.keys.keyring import as_profile
 from countermark.keys.profile import Profile
 from countermark.models.conversation import Prompt
-from countermark.models.loading import load_model
+from countermark.models.loading import load_model_for
 from countermark.schemes.interfaces import Goal, Marker
 from countermark.schemes.payload import Payload
 from countermark.schemes.tokens.steering import MIN_WITHIN
@@ -24,7 +27,8 @@ if TYPE_CHECKING:
     from countermark.engines.transformers_hook import WatermarkConfig
     from countermark.models.causal_lm import Completion, LanguageModel, OnStep
 
-# Without steering one attempt is the default, because keeping only some replies is a distortion.
+# Without steering the default is one attempt: keeping only the best reply would distort the model's
+# distribution.
 STEERED_ATTEMPTS = 3
 BATCH_SIZE = 32
 
@@ -34,7 +38,7 @@ OnProgress = Callable[[int, Ints], None]
 
 @dataclass(frozen=True)
 class Generation:
-    """`marked`, `log10_p` and `payload` are what detection reads from `text`.
+    """A generated reply. `marked`, `log10_p` and `payload` are what detection reads from `text`.
 
     `note` is None if the text carries all that was asked for, and otherwise says what it lacks.
     """
@@ -52,8 +56,18 @@ class Generation:
         return {name: value for name, value in vars(self).items() if name != "completion"}
 
 
+def _model_for(profile: Profile, model: "str | LanguageModel | None") -> "LanguageModel":
+    """Load `model`, or else the key's own, and check that it is one that the key may mark."""
+    loaded = load_model_for(profile, model)
+    if profile.model_fingerprint and profile.model_fingerprint != loaded.fingerprint:
+        raise ModelError(
+            f"the parameters of {loaded.name} are not those that key {profile.name!r} names"
+        )
+    return loaded
+
+
 class Generator:
-    """Holds a key, a model and the settings, for any number of prompts.
+    """Writes marked replies with one key, model and set of sampling settings.
 
     `keys_searched` is the size of the keyring that will detect the text. Steering aims past that
     keyring's threshold, and `marked` is judged by it. A sentence scheme stops after `sentences`.
@@ -81,20 +95,13 @@ class Generator:
             raise CountermarkError("attempts must be at least 1")
         # A greedy reply would come out the same every time.
         self._attempts = 1 if sampling.greedy else attempts or (STEERED_ATTEMPTS if within else 1)
-
         self._sentences = sentences
 
         # The markers come first, so that a bad call is refused before a model is loaded.
         deadline = within and min(within, max(sampling.max_tokens, MIN_WITHIN))
         goal = Goal(None, deadline, keys_searched, sampling.greedy, can_look_ahead=True)
         markers = {it: profile.marker(replace(goal, payload=it)) for it in self._payloads or [None]}
-        assert profile.model
-        self.model = load_model(model or profile.model)
-        profile.check_vocabulary(self.model.vocabulary, self.model.name)
-        if profile.model_fingerprint and profile.model_fingerprint != self.model.fingerprint:
-            raise CountermarkError(
-                f"the parameters of {self.model.name} are not those that key {profile.name!r} names"
-            )
+        self.model = _model_for(profile, model)
         decoding: dict[str, Any] = {"greedy": sampling.greedy, "end_tokens": self.model.end_tokens}
         self._markers = {payload: it.for_engine(**decoding) for payload, it in markers.items()}
         self._detector = Detector(profile, keys_searched=keys_searched)
@@ -165,8 +172,8 @@ class Generator:
         # Only a marker of plain logits takes payloads, so in the other loops all rows share one.
         first: Any = markers[0]
         if first.decoding == "rejection":
-            writer = RejectionSampler(model, first, sampling, self._sentences)
-            return writer.complete(prompts, seeds, on_step)
+            sampler = RejectionSampler(model, first, sampling, self._sentences)
+            return sampler.complete(prompts, seeds, on_step)
         if first.decoding == "contrastive":
             return complete_with_contrast(
                 model, prompts, sampling, seeds, marker=first, on_step=on_step
@@ -194,6 +201,7 @@ class Generator:
     def _shortfall(
         self, completion: "Completion", payload: Payload | None, text: str, found: Detection
     ) -> str | None:
+        """What the reply lacks of all that was asked for, or None."""
         if not found.marked:
             return "the text is too short or too predictable to carry the mark"
         if self.profile.scheme.seals_replies and text == completion.text:
@@ -253,7 +261,7 @@ def watermark(
     within: int | None = None,
     keys_searched: int = 1,
 ) -> "WatermarkConfig":
-    """The value for `model.generate(..., watermarking_config=...)` in transformers.
+    """Make the value for `model.generate(..., watermarking_config=...)` in transformers.
 
     The options are those of `generate`. One object serves any number of calls and threads.
     """

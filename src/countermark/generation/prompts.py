@@ -1,4 +1,4 @@
-"""Files of prompts, and the prompts for when the user brings none."""
+"""Reads files of prompts, plain or JSON Lines, and the prompts that come with Countermark."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from countermark.engines.sampling import Sampling
-from countermark.errors import CountermarkError
+from countermark.errors import CountermarkError, InputError
 from countermark.files.reading import JSON_LINES, TABLES, display_name, read_lines
 from countermark.models.conversation import Prompt, checked_messages
 from countermark.schemes.payload import Payload
@@ -46,11 +46,12 @@ class PromptLine:
 
 @contextmanager
 def located(place: str) -> Iterator[None]:
-    """Say in an error which prompt it is about."""
+    """Put `place` in front of the message of any Countermark error that is raised inside."""
     try:
         yield
     except CountermarkError as error:
-        raise CountermarkError(f"{place}: {error}") from None
+        error.args = (f"{place}: {error}",)
+        raise
 
 
 def _object(line: str) -> dict[str, Any]:
@@ -63,7 +64,7 @@ def _object(line: str) -> dict[str, Any]:
     except (ValueError, RecursionError):
         parsed = None
     if not isinstance(parsed, dict):
-        raise CountermarkError('expected {"prompt": "..."} on one line')
+        raise InputError('expected {"prompt": "..."} on one line')
     return parsed
 
 
@@ -71,7 +72,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     unique: dict[str, Any] = {}
     for name, value in pairs:
         if name in unique:
-            raise CountermarkError(f"the field {name!r} is given twice")
+            raise InputError(f"the field {name!r} is given twice")
         unique[name] = value
     return unique
 
@@ -91,30 +92,31 @@ def _split(line: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _check_is_metadata(written: str, name: str) -> None:
+    """Refuse a field that looks like a setting, or like a misspelling of a known field."""
     if name in _SETTINGS:
-        raise CountermarkError(
+        raise InputError(
             f"{written!r} cannot be set for one line: remove it, or rename it if it is a label"
         )
     close = get_close_matches(name, ("system", "payload"), n=1, cutoff=0.8)
     if meant := _OTHER_SPELLINGS.get(name, "".join(close)):
-        raise CountermarkError(f"there is no field {written!r}: write {meant!r}")
+        raise InputError(f"there is no field {written!r}: write {meant!r}")
 
 
 def _prompt(known: dict[str, Any]) -> Prompt:
     asked = [known[name] for name in ("prompt", "messages") if name in known]
     if len(asked) != 1:
-        raise CountermarkError('expected either "prompt" or "messages"')
+        raise InputError('expected either "prompt" or "messages"')
     is_text = isinstance(known.get("prompt"), str)
     system = known.get("system", "")
     if not isinstance(system, str):
-        raise CountermarkError('"system" must be a string')
+        raise InputError('"system" must be a string')
     if is_text and not system:
         return str(asked[0])
     messages = checked_messages([{"role": "user", "content": asked[0]}] if is_text else asked[0])
     if not system:
         return messages
     if messages[0]["role"] == "system":
-        raise CountermarkError('give "system" or a system message, not both')
+        raise InputError('give "system" or a system message, not both')
     return [{"role": "system", "content": system}, *messages]
 
 
@@ -125,7 +127,7 @@ def _json_line(place: str, line: str) -> PromptLine:
         if payload is not None:
             # The number 42 could stand for 2a or for 42, and has lost its leading zeros.
             if not isinstance(payload, str):
-                raise CountermarkError('"payload" must be a string of hex digits')
+                raise InputError('"payload" must be a string of hex digits')
             payload = Payload.parse(payload).hex
     return PromptLine(place, prompt, known, payload, metadata)
 
@@ -134,9 +136,9 @@ def read_prompt_lines(path: Path) -> list[PromptLine]:
     """One prompt a line: plain text, or JSON Lines with `FIELDS`."""
     name = display_name(path)
     if path.suffix.lower() in TABLES:
-        raise CountermarkError(f"{name} is a table: give one prompt a line, as text or JSONL")
+        raise InputError(f"{name} is a table: give one prompt a line, as text or JSONL")
     if not (lines := read_lines(path)):
-        raise CountermarkError(f"{name} holds no prompts")
+        raise InputError(f"{name} holds no prompts")
     is_json = path.suffix.lower() in (*JSON_LINES, ".json") or lines[0][1].startswith("{")
     read = _json_line if is_json else PromptLine.plain
     return [read(f"{name}, line {number}", line) for number, line in lines]
@@ -153,7 +155,7 @@ def read_prompts(path: Path, tell: Callable[[str], None]) -> list[Prompt]:
     lines = read_prompt_lines(path)
     for line in lines:
         if line.payload:
-            raise CountermarkError(f'{line.place}: only generate takes a "payload" for each line')
+            raise InputError(f'{line.place}: only generate takes a "payload" for each line')
     report_metadata(lines, tell)
     return [line.prompt for line in lines]
 
@@ -163,7 +165,7 @@ def read_text_prompts(path: Path, tell: Callable[[str], None]) -> list[str]:
     prompts = read_prompts(path, tell)
     texts = [prompt for prompt in prompts if isinstance(prompt, str)]
     if len(texts) < len(prompts):
-        raise CountermarkError(
+        raise InputError(
             f'{display_name(path)} has "system" or "messages", and this command sends only "prompt"'
         )
     return texts

@@ -1,4 +1,9 @@
-"""One reply under a sentence scheme: what is settled, and the candidates of its next sentence."""
+"""The decoding loop of the sentence schemes: rejection sampling, as in SemStamp (Hou et al., 2024).
+
+Candidates for a reply's next sentence are sampled until the key accepts one, or the tries run out
+and the best is kept. Each row of the batch decodes one candidate, and starts another as soon as
+that is over. So no reply waits for another, and a rejected candidate costs only its own tokens.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -22,6 +27,15 @@ from countermark.models.conversation import Prompt
 from countermark.models.kv_cache import RaggedBatch
 from countermark.schemes.sentences.base import ACCEPTED, SentenceMarker, counted_sentences
 
+# A forward pass costs little more for this many rows than for one, so in a small batch each reply
+# tries several candidates at once.
+MIN_CANDIDATES = 16
+# Repeated rejection means that a sentence has few likely forms, so between these two tries the
+# temperature rises to 1.
+WARMING = (8, 24)
+
+
+# The grade of a later candidate that ends the reply with no sentence: worse than any sentence's.
 LAST_RESORT = -1.0
 LONGEST_LIST_MARKER = len("######")
 
@@ -30,7 +44,12 @@ Decode = Callable[[Sequence[int]], str]
 
 @dataclass(eq=False)
 class PartialReply:
-    """`last` is the latest sentence that counts, and `tokens[last_start:]` ends with it."""
+    """A reply that is being written: its settled tokens, and the candidates for its next sentence.
+
+    `regions` has the embedding region of each settled sentence. `last` is the latest sentence that
+    is long enough to score, and `tokens[last_start:]` ends with it. `started` counts the candidates
+    for the next sentence, and `drawn` all tokens ever sampled.
+    """
 
     home_row: int
     prompt: list[int]
@@ -48,7 +67,7 @@ class PartialReply:
 
     @property
     def cached(self) -> int:
-        """How many tokens the model has cached. It reads the last one anew for each candidate."""
+        """How many tokens are in the KV cache: all but the last, which candidates read anew."""
         return len(self.prompt) + len(self.tokens) - 1
 
     @property
@@ -56,7 +75,11 @@ class PartialReply:
         return self.best is not None and self.best.grade == ACCEPTED
 
     def consider(self, candidate: "Candidate") -> bool:
-        """Whether this is the best so far. Ties go by number, so the batch makes no difference."""
+        """Take in a finished candidate, and say whether it is the best so far.
+
+        Ties go to the lower number, so the result does not depend on the batch. An accepted
+        candidate stops those with higher numbers.
+        """
         lead = (self.best.grade, -self.best.number) if self.best else (-math.inf, 1)
         if better := (candidate.grade, -candidate.number) > lead:
             self.best = candidate
@@ -65,6 +88,7 @@ class PartialReply:
         return better
 
     def settle(self) -> None:
+        """Append the best candidate to the reply."""
         best, self.best, self.started = self.best, None, 0
         self.done = best is None or best.ends
         if best:
@@ -76,7 +100,11 @@ class PartialReply:
 
 @dataclass(eq=False)
 class Candidate:
-    """Any sentences too short to count, and then one that counts, unless the reply `ends` first."""
+    """One try at a reply's next sentence. `number` says which try it is, from 0.
+
+    It holds any sentences too short to score and then one that is scored, unless the reply `ends`
+    first. The marker gives it its `region` and `grade`.
+    """
 
     reply: PartialReply
     number: int
@@ -93,16 +121,21 @@ class Candidate:
         return (self.tokens or self.reply.tokens or self.reply.prompt)[-1]
 
     def close(self, decode: Decode) -> bool:
-        """Whether the candidate is over. A sentence is known to have ended once the next has begun."""
+        """Whether the candidate is over. If so, set `sentence` and drop the tokens after it.
+
+        A sentence is known to have ended only once the next has begun.
+        """
         reply = self.reply
         before = reply.tokens[reply.last_start :]
         text = decode(before + self.tokens)
         sentences = counted_sentences(text)
         if reply.last and [it.text for it in sentences[:1]] != [reply.last]:
-            # It runs on from the sentence before, unless it is a list's marker, still unfinished.
+            # The candidate changed the previous sentence, so it is rejected, unless it is still
+            # short enough to become a list marker.
             return self.ends or len(decode(self.tokens).strip()) > LONGEST_LIST_MARKER
         if not (new := sentences[bool(reply.last) :]):
-            # Were any candidate free to end the reply, replies would end many times too soon.
+            # Only the first candidate may end the reply freely. If every try could, replies would
+            # end much sooner than unmarked ones.
             if self.ends:
                 self.grade = LAST_RESORT if self.number else ACCEPTED
             return self.ends
@@ -119,19 +152,8 @@ class Candidate:
         return True
 
 
-# Rejection sampling of sentences, for a batch of replies.
-#
-# Each row of the model's cache works on one candidate, and starts another as soon as that is over. So no
-# reply waits for another, and a rejected candidate costs only its own tokens.
-
-# A step costs little more for this many candidates than for one, so few replies candidate several at once.
-MIN_CANDIDATES = 16
-# A sentence that resists has too few likely forms. Over these tries the temperature rises to 1.
-WARMING = (8, 24)
-
-
 class RejectionSampler:
-    """Serves one batch. `limit` ends a reply after so many sentences that count."""
+    """Writes one batch of replies. `limit` ends a reply after that many scored sentences."""
 
     def __init__(
         self,
@@ -149,7 +171,8 @@ class RejectionSampler:
     ) -> list[Completion]:
         model, longest = self._model, self._sampling.max_tokens
         encoded = [model.encode_prompt(prompt, longest) for prompt in prompts]
-        # Past the rows for candidates, each reply has one that holds its text and its best candidate.
+        # The first rows decode candidates. After them, each reply has a home row that caches its
+        # settled text and its best candidate.
         first_home_row = max(len(prompts), MIN_CANDIDATES)
         self._batch = RaggedBatch(
             model, first_home_row + len(prompts), max(map(len, encoded)) + longest
@@ -181,7 +204,7 @@ class RejectionSampler:
         return reply.started < self._marker.scheme.tries and not reply.has_accepted
 
     def _assign_rows(self, unfinished: list[PartialReply]) -> None:
-        """Leave running candidates in the first rows, with no gaps."""
+        """Start new candidates, and pack all that are running into the first rows."""
         held = {it: row for row, it in enumerate(self._candidates) if it in it.reply.running}
         new: list[Candidate] = []
         while len(held) + len(new) < max(len(unfinished), MIN_CANDIDATES):
@@ -207,7 +230,8 @@ class RejectionSampler:
         own, settled = np.array([(len(it.tokens), len(it.reply.tokens)) for it in candidates]).T
         warm = sampling.temperature, max(sampling.temperature, 1)
         cooling = sampling.temperature / np.interp([it.number for it in candidates], WARMING, warm)
-        # The candidate before has already settled that the reply goes on.
+        # No end token before `min_tokens`, or as a later candidate's first token: the sentence
+        # before it was kept as one that does not end the reply.
         goes_on = (own + settled < sampling.min_tokens) | ((own == 0) & (settled > 0))
         heated = raw * torch.from_numpy(cooling[:, None]).to(raw)
         logits = warped(heated, sampling, model.end_tokens, goes_on)
@@ -232,6 +256,7 @@ class RejectionSampler:
         ]
 
     def _judge(self, over: list[tuple[int, Candidate]]) -> None:
+        """Have the marker grade these finished candidates, and cache each reply's best."""
         if written := {
             candidate: candidate.sentence for _, candidate in over if candidate.sentence
         }:

@@ -1,4 +1,4 @@
-"""From a model's raw logits to one token a row, for the loops that run the model themselves."""
+"""A local transformers model, and the plain decoding loop that completes a batch of prompts."""
 
 import math
 import os
@@ -26,14 +26,20 @@ from transformers.utils import logging
 from countermark.engines import torch_marker
 from countermark.engines.sampling import Sampling, row_seeds
 from countermark.engines.transformers_hook import check_version, end_tokens
-from countermark.errors import CountermarkError, loading
+from countermark.errors import InputError, ModelError, loading
 from countermark.kernels.arrays import Flags, Ints, Words
 from countermark.keys.model_files import model_fingerprint
 from countermark.models.conversation import Messages, Prompt, messages_of
 from countermark.schemes.interfaces import Marker
 
+# Called after each step with the tokens generated so far, [rows, steps].
+OnStep = Callable[[Ints], None]
+# One marker for a whole batch, one for each row, or none for unmarked text.
+Markers = Marker | list[Marker] | None
+
 
 def warpers(sampling: Sampling) -> Any:
+    """transformers' processors for temperature, top-k and top-p. Greedy decoding has none."""
     stages = LogitsProcessorList()
     if not sampling.greedy:
         stages.append(TemperatureLogitsWarper(float(sampling.temperature)))
@@ -47,29 +53,26 @@ def warpers(sampling: Sampling) -> Any:
 def warped(
     raw: torch.Tensor, sampling: Sampling, end_tokens: Sequence[int], goes_on: Flags
 ) -> torch.Tensor:
-    """A copy after temperature and truncation, in which the rows that must go on cannot end."""
+    """A copy of the logits `raw` [rows, vocabulary], after temperature and truncation.
+
+    In the rows where `goes_on` is set, the end tokens are ruled out first.
+    """
     scores = raw.clone()
     scores[np.ix_(np.flatnonzero(goes_on), np.array(end_tokens, np.int64))] = -np.inf
     return torch.as_tensor(warpers(sampling)(None, scores))
 
 
 def log_probabilities_of(raw: torch.Tensor, tokens: Ints) -> list[float]:
+    """The log-probability of each row's token, under the logits `raw` [rows, vocabulary]."""
     return raw.log_softmax(dim=1)[range(len(tokens)), tokens.tolist()].tolist()
-
-
-# A transformers model that completes batches of prompts, marked or not.
-
-# Called after each step with the tokens generated so far, [rows, steps].
-OnStep = Callable[[Ints], None]
-# One marker for a whole batch, one for each row, or none for unmarked text.
-Markers = Marker | list[Marker] | None
 
 
 @dataclass(frozen=True)
 class Completion:
-    """`log_probabilities` are the unmarked model's at temperature 1, if they were asked for.
+    """A model's reply to one prompt, without its end token.
 
-    `discarded` counts the further tokens that went into rejected drafts.
+    `log_probabilities` are the unmarked model's at temperature 1, if they were asked for.
+    `discarded` counts the further tokens that rejection sampling drew and threw away.
     """
 
     text: str
@@ -79,10 +82,10 @@ class Completion:
 
 
 class _Sampler(LogitsProcessor):
-    """Takes each step from raw logits to one token.
+    """Warps, marks and samples each step, then leaves `model.generate` only that token to take.
 
-    Drawing with each row's own seed makes a reply independent of its batch, and on a CPU the
-    kernel is many times quicker than torch.multinomial.
+    Drawing with each row's own seed makes a reply independent of its batch, and on a CPU the kernel
+    is many times quicker than torch.multinomial.
     """
 
     def __init__(
@@ -127,7 +130,10 @@ def _passing_progress_bars() -> Iterator[None]:
 
 
 class LanguageModel:
-    """On an accelerator if there is one."""
+    """A Hugging Face causal model and its tokenizer, loaded on an accelerator if there is one.
+
+    `context_limit` is the most tokens that a prompt and its reply may have together.
+    """
 
     def __init__(self, name: str) -> None:
         check_version()
@@ -176,14 +182,14 @@ class LanguageModel:
                 )
             )
         except TemplateError as error:
-            raise CountermarkError(
+            raise ModelError(
                 f"the chat template of {self.name} refuses these messages: {error}"
             ) from None
 
     def _check_conversation(self, messages: Messages) -> None:
         """Refuse messages of which the model would not see every one."""
         if self.tokenizer.chat_template is None:
-            raise CountermarkError(
+            raise ModelError(
                 f"{self.name} has no chat template, so it takes no system or earlier messages"
             )
         # Templates trim and edit contents, so stand-ins are looked for instead.
@@ -191,16 +197,19 @@ class LanguageModel:
         rendered = self._render(stand_ins)
         for message in stand_ins:
             if message["content"] not in rendered:
-                raise CountermarkError(
+                raise ModelError(
                     f"the chat template of {self.name} leaves out a message of the role "
                     f"{message['role']!r}: put its text in the last message"
                 )
 
     def encode_prompt(self, prompt: Prompt, max_tokens: int = 0) -> list[int]:
-        """A chat model gets a text as the user's turn, and any other continues it."""
+        """A prompt's token ids. Refuses one that leaves no room for a reply of `max_tokens`.
+
+        A chat model gets a plain text as the user's message. Any other model continues it.
+        """
         messages = messages_of(prompt)
         if not messages[-1]["content"].strip():
-            raise CountermarkError("the prompt is empty")
+            raise InputError("the prompt is empty")
         if len(messages) > 1:
             self._check_conversation(messages)
         chat = self.tokenizer.chat_template is not None
@@ -209,7 +218,7 @@ class LanguageModel:
             text.encode(errors="replace").decode(), add_special_tokens=not chat, verbose=False
         )
         if len(tokens) + max_tokens > self.context_limit:
-            raise CountermarkError(
+            raise InputError(
                 f"a prompt of {len(tokens)} tokens and a reply of {max_tokens} do not fit in the "
                 f"{self.context_limit} that {self.name} can hold"
             )
@@ -223,7 +232,7 @@ class LanguageModel:
         )
 
     def ask(self, prompts: Sequence[str], *, max_tokens: int, temperature: float) -> list[str]:
-        """Unmarked replies, each the same whenever its prompt is."""
+        """One unmarked reply to each prompt, seeded by its text so that it is repeatable."""
         sampling = Sampling(max_tokens=max_tokens, temperature=temperature)
         return [reply.text for reply in self.complete(prompts, sampling, row_seeds(0, prompts))]
 
@@ -237,7 +246,7 @@ class LanguageModel:
         log_probabilities: bool = False,
         on_step: OnStep | None = None,
     ) -> list[Completion]:
-        """One batch, with a seed for each prompt."""
+        """Complete one batch of prompts with `model.generate`. `seeds` has one seed for each."""
         encoded = [self.encode_prompt(prompt, sampling.max_tokens) for prompt in prompts]
         width = max(map(len, encoded))
         padded = [[self.padding] * (width - len(row)) + row for row in encoded]

@@ -1,10 +1,10 @@
-"""A prompt: one text, or a conversation in the chat format of OpenAI and transformers."""
+"""The chat format of OpenAI and transformers: prompts going to a model, and answers coming back."""
 
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from countermark.errors import CountermarkError
+from countermark.errors import InputError
 
 # Each message has a "role" and a "content".
 Messages = list[dict[str, str]]
@@ -12,53 +12,6 @@ Prompt = str | Messages
 
 ROLES = ("system", "user", "assistant")
 
-
-def _text(content: Any) -> str:
-    """A content is a string, or a list of parts."""
-    texts = []
-    for part in content if isinstance(content, list) else [content]:
-        match part:
-            case str(text) | {"type": "text", "text": str(text)}:
-                texts.append(text)
-            case _:
-                raise CountermarkError("a message's content must be text")
-    return "\n".join(texts)
-
-
-def _message(message: Any) -> dict[str, str]:
-    if not isinstance(message, dict) or message.get("role") not in ROLES:
-        raise CountermarkError(f'each message needs a "role", which is one of {", ".join(ROLES)}')
-    for name, value in message.items():
-        if name not in ("role", "content") and value is not None:
-            raise CountermarkError(f"a message's {name!r} cannot be given to the model")
-    return {"role": message["role"], "content": _text(message.get("content"))}
-
-
-def checked_messages(messages: Any) -> Messages:
-    """A conversation that a model can answer, with each content as one string."""
-    if not isinstance(messages, list) or not messages:
-        raise CountermarkError("a prompt is a text, or a list of messages")
-    checked = list(map(_message, messages))
-    if checked[-1]["role"] != "user":
-        raise CountermarkError("the last message must be the user's, for the model to answer")
-    return checked
-
-
-def messages_of(prompt: Prompt) -> Messages:
-    """A text is one message from the user."""
-    if isinstance(prompt, str):
-        return [{"role": "user", "content": prompt}]
-    return checked_messages(prompt)
-
-
-def transcript(prompt: Prompt) -> str:
-    """The prompt as a reader is shown it."""
-    if isinstance(prompt, str):
-        return prompt
-    return "\n\n".join(f"{message['role']}: {message['content']}" for message in prompt)
-
-
-# The answer in a model's reply, without its reasoning.
 
 # Called with new replies, by prompt, as soon as they exist, so that they can be saved.
 OnReplies = Callable[[Mapping[str, list[str]]], None]
@@ -72,10 +25,56 @@ _REASONING = re.compile(
 )
 
 
-class Answer(NamedTuple):
-    """One choice of a completion. `why_empty` says why `text` is empty, if it is.
+def _text(content: Any) -> str:
+    """A message's content as one string. It may be given as a string or as a list of parts."""
+    texts = []
+    for part in content if isinstance(content, list) else [content]:
+        match part:
+            case str(text) | {"type": "text", "text": str(text)}:
+                texts.append(text)
+            case _:
+                raise InputError("a message's content must be text")
+    return "\n".join(texts)
 
-    It is `cut_short` if the token limit ended it and reasoning had used some of that limit.
+
+def _message(message: Any) -> dict[str, str]:
+    if not isinstance(message, dict) or message.get("role") not in ROLES:
+        raise InputError(f'each message needs a "role", which is one of {", ".join(ROLES)}')
+    for name, value in message.items():
+        if name not in ("role", "content") and value is not None:
+            raise InputError(f"a message's {name!r} cannot be given to the model")
+    return {"role": message["role"], "content": _text(message.get("content"))}
+
+
+def checked_messages(messages: Any) -> Messages:
+    """Validate a conversation that a model is to answer, and make each content one string."""
+    if not isinstance(messages, list) or not messages:
+        raise InputError("a prompt is a text, or a list of messages")
+    checked = list(map(_message, messages))
+    if checked[-1]["role"] != "user":
+        raise InputError("the last message must be the user's, for the model to answer")
+    return checked
+
+
+def messages_of(prompt: Prompt) -> Messages:
+    """A prompt as validated messages. A plain text becomes one message from the user."""
+    if isinstance(prompt, str):
+        return [{"role": "user", "content": prompt}]
+    return checked_messages(prompt)
+
+
+def transcript(prompt: Prompt) -> str:
+    """A prompt as plain text, with each message's role in front of it."""
+    if isinstance(prompt, str):
+        return prompt
+    return "\n\n".join(f"{message['role']}: {message['content']}" for message in prompt)
+
+
+class Answer(NamedTuple):
+    """The text of one choice of a completion, without the model's reasoning.
+
+    `why_empty` completes the sentence "the reply ...", for when there is no text. `cut_short` says
+    that the token limit ended the reply, and that reasoning had used some of that limit.
     """
 
     text: str
@@ -90,7 +89,7 @@ def without_reasoning(reply: str) -> str:
 
 
 def _answer_text(content: Any) -> str:
-    """Content is a string, null, or a list of chunks of which only the text ones are the answer."""
+    """The text in a reply's content, which is a string, null, or a list of typed chunks."""
     if isinstance(content, list):
         return "".join(it["text"] for it in content if it.get("type", "text") == "text")
     if not isinstance(content, str | None):

@@ -9,29 +9,29 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 import openai
 
-from countermark.errors import CountermarkError
+from countermark.errors import CountermarkError, ModelError
 from countermark.models.conversation import OUT_OF_TOKENS, Answer, OnReplies, answers_in
 
-# Not OPENAI_API_KEY, which would then go to any server that a command names.
+# OPENAI_API_KEY is not read: it would be sent to whichever server a command names.
 KEY_VARIABLE = "COUNTERMARK_API_KEY"
 # With the client's backoff these last about 7 s and 60 s. The first number holds until the server
 # has answered once, so that a wrong URL fails soon.
 FIRST_RETRIES, RETRIES = 4, 12
 PARALLEL_REQUESTS = 4
-# OpenAI's limit on `n`. A server that refuses so many is asked for fewer.
+# OpenAI's limit on `n`. If a server refuses a number, half as many are asked for.
 MOST_CHOICES = 128
 # Added to each reply's limit once the model is seen to reason.
 REASONING_TOKENS = 4096
-# Asking stops after so many prompts in a row that got no text.
+# An error is raised after this many prompts in a row got no text.
 MOST_UNANSWERED = 48
-# Tells a server that rejects one prompt from one that rejects every request.
+# Sent after a rejection, to learn whether the server rejects that prompt or every request.
 CONTROL_PROMPT = "Hello"
 LONGEST_REASON = 200
-# A word of a server's that shares so many characters in a row with a secret is not shown.
+# A word in a server's error is hidden if it shares this many consecutive characters with a secret.
 SECRET_FRAGMENT = 6
 
 _REJECTIONS = (400, 403, 413, 422)
@@ -41,18 +41,18 @@ _SENT_HEADERS = re.compile(
 )
 
 
-class _RejectedError(CountermarkError):
+class _RejectedError(ModelError):
     """The server will not take this request, though it might take another."""
 
 
 def _drop_ambient_headers(request: Any) -> None:
-    """The client adds headers from OPENAI_ORG_ID, OPENAI_CUSTOM_HEADERS and the like."""
+    """Remove the headers that the client adds from OPENAI_ORG_ID and other such variables."""
     for name in [it for it in request.headers if not _SENT_HEADERS.fullmatch(it)]:
         del request.headers[name]
 
 
 def _expose_error(response: Any) -> None:
-    """Gateways report a provider's failure in the body of a 200, which would not be retried."""
+    """Give an error status to a 200 whose body is a gateway's error, so that it is retried."""
     response.read()
     with suppress(ValueError, RecursionError, AttributeError):
         body = response.json()
@@ -62,7 +62,7 @@ def _expose_error(response: Any) -> None:
 
 
 def _reason(body: Any, secrets: Iterable[str]) -> str:
-    """The server's own words, as one printable line."""
+    """The server's error message as one printable line, with any part of a secret hidden."""
     # OpenAI nests a message in an error, vLLM and Ollama give one of them, and FastAPI a detail.
     for name in ("error", "detail", "message"):
         body = body.get(name, body) if isinstance(body, dict) else body
@@ -76,12 +76,35 @@ def _reason(body: Any, secrets: Iterable[str]) -> str:
     return " ".join(words)[:LONGEST_REASON]
 
 
-class Endpoint:
-    """`url` is the base, such as http://127.0.0.1:8000/v1. Errors never repeat it or the key.
+def _checked_url(url: str) -> SplitResult:
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        is_http = parts.scheme in ("http", "https")
+        if is_http and parts.hostname and parts.port != 0 and url.isprintable():
+            return parts
+    raise CountermarkError("the endpoint must be a URL, such as http://127.0.0.1:8000/v1")
 
-    Without `chat`, the model continues each prompt. `extra` fields go into every request.
-    `max_tokens` replaces each call's own limit. Without it, a model that is seen to reason gets
-    `REASONING_TOKENS` more, if it `may_reason`.
+
+def _api_key() -> str:
+    key = os.environ.get(KEY_VARIABLE, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise CountermarkError(f"{KEY_VARIABLE} must be one line of ASCII")
+    return key
+
+
+def _secrets_in(url: SplitResult) -> list[str]:
+    """A URL's login, as written and as a Basic header holds it, and its query's values."""
+    login = [unquote(it or "") for it in (url.username, url.password)]
+    basic = b64encode(":".join(login).encode()).decode() if any(login) else ""
+    return [*login, basic, *(value for _, value in parse_qsl(url.query))]
+
+
+class Endpoint:
+    """A client for an OpenAI-compatible server. Its errors never repeat the URL or the API key.
+
+    `url` is the base, such as http://127.0.0.1:8000/v1. Without `chat`, the model continues each
+    prompt. `extra` fields go into every request. `max_tokens` replaces each call's own limit.
+    Without it, a model that is seen to reason gets `REASONING_TOKENS` more, if it `may_reason`.
 
     A reply is the answer alone, without reasoning. One that has no text is "", and `unanswered`
     counts those by their cause.
@@ -97,24 +120,13 @@ class Endpoint:
         max_tokens: int | None = None,
         may_reason: bool = True,
     ) -> None:
-        try:
-            parts = urlsplit(url)
-            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            valid = False
-        if not (valid and url.isprintable()):
-            raise CountermarkError("the endpoint must be a URL, such as http://127.0.0.1:8000/v1")
-        key = os.environ.get(KEY_VARIABLE, "").strip()
-        if not (key.isascii() and key.isprintable()):
-            raise CountermarkError(f"{KEY_VARIABLE} must be one line of ASCII")
+        parts, key = _checked_url(url), _api_key()
         if reserved := {"messages", "prompt", "n", "stream"}.intersection(extra or ()):
             raise CountermarkError(f"the extra fields cannot set {min(reserved)}")
         # A whole URL, because the client would append the route to a base URL's query.
         route = parts.path.rstrip("/") + ("/chat/completions" if chat else "/completions")
         self._url = parts._replace(path=route, fragment="").geturl()
-        login = [unquote(it or "") for it in (parts.username, parts.password)]
-        basic = b64encode(":".join(login).encode()).decode() if any(login) else ""
-        self._secrets = [key, *login, basic, *(value for _, value in parse_qsl(parts.query))]
+        self._secrets = [key, *_secrets_in(parts)]
         self._headers: dict[str, Any] = {"Authorization": f"Bearer {key}" if key else openai.Omit()}
         self._fields, self.chat = {"model": model, **(extra or {})}, chat
         self._max_tokens, self._may_reason = max_tokens, may_reason and chat and not max_tokens
@@ -147,7 +159,7 @@ class Endpoint:
         temperature: float,
         on_replies: OnReplies | None = None,
     ) -> dict[str, list[str]]:
-        """So many replies to each prompt, in one request if the server takes `n`.
+        """Get `counts[prompt]` replies to each prompt, in one request if the server takes `n`.
 
         `on_replies` gets each request's replies at once, even if another request has failed.
         """
@@ -185,6 +197,10 @@ class Endpoint:
         )
 
     def _count_unanswered(self, answers: list[Answer], *, first: bool) -> None:
+        """Tally empty answers, and give up on a server that sends nothing else.
+
+        `first` says that these are the prompt's first answers, so that a prompt counts once.
+        """
         self.unanswered.update(it.why_empty for it in answers if not it.text)
         answered = any(it.text for it in answers)
         self._unanswered_in_a_row = 0 if answered else self._unanswered_in_a_row + first
@@ -192,7 +208,7 @@ class Endpoint:
             why_empty, advice = answers[0].why_empty, ""
             if why_empty == OUT_OF_TOKENS:
                 advice = ". Allow more with --max-tokens, or turn reasoning off with --extra"
-            raise CountermarkError(
+            raise ModelError(
                 f"the endpoint gave no text for {MOST_UNANSWERED} prompts in a row: the last "
                 f"reply {why_empty}{advice}"
             )
@@ -260,27 +276,27 @@ class Endpoint:
             raise self._failure(error) from None
         except openai.APIConnectionError as error:
             cause = type(error.__cause__ or error).__name__
-            raise CountermarkError(
+            raise ModelError(
                 f"the endpoint could not be reached ({cause}): check its URL"
             ) from None
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             answers = []
         if not answers:
-            raise CountermarkError(f"the endpoint sent no {'chat ' * self.chat}completion")
+            raise ModelError(f"the endpoint sent no {'chat ' * self.chat}completion")
         if not self.chat and completion.get("system_fingerprint") == "fp_ollama":
-            raise CountermarkError(
+            raise ModelError(
                 "Ollama's /completions applies the chat template, and so does not continue the "
                 "text: ask it as a chat"
             )
         self._has_answered = True
         return answers
 
-    def _failure(self, error: openai.APIStatusError) -> CountermarkError:
+    def _failure(self, error: openai.APIStatusError) -> ModelError:
         status = error.status_code
         # A body that is not JSON is some proxy's page.
         body = error.body if "json" in error.response.headers.get("Content-Type", "json") else None
         reason = _reason(body, self._secrets)
-        passing = status in (408, 409, 429) or status >= 500
-        advice = "try again later" if passing else f"check its URL, model and {KEY_VARIABLE}"
-        fault = _RejectedError if status in _REJECTIONS else CountermarkError
+        transient = status in (408, 409, 429) or status >= 500
+        advice = "try again later" if transient else f"check its URL, model and {KEY_VARIABLE}"
+        fault = _RejectedError if status in _REJECTIONS else ModelError
         return fault(f"the endpoint answered {status}{f' ({reason})' * bool(reason)}: {advice}")

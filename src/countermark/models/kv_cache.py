@@ -1,41 +1,52 @@
-"""A model's state on many prompts, for loops that choose each token themselves.
+"""Batches of texts with a KV cache, for the decoding loops that choose each token themselves.
 
-`model.generate` would read a shared opening again for each row and run finished rows to the end,
+`model.generate` would read a shared prefix again for each row and run finished rows to the end,
 which more than doubles the work for replies of one sentence.
 """
 
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from transformers import Cache, DynamicCache, DynamicLayer
 from transformers.cache_utils import DynamicSlidingWindowLayer
 
-from countermark.engines.transformers_hook import CACHE
-from countermark.errors import CountermarkError
+from countermark.engines.transformers_hook import CACHE_ARGUMENT
+from countermark.errors import ModelError
 from countermark.kernels.arrays import Ints
 from countermark.models.causal_lm import LanguageModel
 
 
 class LockstepBatch:
-    """A batch in the model's cache, whose rows can be dropped or copied."""
+    """A batch in transformers' own KV cache, whose rows all advance together.
 
-    def __init__(self, model: LanguageModel, prompts: Sequence[list[int]]) -> None:
+    Rows can be dropped or copied, but not rewound. `logits` [rows, vocabulary] predicts each row's
+    next token. Use it under `torch.inference_mode`.
+    """
+
+    def __init__(self, model: LanguageModel, rows: int) -> None:
         self._network, self._cache = model.model, None
+        self._mask = self._tensor([[]] * rows)
+
+    @classmethod
+    def prefilled(cls, model: LanguageModel, prompts: Sequence[list[int]]) -> Self:
+        """A batch that has read these prompts. A prefix that they all share is read only once."""
         columns = zip(*(prompt[:-1] for prompt in prompts), strict=False)
         shared = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
-        self._mask = self._tensor([[]] * (1 if shared else len(prompts)))
+        batch = cls(model, 1 if shared else len(prompts))
         if shared:
-            self.read([prompts[0][:shared]])
-            self.keep([0] * len(prompts))
-        self.read([prompt[shared:] for prompt in prompts])
+            batch.read([prompts[0][:shared]])
+            batch.keep([0] * len(prompts))
+        batch.read([prompt[shared:] for prompt in prompts])
+        return batch
 
     def _tensor(self, rows: Sequence[object]) -> torch.Tensor:
         return torch.tensor(rows, dtype=torch.int64, device=self._network.device)
 
     def read(self, rows: Sequence[list[int]]) -> None:
+        """Append tokens to each row, and update `logits`. Shorter lists are padded on the left."""
         width = max(map(len, rows))
         mask = self._tensor([[0] * (width - len(row)) + [1] * len(row) for row in rows])
         self._mask = torch.cat((self._mask, mask), dim=1)
@@ -45,32 +56,31 @@ class LockstepBatch:
             position_ids=(self._mask.cumsum(dim=1)[:, -width:] - 1).clamp(min=0),
             use_cache=True,
             logits_to_keep=1,
-            **{CACHE: self._cache},
+            **{CACHE_ARGUMENT: self._cache},
         )
-        self._cache, self.logits = output[CACHE], output.logits[:, -1].float()
+        self._cache, self.logits = output[CACHE_ARGUMENT], output.logits[:, -1].float()
 
     def keep(self, rows: list[int]) -> None:
+        """Make the batch these rows, in this order. A row may be listed more than once."""
         assert self._cache is not None
         self._cache.reorder_cache(self._tensor(rows))
         self._mask = self._mask[rows]
 
 
-# Texts of unequal length in one model's attention cache, which can be copied and rewound.
-#
-# transformers' own caches keep all rows in step, so a rejected sentence would have to be paid for by
-# reading its whole text again.
-
-
 class _RaggedCache(Cache):
-    """Each pass reads the slots in `rows` up to `length`, and writes at their `positions`."""
+    """A preallocated KV cache, in which each row writes at a position of its own.
+
+    Set the three attributes before each forward pass. It attends to the first `length` positions of
+    `rows`, and writes at `positions` [rows, new tokens].
+    """
 
     rows: slice | torch.Tensor
     positions: torch.Tensor
     length: int
 
-    def __init__(self, slots: int, room: int) -> None:
+    def __init__(self, row_count: int, max_length: int) -> None:
         super().__init__(layers=[])
-        self._row_count, self._room = slots, room
+        self._row_count, self._max_length = row_count, max_length
         self.tensors: dict[tuple[int, int], torch.Tensor] = {}
 
     def update(
@@ -86,7 +96,7 @@ class _RaggedCache(Cache):
     def _write(self, name: tuple[int, int], new: torch.Tensor) -> torch.Tensor:
         if name not in self.tensors:
             self.tensors[name] = new.new_zeros(
-                self._row_count, new.shape[1], self._room, new.shape[3]
+                self._row_count, new.shape[1], self._max_length, new.shape[3]
             )
         # A slice gives a view and so is kept. A list of rows gives a copy, which is dropped.
         seen = self.tensors[name][self.rows, :, : self.length]
@@ -100,21 +110,26 @@ class _RaggedCache(Cache):
 
 
 class RaggedBatch:
-    """`lengths` says how many tokens each row has read. Call under `torch.inference_mode`."""
+    """A batch with a KV cache whose rows have lengths of their own, and can be copied and rewound.
 
-    def __init__(self, model: LanguageModel, count: int, room: int) -> None:
+    Rewinding lets a rejected sentence be dropped without reading its whole text again. Unlike
+    `LockstepBatch`, it refuses models whose attention window is shorter than `max_length`.
+    `lengths` says how many tokens each row holds. Use it under `torch.inference_mode`.
+    """
+
+    def __init__(self, model: LanguageModel, count: int, max_length: int) -> None:
         for layer in DynamicCache(config=model.model.config).layers:
             plain = type(layer) in (DynamicLayer, DynamicSlidingWindowLayer)
-            if not plain or getattr(layer, "sliding_window", room) < room:
-                raise CountermarkError(
-                    f"this scheme needs a model that attends to all of its {room} tokens in every "
-                    f"layer, and {model.name} does not"
+            if not plain or getattr(layer, "sliding_window", max_length) < max_length:
+                raise ModelError(
+                    f"this scheme needs a model that attends to all of its {max_length} tokens in "
+                    f"every layer, and {model.name} does not"
                 )
-        self._model, self._store = model.model, _RaggedCache(count, room)
+        self._model, self._cache = model.model, _RaggedCache(count, max_length)
         self.lengths = np.zeros(count, np.int64)
 
     def prefill(self, first: int, prompts: Sequence[Sequence[int]]) -> None:
-        """Read these into the slots from `first` on."""
+        """Read these prompts into consecutive rows, starting at row `first`."""
         rows = slice(first, first + len(prompts))
         self.lengths[rows] = [len(prompt) for prompt in prompts]
         if width := int(self.lengths[rows].max()):
@@ -122,33 +137,36 @@ class RaggedBatch:
             self._run(self._model.base_model, rows, padded, np.indices(padded.shape)[1])
 
     def step(self, tokens: Ints) -> tuple[torch.Tensor, torch.Tensor]:
-        """The first slots read one more token each. Gives their logits and last hidden states."""
+        """Append one token to each of the first `len(tokens)` rows.
+
+        Returns their logits [rows, vocabulary] and last hidden states [rows, hidden].
+        """
         rows = slice(len(tokens))
         output = self._run(self._model, rows, tokens[:, None], self.lengths[rows, None].copy())
         self.lengths[rows] += 1
         return output.logits[:, 0].float(), output.hidden_states[-1][:, 0]
 
-    def peek(self, slots: Ints, tokens: Ints) -> torch.Tensor:
-        """The last hidden states that `step` would give. A row may come more than once."""
-        rows, positions = torch.from_numpy(slots), self.lengths[slots, None]
-        output = self._run(self._model.base_model, rows, tokens[:, None], positions)
+    def peek(self, rows: Ints, tokens: Ints) -> torch.Tensor:
+        """The last hidden states that appending these tokens would give. Rows may repeat."""
+        index, positions = torch.from_numpy(rows), self.lengths[rows, None]
+        output = self._run(self._model.base_model, index, tokens[:, None], positions)
         return torch.as_tensor(output.hidden_states[-1][:, 0])
 
     def copy(self, source: int, target: int, length: int) -> None:
         """Make `target` hold the first `length` tokens of `source`."""
-        for tensor in self._store.tensors.values():
+        for tensor in self._cache.tensors.values():
             tensor[target, :, :length] = tensor[source, :, :length]
         self.lengths[target] = length
 
     def _run(self, module: Any, rows: slice | torch.Tensor, tokens: Ints, positions: Ints) -> Any:
-        store, device = self._store, self._model.device
-        store.rows, store.length = rows, int(positions.max()) + 1
-        store.positions = torch.as_tensor(positions, device=device)
+        cache, device = self._cache, self._model.device
+        cache.rows, cache.length = rows, int(positions.max()) + 1
+        cache.positions = torch.as_tensor(positions, device=device)
         return module(
             input_ids=torch.as_tensor(tokens, device=device),
-            attention_mask=torch.arange(store.length, device=device) <= store.positions[:, -1:],
-            position_ids=store.positions,
+            attention_mask=torch.arange(cache.length, device=device) <= cache.positions[:, -1:],
+            position_ids=cache.positions,
             use_cache=True,
             output_hidden_states=True,
-            **{CACHE: store},
+            **{CACHE_ARGUMENT: cache},
         )

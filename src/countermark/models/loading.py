@@ -1,9 +1,10 @@
-"""The ways in to everything that needs torch, which is imported only when one is called."""
+"""The public ways to load a model. torch is imported only when one of them is called."""
 
 from typing import TYPE_CHECKING
 
 from countermark.engines.sampling import Sampling
 from countermark.errors import needs_extra
+from countermark.keys.profile import Profile
 from countermark.text.document import Weigher
 
 if TYPE_CHECKING:
@@ -17,15 +18,24 @@ def load_model(model: "str | LanguageModel") -> "LanguageModel":
     return model if isinstance(model, LanguageModel) else LanguageModel(model)
 
 
+def load_model_for(profile: Profile, model: "str | LanguageModel | None") -> "LanguageModel":
+    """Load `model`, or else the key's own, and refuse it if its tokenizer is not the key's."""
+    assert profile.model
+    loaded = load_model(model or profile.model)
+    profile.check_vocabulary(loaded.vocabulary, loaded.name)
+    return loaded
+
+
 def entropy_weigher(
     model: "str | LanguageModel",
     *,
     prompt: str | None = None,
     temperature: float = Sampling.temperature,
 ) -> Weigher:
-    """The value for `detect(..., weigher=...)`. Any small causal model will do.
+    """Make the value for `detect(..., weigher=...)`, which weights each token by its entropy.
 
-    `sweet` and `duwak` do best with the model, `prompt` and `temperature` that wrote the text.
+    Any small causal model will do. `sweet` and `duwak` do best with the model, `prompt` and
+    `temperature` that wrote the text.
     """
     with needs_extra("generate"):
         from countermark.models.scoring import EntropyWeigher

@@ -1,4 +1,4 @@
-"""Many independent continuations of each prompt, from a local model."""
+"""The two ways in which an audit queries a local model: for samples, and for word probabilities."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
@@ -17,7 +17,10 @@ ROWS_AT_ONCE = 64
 
 
 class LocalSampler:
-    """A chat model too gets the bare text, as it would from an endpoint's /completions."""
+    """Draws unmarked continuations from a local model, with the interface of `Endpoint.sample`.
+
+    Even a chat model gets the bare text, as it would from an endpoint's /completions.
+    """
 
     chat = False
 
@@ -35,7 +38,8 @@ class LocalSampler:
         temperature: float,
         on_replies: OnReplies | None = None,
     ) -> dict[str, list[str]]:
-        # Replies of one token all come from one pass over their prompt.
+        """Draw `counts[prompt]` independent continuations of each prompt."""
+        # One-token replies are all drawn from one row's logits. A longer reply needs its own row.
         rows = list(counts.items())
         if max_tokens > 1:
             rows = [(prompt, 1) for prompt, count in rows for _ in range(count)]
@@ -56,24 +60,24 @@ class LocalSampler:
     def _tokens(
         self, prompts: tuple[str, ...], count: int, length: int, temperature: float
     ) -> list[list[list[int]]]:
-        """[prompts, count, length], where the count or the length is 1."""
+        """Sampled token ids [prompts, count, length]. Either `count` or `length` must be 1."""
         model = self._model
         room = int(min(model.context_limit - length, 2**31))
         encoded = model.tokenizer(list(prompts), verbose=False)["input_ids"]
-        rows, steps = LockstepBatch(model, [tokens[-room:] for tokens in encoded]), []
+        batch, steps = LockstepBatch.prefilled(model, [tokens[-room:] for tokens in encoded]), []
         while True:
-            probabilities = (rows.logits / temperature).softmax(dim=1).cpu()
+            probabilities = (batch.logits / temperature).softmax(dim=1).cpu()
             steps.append(torch.multinomial(probabilities, count, True, generator=self._generator))
             if len(steps) == length:
                 return torch.stack(steps, dim=2).tolist()
-            rows.read(steps[-1].tolist())
-
-
-# Which words a model expects next, in a form that does not depend on its tokenizer.
+            batch.read(steps[-1].tolist())
 
 
 class WordReader:
-    """Each chunk of a text is tokenized alone, so no reading depends on the text after it."""
+    """Reads how likely a model finds given next words, whatever its tokenizer is.
+
+    A text is given in chunks. Each is tokenized alone, so no result depends on the text after it.
+    """
 
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
@@ -84,8 +88,10 @@ class WordReader:
     def __call__(
         self, texts: Sequence[Sequence[tuple[str, Sequence[str]]]]
     ) -> list[list[tuple[list[float], str]]]:
-        """Each chunk comes with the words that may follow it. It gets the log-probabilities of
-        their first tokens, and the text of the model's likeliest token.
+        """Each text is a list of (chunk, words that may follow it). Each chunk gets a result.
+
+        It holds the log-probability of each word's first token, and the text of the likeliest
+        token.
         """
         rows = [self._row([chunk for chunk, _ in text]) for text in texts]
         order = sorted(range(len(rows)), key=lambda row: len(rows[row][0]))
@@ -111,7 +117,7 @@ class WordReader:
         return [*self._tokens(word), self._model.opening][0]
 
     def _row(self, chunks: Sequence[str]) -> tuple[list[int], list[int]]:
-        """The tokens, and the last one of each chunk."""
+        """The tokens of the joined chunks, and the index of each chunk's last token."""
         limit = int(min(CHUNK_TOKENS, self._model.context_limit))
         tokens: list[int] = [self._model.opening]
         ends: list[int] = []

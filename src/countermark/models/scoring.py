@@ -1,4 +1,4 @@
-"""What a model makes of text that is already written."""
+"""Log-probabilities, entropies and hidden states of text that is already written."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,15 +12,20 @@ from countermark.kernels.arrays import Floats, Ints
 from countermark.models.causal_lm import LanguageModel
 from countermark.models.conversation import Prompt, transcript
 
-# Long texts are read in pieces of this many tokens, which bounds the memory that logits take.
+# Long texts are read in chunks of this many tokens, which bounds the memory that logits take.
 CHUNK_TOKENS = 512
-# A hidden state is compared with so many before it.
+# Duwak compares a token's hidden state with those of this many tokens before it.
 RECENT_STATES = 50
 
 
 def _read(
     model: LanguageModel, prefix: Sequence[int], tokens: Sequence[int], *, states: bool = False
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor, Any]]:
+    """Run the model over `tokens` a chunk at a time, each with as much earlier text as fits.
+
+    Yields each chunk's log-probabilities [length, vocabulary], those of its own tokens [length],
+    and if `states` is set its last hidden states [length, hidden].
+    """
     sequence = [*(prefix or [model.padding]), *tokens]
     reach = int(min(2 * CHUNK_TOKENS, model.context_limit))
     for start in range(len(sequence) - len(tokens), len(sequence), reach // 2):
@@ -38,7 +43,7 @@ def _read(
 def next_token_logs(
     model: LanguageModel, prefix: Sequence[int], tokens: Sequence[int]
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    """For each piece of `tokens`: log-probabilities [length, vocabulary], and its own tokens'."""
+    """For each chunk of `tokens`: all log-probabilities [length, vocabulary], and its own."""
     return ((logs, own) for logs, own, _ in _read(model, prefix, tokens))
 
 
@@ -66,10 +71,11 @@ def _entropies(logs: torch.Tensor) -> torch.Tensor:
 
 
 class EntropyWeigher:
-    """A token that the model could not have chosen otherwise says nothing about any key.
+    """Weights each token of a text by how much choice a model had, for a more powerful test.
 
-    The readout depends on the text alone, so the p-value stays exact whatever the model is. The
-    text's true `prompt` and `temperature` only make it more telling.
+    A token that the model could not have chosen otherwise says nothing about any key. The weights
+    do not depend on the key, so the p-value stays exact whatever the model is. The text's true
+    `prompt` and `temperature` only add power.
     """
 
     def __init__(
@@ -84,14 +90,18 @@ class EntropyWeigher:
         self._prefix = [] if prompt is None else model.encode_prompt(prompt)
 
     def __call__(self, text: str) -> tuple[Ints, Floats, Floats, Floats]:
-        """Where each token ends, and then the fields of `Readout`."""
+        """For each token: its end offset, weight, entropy in nats, and similarity.
+
+        The similarity is its hidden state's highest cosine with the `RECENT_STATES` before it.
+        """
         tokens, ends = _tokenize(self._model, text)
         weights: list[float] = []
         entropies: list[float] = []
         similarities: list[float] = []
         recent: list[torch.Tensor] = []
         for logs, own, states in _read(self._model, self._prefix, tokens, states=True):
-            # A rare token shows a choice even where the model expected none.
+            # weight = 1 - exp(-(entropy + surprisal) / 4), in nats. Surprisal is added because an
+            # unlikely token shows that there was a choice, even where the entropy is low.
             weights += (-torch.expm1(-(_entropies(logs) - own) / 4)).tolist()
             entropies += _entropies(logs / self._temperature).tolist()
             units = torch.cat([*recent, normalize(states.float(), dim=1)])

@@ -1,1 +1,1 @@
-"""The marking step in Triton. Its integers are those of the numba kernels."""
+"""The marking step in Triton. Its seeds and tickets equal the numba kernels' bit for bit."""

@@ -1,18 +1,21 @@
-"""What the kernels are compiled for. Keys and payloads are never part of it."""
+"""The constants compiled into the Triton kernels. Keys and payloads are never among them."""
 
 from typing import NamedTuple
 
 # A key's table is an int64 tensor. Its parts start here: each layer's key, the slots' key, how
-# far back each layer's window starts, the score of each green depth, and each slot's symbol.
+# far back each layer's context starts, the score of each green depth, and each slot's symbol.
 LAYER_KEYS, SLOT_KEY, NEAREST, DEPTH_SCORES, SYMBOLS = 0, 16, 18, 26, 35
 TABLE_SIZE = 100
 
 
 class Shape(NamedTuple):
-    """`hashed_tokens` tokens are hashed for each layer. With no `cut` the scheme picks, else it biases.
+    """The form of a scheme's step. Each distinct value compiles its own kernels.
 
-    `lanes` is `layers` rounded up to a power of two. A step is left unmarked if its 53-bit draw
-    is under `unmarked_below`.
+    Each of `layers` keys hashes `hashed_tokens` tokens; with none, nothing is marked. `lanes` is
+    `layers` rounded up to a power of two. The repeat rule compares `repeat_width` tokens. With a
+    `cut` the step biases a green list, and otherwise it is Gumbel-max; see `GpuForm`. `slots` is
+    the payload's number of slots. A step is left unmarked if its 53-bit random draw is under
+    `unmarked_below`.
     """
 
     layers: int = 1
@@ -28,7 +31,13 @@ class Shape(NamedTuple):
 
 
 class SteeringConstants(NamedTuple):
-    """Steering's constants. A push is min(`base` + `slope` * need, `cap`)."""
+    """The steering controller's constants, most of them from `schemes.tokens.steering`.
+
+    A push is min(`base` + `slope` * need, `cap`), where need is the z-score that each remaining
+    token must add. `mean` is a token's score under the null. `arc` is the number of slots that one
+    payload bit affects, and `ends` the number of end tokens. Lanes are sizes rounded up to a power
+    of two.
+    """
 
     floor: float
     sure: float

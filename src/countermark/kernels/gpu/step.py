@@ -1,7 +1,8 @@
-"""One launch from token history to marked logits, or to the token.
+"""The Triton kernels that mark a batch's logits in one launch: green-list bias and Gumbel-max.
 
-The grid is (rows, parts). Every part works out its row's seeds and repeat check for itself, which
-costs less than a second launch. With `bounds`, histories lie end to end and each row has a table.
+The grid is (rows, parts), and each part takes a share of the vocabulary. Every part works out its
+row's seeds and repeat check for itself, which costs less than a second launch. With `bounds`, the
+histories lie end to end and each row has its own key table.
 """
 
 import triton
@@ -12,6 +13,7 @@ from countermark.kernels.gpu import settings
 from countermark.kernels.gpu.prf import (
     green_depths,
     layer_lanes,
+    next_context_is_new,
     row_noise,
     seeds_at,
     slot_at,
@@ -21,7 +23,6 @@ from countermark.kernels.gpu.prf import (
 
 MAX_NOISE = tl.constexpr(on_cpu.MAX_NOISE)
 TABLE_SIZE = tl.constexpr(settings.TABLE_SIZE)
-HISTORY_BLOCK = tl.constexpr(512)
 # These change at every step, and must not cause a new compilation.
 _VARYING = ("history_stride", "steps")
 
@@ -34,18 +35,6 @@ def _ragged_row(history: tl.tensor, tables: tl.tensor, bounds: tl.tensor) -> tl.
 
 
 @triton.jit
-def _is_new(tokens: tl.tensor, steps: tl.tensor, width: tl.constexpr) -> tl.tensor:
-    repeats = tl.zeros((HISTORY_BLOCK,), tl.int32)
-    for first in range(width, steps, HISTORY_BLOCK):
-        earlier = first + tl.arange(0, HISTORY_BLOCK)
-        same = earlier < steps
-        for back in tl.static_range(1, width + 1):
-            same &= tl.load(tokens + earlier - back, same) == tl.load(tokens + steps - back)
-        repeats |= same.to(tl.int32)
-    return (steps > 0) & (tl.max(repeats) == 0)
-
-
-@triton.jit
 def _push(
     tokens: tl.tensor,
     steps: tl.tensor,
@@ -53,12 +42,13 @@ def _push(
     pushes: tl.tensor,
     shape: tl.constexpr,
 ) -> tl.tensor:
+    """This row's watermark strength: 0 if its context repeats or its step is left unmarked."""
     if shape.steered:
         push = tl.load(pushes + tl.program_id(0))
     else:
         draw = row_noise(row_seeds + tl.program_id(0), steps, 0) >> 11
         push = (draw >= shape.unmarked_below).to(tl.float32)
-    return tl.where(_is_new(tokens, steps, shape.repeat_width), push, 0.0)
+    return tl.where(next_context_is_new(tokens, steps, shape.repeat_width), push, 0.0)
 
 
 @triton.jit(do_not_specialize=_VARYING, do_not_specialize_on_alignment=("history",))
@@ -77,7 +67,7 @@ def bias(
     shape: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
-    """`biases` holds what each green depth adds."""
+    """Add push * `biases[k]` to the logit of each token that is green in layers 0 to k."""
     row = tl.program_id(0).to(tl.int64)
     tokens, values = history + row * history_stride, logits + row * logits_stride
     if bounds is not None:
@@ -97,13 +87,17 @@ def bias(
 
 @triton.jit
 def _noise_ceiling(best: tl.tensor) -> tl.tensor:
+    """A cheap upper bound on `_gumbel_noise`, from the float's bits, for skipping blocks."""
     bits = ((best ^ 0xFFFFFFFF) >> 1).to(tl.float32).to(tl.int32, bitcast=True)
     return 109.53 - 8.262958e-8 * bits.to(tl.float32)
 
 
 @triton.jit
 def _gumbel_noise(best: tl.tensor) -> tl.tensor:
-    """Winners have u so near 1 that float32 must work from 1 - u, by the logarithm's series."""
+    """-log(-log u), for u = (ticket + 0.5) / 2^32.
+
+    A winning u is too near 1 for float32, so -log u is taken from its series in 1 - u.
+    """
     rest = ((best ^ 0xFFFFFFFF).to(tl.float32) + 0.5) * 2.0**-32
     series = rest * (1 + rest * (0.5 + rest * (1 / 3 + rest * (0.25 + rest * 0.2))))
     return -tl.log(tl.where(rest < 0.05, series, -tl.log((best.to(tl.float32) + 0.5) * 2.0**-32)))
@@ -111,7 +105,7 @@ def _gumbel_noise(best: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _packed(score: tl.tensor, token: tl.tensor) -> tl.tensor:
-    """A positive number that orders by score, then prefers the lower token."""
+    """A score and its token as one positive int64, for an atomic maximum. Ties favour lower ids."""
     bits = score.to(tl.int32, bitcast=True)
     ordered = (bits ^ ((bits >> 31) & 0x7FFFFFFF)).to(tl.int64) + 2**31
     return (ordered << 31) | (0x7FFFFFFF - token).to(tl.int64)
@@ -134,10 +128,11 @@ def gumbel_max(
     shape: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
-    """With `chosen`, every row is sampled into it and the logits are only read.
+    """Choose argmax(logit + push * Gumbel noise) in each row, and rule out every other token.
 
-    A shape with no hashed_tokens marks nothing. `scratch` [rows, 2] holds a row's best so far and how many of
-    its parts are done. It starts and ends as zeros.
+    With `chosen`, the tokens are written there instead, and unmarked rows are sampled too.
+    `scratch` [rows, 2] holds a row's best so far and how many of its parts are done. It starts and
+    ends as zeros.
     """
     row = tl.program_id(0).to(tl.int64)
     tokens, values = history + row * history_stride, logits + row * logits_stride

@@ -47,7 +47,7 @@ class GpuSteering(NamedTuple):
     """What the steering kernel takes. `goals[0][n]` is the total score that n tokens need."""
 
     controller: Steering
-    rules: SteeringConstants
+    constants: SteeringConstants
     end_tokens: list[int]
     goals: list[list[float]]
 
@@ -106,7 +106,7 @@ def _table(keyed: KeyedScheme, form: GpuForm, message: int) -> Ints:
 
 def _steering(marker: "TokenMarker", steering: Steering) -> GpuSteering:
     code, null, push_for = marker.keyed.code, marker.keyed.null, marker.scheme.push_for
-    rules = SteeringConstants(
+    constants = SteeringConstants(
         floor=PROBABILITY_FLOOR,
         sure=SURE,
         greedy=marker.goal.greedy,
@@ -128,4 +128,4 @@ def _steering(marker: "TokenMarker", steering: Steering) -> GpuSteering:
         [0.0, *(total_needed(null, count, pace.log_goal) for count in counts)]
         for pace in steering.paces(0)[: 1 + bool(code)]
     ]
-    return GpuSteering(steering, rules, marker.end_tokens.tolist(), goals)
+    return GpuSteering(steering, constants, marker.end_tokens.tolist(), goals)
