@@ -53,6 +53,7 @@ def synsets(word):
 
 
 def shared_senses(hub, word):
+    """How many WordNet senses `word` has, or 0 if none is the hub's. 1 if WordNet lacks either."""
     if not (synsets(hub) and synsets(word)):
         return 1
     return len(synsets(word)) if synsets(word) & synsets(hub) else 0
@@ -68,6 +69,7 @@ def vectors():
 
 @cache
 def is_neighbour(word, other):
+    """Whether `other` is among the `NEIGHBOURS` nearest word vectors to `word`."""
     table, rows = vectors()
     if word not in rows or other not in rows:
         return False
@@ -81,10 +83,12 @@ def inflect(word, tag):
 
 
 def doubt(written):
+    """The level of doubt, 0 to 3, that the marks after a word of swaps.txt give."""
     return DOUBTS.index(re.search("[~?]*$", written)[0])
 
 
 def condition(written, classes):
+    """One written condition as (place, whether a listed token must be there, the tokens)."""
     negated, place, listed = re.fullmatch(r"(!?)(<@|>@|<{1,3}|>{1,3}|[@^])(.+)", written).groups()
     names = re.findall(r"(,|[^,]+)(?:,|$)", listed)
     tokens = sorted({token for name in names for token in classes.get(name, [name])})
@@ -92,6 +96,7 @@ def condition(written, classes):
 
 
 def forms(kind, words, conditions):
+    """A line's words in each inflection, with the conditions that identify that inflection."""
     for tag in TAGS["v" if kind == "t" else kind]:
         more = {"t": TRANSITIVE.get(tag), "n": [HEAD_OF_PHRASE]}.get(kind, [])
         is_past = kind == "v" and tag in ("VBN", "VBD")
@@ -101,6 +106,7 @@ def forms(kind, words, conditions):
 
 
 def groups():
+    """The table's synonym sets: each headword ("hub"), its frame and substitutes ("partners")."""
     classes, merged = {}, defaultdict(dict)
     for line in (SOURCE / "swaps.txt").read_text().splitlines():
         if not line or line.startswith("#"):

@@ -12,6 +12,7 @@ DATA = Path(__file__).parents[1] / "src/countermark/evaluation/data"
 
 
 def records(path):
+    """The fields of each line of a WordNet file, after its licence header."""
     return [line.split() for line in path.read_text().splitlines() if not line.startswith(" ")]
 
 

@@ -99,7 +99,7 @@ def test_p_values_hold_over_random_keys(name, settings):
 
 
 @pytest.mark.parametrize("name", foreign.NAMES)
-def test_a_passage_is_placed_within_a_long_text(name):
+def test_a_span_is_placed_within_a_long_text(name):
     made = samples.of(name)
     key = made.profile(name)
     (before, after), passage = toy.texts(None, 2500, rows=2), made.marked(key)

@@ -11,11 +11,11 @@ from countermark.schemes.payload import Payload
 THRESHOLD = math.log(3.17e-5)
 
 
-def written(count, payload, *, key=KEY, first=0, spoiled=0.0, width=1):
+def written(count, payload, *, key=KEY, first=0, corrupted=0.0, width=1):
     rng = random.Random(first)
     blank = [Carrier(f"word {at}", width, 0, at, at + 1) for at in range(first, first + count)]
     return [
-        carrier._replace(value=rng.getrandbits(width) if rng.random() < spoiled else value)
+        carrier._replace(value=rng.getrandbits(width) if rng.random() < corrupted else value)
         for carrier, value in zip(blank, carriers.wanted(key, blank, payload), strict=True)
     ]
 
@@ -32,13 +32,13 @@ def test_the_bits_needed_are_enough_in_a_ring_of_fifty_keys(payload):
 @pytest.mark.parametrize("width", [1, 3])
 @pytest.mark.parametrize("payload", [None, Payload(0xBEEF, 16)])
 def test_a_short_payload_is_read_with_a_third_of_the_carriers_unset(payload, width):
-    (finding,) = carriers.read(KEY, written(200, payload, spoiled=1 / 3, width=width))
+    (finding,) = carriers.read(KEY, written(200, payload, corrupted=1 / 3, width=width))
     assert finding.payload == payload
     assert finding.log_p < THRESHOLD
 
 
 def test_each_recipient_has_a_span():
-    row = written(150, BOB) + written(300, None, first=150, spoiled=1)
+    row = written(150, BOB) + written(300, None, first=150, corrupted=1)
     bob, alice = carriers.read(KEY, row + written(200, ALICE, first=450))
     assert (bob.payload, alice.payload) == (BOB, ALICE)
     assert (bob.start, bob.end, alice.start, alice.end) == pytest.approx((0, 150, 450, 650), abs=20)

@@ -95,7 +95,7 @@ def test_two_recipients_joined_give_both_payloads_with_spans(second_start, seed)
     )
 
 
-def test_a_passage_between_two_of_another_recipient_is_not_swallowed():
+def test_a_span_between_two_of_another_recipient_is_not_swallowed():
     ours, theirs = mark(FOUNTAIN, COVER, BOB), mark(FOUNTAIN, COVER, ALICE)
     assert payloads(FOUNTAIN, ours[:500] + theirs[500:1000] + ours[1000:]) == [BOB, ALICE, BOB]
 
@@ -142,8 +142,8 @@ def test_spaces_only_leaves_every_word_searchable():
 
 
 @pytest.mark.parametrize("spoiled", [1 / 256, 1 / 4])
-def test_the_likelihood_ratio_has_mean_one_by_chance(spoiled):
-    for width, (miss, hit) in enumerate(2 ** equations.gains(spoiled)):
+def test_the_likelihood_ratio_has_mean_one_by_chance(corrupted):
+    for width, (miss, hit) in enumerate(2 ** equations.gains(corrupted)):
         assert hit / 2**width + miss * (1 - 2**-width) == pytest.approx(1)
 
 
@@ -151,8 +151,8 @@ def test_a_message_one_bit_off_agrees_only_by_chance():
     """What the bound on a wrong payload rests on."""
     rng, agreeing, expected = random.Random(0), 0, 0.0
     for _ in range(200):
-        (sheet,) = homoglyph_code.sheets(rng.randbytes(32), [PROSE], letters=True)
-        sites = sheet.sites[np.unique(sheet.sites["seed"], return_index=True)[1]]
+        (part,) = homoglyph_code.sites_by_piece(rng.randbytes(32), [PROSE], letters=True)
+        sites = part.sites[np.unique(part.sites["seed"], return_index=True)[1]]
         message = np.array([rng.getrandbits(16), rng.getrandbits(64)], np.uint64)
         near = message ^ np.array([0, 1 << rng.randrange(64)], np.uint64)
         agreeing += sum(
@@ -187,7 +187,7 @@ def test_pieces_put_together_in_any_order_name_the_payload_or_none(key, payload,
 
 
 @pytest.mark.parametrize("edited", [False, True])
-def test_a_passage_is_found_within_a_long_text_of_another_key(edited):
+def test_a_span_is_found_within_a_long_text_of_another_key(edited):
     other = mark(FOUNTAIN, long_prose(250_000), BOB, bytes(32))
     ours = mark(FOUNTAIN, long_prose(9000 if edited else 800, 1))
     if edited:

@@ -28,8 +28,8 @@ def test_p_values_hold_over_random_keys(name, monkeypatch):
     # Repeats, and a text that another key has marked, are the hard cases.
     text = 2 * (mark(toy.profile(name), cover(name)) + "\n\n")
     scheme, rng = toy.profile(name).scheme, random.Random(0)
-    # The glance can only hide findings, so the test behind it must hold alone.
-    monkeypatch.setattr(type(scheme), "is_worth_reading", lambda *_: True)
+    # The prefilter can only hide findings, so the test behind it must hold alone.
+    monkeypatch.setattr(type(scheme), "passes_prefilter", lambda *_: True)
     least = [min(it.log_p for it in scheme.read(rng.randbytes(32), text)) for _ in range(100)]
     flagged = sum(log_p <= math.log(0.2) for log_p in least)
     assert flagged > 3 and stats.binomtest(flagged, len(least), 0.2, "greater").pvalue > 1e-3
@@ -73,7 +73,7 @@ def test_the_reader_finds_the_writers_candidates_again(scheme):
 
 
 @pytest.mark.parametrize("scheme", [Cals(), Invariant()], ids=["cals", "invariant"])
-def test_a_glance_spares_the_model_most_unmarked_text(scheme):
+def test_the_prefilter_spares_the_model_most_unmarked_text(scheme):
     rng, marked = random.Random(0), "".join(scheme.embed(bytes(32), [ESSAY], None))
     assert sum(scheme.passes_prefilter(rng.randbytes(32), marked) for _ in range(60)) < 10
     assert scheme.passes_prefilter(bytes(32), f"{PLAIN}\n\n{marked[: len(marked) // 2]}")
@@ -110,7 +110,7 @@ def test_a_mark_outlasts_retyping_and_edits():
     assert detect(textwrap.fill(" ".join(kept), 60), key).marked
 
 
-def test_a_marked_passage_is_placed_in_a_longer_text():
+def test_a_marked_span_is_placed_in_a_longer_text():
     key = toy.profile("equimark")
     before, marked = 3 * ESSAY + "\n", mark(key, PLAIN)
     [span] = detect(before + marked, key).spans

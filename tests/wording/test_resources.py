@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import toy
 
-from countermark import CountermarkError, detect, mark
+from countermark import detect, mark
+from countermark.errors import ModelError
 from countermark.nlp import masked_lm, parser, resources
 
 
@@ -35,14 +36,14 @@ def test_a_missing_masked_model_gives_the_command(tmp_path, monkeypatch):
     monkeypatch.setattr(
         "countermark.schemes.wording.substitution.masked_model", masked_lm.MaskedModel
     )
-    with pytest.raises(CountermarkError, match="run countermark resources"):
+    with pytest.raises(ModelError, match="run countermark resources"):
         mark(toy.profile("cals"), "That was a hard question to answer.")
 
 
 def test_another_version_of_the_parser_gives_the_command(monkeypatch):
     monkeypatch.setattr(resources, "PARSER_VERSION", "0.0.1")
     monkeypatch.setattr(parser, "_pipeline", parser._pipeline.__wrapped__)
-    with pytest.raises(CountermarkError, match="run countermark resources"):
+    with pytest.raises(ModelError, match="run countermark resources"):
         detect(20 * "The parser has never seen this sentence. ", toy.profile("syntax"))
 
 

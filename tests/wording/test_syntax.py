@@ -23,7 +23,7 @@ PAIRS = [
 def test_each_form_leads_to_the_other(plain, marked):
     there, back = other_forms([plain, marked])
     assert (there.text, back.text) == (marked, plain)
-    assert there.marked != back.marked
+    assert there.was_unusual != back.was_unusual
 
 
 @pytest.mark.parametrize(

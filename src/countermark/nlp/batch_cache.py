@@ -1,4 +1,4 @@
-"""Keeps a model's answers, since marking reads a text twice and edits leave most sentences."""
+"""A cache for models that take batches. Marking reads most sentences several times."""
 
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -6,8 +6,8 @@ from typing import Generic, TypeVar
 
 from countermark.text.caches import holds_text
 
-Item = TypeVar("Question", bound=Hashable)
-Value = TypeVar("Answer")
+Item = TypeVar("Item", bound=Hashable)
+Value = TypeVar("Value")
 
 _MOST_VALUES = 8192
 

@@ -1,4 +1,4 @@
-"""What sentences mean, as unit vectors. The encoder runs in ONNX Runtime, so it needs no torch."""
+"""The sentence encoder: texts to unit vectors. It runs in ONNX Runtime, and needs no torch."""
 
 import hashlib
 import os
@@ -27,7 +27,7 @@ Embeddings = NDArray[np.float32]
 
 
 def _locate(model: str) -> tuple[Path, str]:
-    """The model's folder, and its name with the version that is in it."""
+    """The model's folder, and its name with "@" and a commit or a hash of its files."""
     match = _VERSIONED.fullmatch(model)
     assert match
     name, wanted = match.groups()
@@ -47,6 +47,8 @@ def _locate(model: str) -> tuple[Path, str]:
 
 
 class _Encoder:
+    """A loaded ONNX model, whose token states are mean-pooled and normalised."""
+
     def __init__(self, model: str) -> None:
         with needs_extra("meaning"):
             import onnxruntime
@@ -90,7 +92,7 @@ _encoder = cache(_Encoder)
 
 
 def pinned(model: str = DEFAULT) -> str:
-    """`model` with its version, for a key to store. `embed` then uses those very files or none."""
+    """`model` with its version, for a key to store. `embed` refuses any other version of it."""
     return _encoder(model).pinned
 
 

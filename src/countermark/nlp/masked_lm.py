@@ -1,4 +1,8 @@
-"""DistilBERT's guesses for hidden words. It runs in NumPy, so reading a mark needs no torch."""
+"""The masked language model, DistilBERT (Sanh et al., 2019), which predicts hidden words.
+
+The forward pass is in NumPy and not ONNX Runtime, because stored marks depend on its outputs for
+the pinned safetensors weights, with the tanh GELU below, and no ONNX export was shown to agree.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
@@ -25,14 +29,14 @@ _BATCH_TOKENS = 768
 
 
 class MaskPrediction(NamedTuple):
-    """What the model expects at one mask."""
+    """The output at one mask: the last hidden state, and the log of the softmax's normaliser."""
 
     state: States
     log_normaliser: float
 
 
 def _gelu(x: States) -> States:
-    """The tanh form, which is within 0.0005 of the exact one and vectorised."""
+    """GELU in its tanh form, which is within 0.0005 of the exact one and vectorised."""
     y: States = x * x
     y *= 0.035677408
     y += 0.79788456
@@ -45,6 +49,7 @@ def _gelu(x: States) -> States:
 
 
 def _attend(queries: States, keys: States, values: States) -> States:
+    """Multi-head attention within one sentence. Each argument is [tokens, dimensions]."""
     q, k, v = (it.reshape(len(it), _HEADS, -1).swapaxes(0, 1) for it in (queries, keys, values))
     scores = q @ k.swapaxes(1, 2) / k.shape[2] ** 0.5
     weights = np.exp(scores - scores.max(axis=2, keepdims=True))
@@ -53,6 +58,8 @@ def _attend(queries: States, keys: States, values: States) -> States:
 
 
 class MaskedModel:
+    """DistilBERT with its tokenizer. The weights are loaded on first use."""
+
     def __init__(self) -> None:
         self._file, tokenizer = masked_model_files()
         self._tokenizer = Tokenizer.from_json(tokenizer.read_bytes())
@@ -71,7 +78,7 @@ class MaskedModel:
         return self._weights["embeddings.word_embeddings.weight"]
 
     def predict_masks(self, sentences: Sequence[Sequence[str]]) -> Iterator[MaskPrediction]:
-        """One for each `MASK` among these tokens, in order. No sentence sees another."""
+        """A prediction for each `MASK` in the sentences, in order. No sentence sees another."""
         batch: list[Ids] = []
         for part in (part for tokens in sentences for part in self._parts(tokens)):
             batch.append(part)
@@ -81,13 +88,14 @@ class MaskedModel:
         yield from chain(*self._cache(batch))
 
     def log_probability(self, prediction: MaskPrediction, word: str) -> float:
-        """Minus infinity for a word that is not one of the model's tokens."""
+        """The word's log probability at a mask. It is -inf unless the word is a single token."""
         if (row := self.vocabulary.get(word)) is None:
             return -np.inf
         logit = self._words[row] @ prediction.state + self._weights["vocab_projector.bias"][row]
         return float(logit) - prediction.log_normaliser
 
     def _parts(self, tokens: Sequence[str]) -> Iterator[Ids]:
+        """A sentence's ids, in parts of at most `_LONGEST`. Parts with no mask are left out."""
         text = " ".join(tokens).encode(errors="replace").decode()
         first, *ids, last = self._tokenizer.framed([text])[0]
         for part in np.array_split(ids, len(ids) // _LONGEST + 1):
@@ -116,6 +124,7 @@ class MaskedModel:
     def _layer(
         self, x: States, name: str, bounds: NDArray[np.intp], rows: NDArray[np.intp]
     ) -> States:
+        """One transformer layer's output at `rows` of `x`. `bounds` divides `x` into sentences."""
         keys, values = (self._dense(x, f"{name}.attention.{it}_lin") for it in "kv")
         x = x[rows]
         queries = self._dense(x, f"{name}.attention.q_lin")

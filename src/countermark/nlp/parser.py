@@ -22,5 +22,5 @@ def _pipeline() -> "Language":
 
 
 def parse(sentences: Sequence[str]) -> "list[Doc]":
-    """Each sentence on its own, so that an edit to one changes the parse of no other."""
+    """Parse each sentence alone, so that an edit to one changes the parse of no other."""
     return list(_pipeline().pipe(sentences, batch_size=64)) if sentences else []

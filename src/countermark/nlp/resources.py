@@ -14,10 +14,12 @@ PARSER, PARSER_VERSION = "en_core_web_sm", "3.8.0"
 
 
 def missing(resource: str) -> ModelError:
+    """The error for a model that `countermark resources` would install."""
     return ModelError(f"{resource} is not installed: run countermark resources")
 
 
 def masked_model_files(*, download: bool = False) -> list[Path]:
+    """The paths of the masked model's weights and tokenizer, in Hugging Face's cache."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import LocalEntryNotFoundError
 

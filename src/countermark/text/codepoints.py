@@ -1,4 +1,4 @@
-"""Text as arrays of code points, for the schemes that work a character at a time."""
+"""Text as NumPy arrays of code points, for work that goes a character at a time."""
 
 from collections.abc import Mapping
 
@@ -29,4 +29,5 @@ def table_of(entries: Mapping[str, int]) -> NDArray[np.uint16]:
 
 
 def look_up(table: NDArray[np.uint16], codes: Codes) -> NDArray[np.uint16]:
+    """Each code point's entry in a table from `table_of`."""
     return table.take(codes, mode="clip")

@@ -1,4 +1,4 @@
-"""What the marks of other tools share: a key of whole numbers, and the search for a span."""
+"""What the marks of other tools share: keys that are integers, and the search for a span."""
 
 import math
 import re
@@ -31,14 +31,15 @@ def _on_cpu(device: str) -> str:
 
 Device = Annotated[str, AfterValidator(_on_cpu)]
 
-# Where a key is one of fewer than this, strangers will have picked it too.
+# A key that is one of fewer than this many is guessable: strangers will have picked it too.
 FEW_KEYS = 10**7
-# Two keys that share numbers more than probability would so seldom were not drawn apart.
+# Two keys are related if independent ones would share as many numbers with less than this
+# probability.
 COINCIDENCE = 1e-3
 
 
 class WholeTest(NamedTuple):
-    """The tokens that count, each one's likelihood ratio, and the test of them all."""
+    """The test of a whole sequence, with each scored token's position and log likelihood ratio."""
 
     positions: Ints
     log_ratios: Floats
@@ -47,6 +48,7 @@ class WholeTest(NamedTuple):
 
     @classmethod
     def under(cls, null: Null, tokens: Ints, positions: Ints, scores: Floats) -> Self:
+        """The test of the sum of `scores` [positions], each of which follows `null` if unmarked."""
         count, total = len(scores), float(scores.sum())
         return cls(
             positions,
@@ -57,11 +59,12 @@ class WholeTest(NamedTuple):
 
 
 def first_occurrences(names: Ints) -> Ints:
+    """The index at which each distinct value first occurs, in order."""
     return np.sort(np.unique(names, return_index=True)[1])
 
 
 class ForeignScheme(SequenceScheme):
-    """The settings have the names and defaults that the other tool gives them."""
+    """The template for another tool's mark. Settings have that tool's names and defaults."""
 
     detects_only = True
     # What the secret file must hold, the numbers allowed in it, and how many there may be.
@@ -76,7 +79,7 @@ class ForeignScheme(SequenceScheme):
         return ("tokens",)
 
     def keys_from(self, secret: bytes | None) -> tuple[bytes, ...]:
-        """The key follows the settings, since under other settings it makes another mark."""
+        """Parse the tool's key. It is stored with the settings, since others make another mark."""
         listed = (secret or b"").strip(b"[]() \t\r\n,")
         words = re.split(rb"[\s,]+", listed, maxsplit=self.most_keys)
         if len(words) > self.most_keys or not all(
@@ -91,6 +94,7 @@ class ForeignScheme(SequenceScheme):
 
     @staticmethod
     def numbers(keys: Sequence[bytes]) -> tuple[int, ...]:
+        """The integers of the tool's key, from what `keys_from` stored."""
         return tuple(map(int, keys[0].rpartition(b" ")[2].split(b",")))
 
     def is_guessable(self, keys: Sequence[bytes]) -> bool:
@@ -98,23 +102,25 @@ class ForeignScheme(SequenceScheme):
         return self._is_one_of_few(numbers) or self._are_related(numbers, self.published)
 
     def _pool(self, numbers: Sequence[int]) -> range:
-        """What these numbers seem to be drawn from."""
+        """The range from which the key's numbers seem to have been drawn."""
         return range(min(0, *numbers), max(0, *numbers) + 1)[: 2**62]
 
     def _effects(self, numbers: Iterable[int]) -> list[int]:
-        """Equal for two numbers that make the same mark."""
+        """Each number reduced so that two that make the same mark are equal."""
         return list(numbers)
 
     def _is_one_of_few(self, numbers: Sequence[int]) -> bool:
         return math.comb(len(self._pool(numbers)), len(set(self._effects(numbers)))) < FEW_KEYS
 
     def _are_related(self, numbers: Sequence[int], others: Sequence[int]) -> bool:
+        """Whether two keys share more numbers than independent ones plausibly would."""
         ours, theirs = set(self._effects(numbers)), set(self._effects(others))
         shared, probability = len(ours & theirs), min(1, len(theirs) / len(self._pool(numbers)))
         return math.comb(len(ours), shared) * probability**shared < COINCIDENCE
 
     @abstractmethod
-    def test_whole(self, keys: Sequence[bytes], tokens: Ints) -> WholeTest: ...
+    def test_whole(self, keys: Sequence[bytes], tokens: Ints) -> WholeTest:
+        """Score the tokens, counting a repeat only once, and test their sum."""
 
     @abstractmethod
     def original_scores(self, keys: Sequence[bytes], tokens: Sequence[int]) -> dict[str, Any]:

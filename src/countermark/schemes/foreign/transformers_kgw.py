@@ -1,6 +1,8 @@
-"""What `torch.randperm` gives on a CPU: a Fisher-Yates shuffle drawn from a Mersenne Twister.
+"""Detects the green-list watermark that transformers writes under `WatermarkingConfig`.
 
-Step i swaps place i with a later one, its partner, and so settles place i for good.
+A green list is a prefix of `torch.randperm`. On a CPU that is a Fisher-Yates shuffle driven by the
+Mersenne Twister, which is reproduced here so that detection needs no torch. Step i of the shuffle
+swaps place i with a later place, its partner, and so fixes place i for good.
 """
 
 import math
@@ -53,13 +55,14 @@ def _twist(this: Uint32s, following: Uint32s, ahead: Uint32s, out: Uint32s) -> N
 
 @kernel
 def _partners(seed: int, size: int, steps: int) -> Uint32s:
-    """The partners of the first `steps` places. The states lie end to end in one array."""
+    """[steps]: the partners of the first places, in a shuffle of `size` items."""
     words = np.empty(STATE + steps, np.uint32)
     word = seed
     for index in range(STATE):
         words[index] = word
         word = (1812433253 * (word ^ (word >> 30)) + index + 1) & 0xFFFFFFFF
-    # No word of so short a run depends on another of the run, so it can be vectorised.
+    # Successive states lie end to end. Within so short a slice no word depends on another, so the
+    # loop can be vectorised.
     for start in range(0, steps, STATE - AHEAD - 3):
         end = min(start + STATE - AHEAD - 3, steps)
         _twist(
@@ -78,7 +81,7 @@ def _partners(seed: int, size: int, steps: int) -> Uint32s:
 
 @kernel
 def permutation(seed: int, size: int) -> Ints:
-    """`seed` is the low 32 bits of torch's, which are all that it uses."""
+    """`torch.randperm(size)`. `seed` is the low 32 bits of torch's, which are all that it uses."""
     values = np.arange(size)
     for place, partner in enumerate(_partners(seed, size, size - 1)):
         values[place], values[partner] = values[partner], values[place]
@@ -95,9 +98,9 @@ def _is_taken(partners: Uint32s, place: np.uint32) -> bool:
 
 @kernel
 def in_prefix(seeds: Ints, tokens: Ints, size: int, prefix: int) -> Flags:
-    """Whether each token is among the first `prefix` of its seed's permutation.
+    """[tokens]: whether each is among the first `prefix` items of its seed's permutation.
 
-    Only that token is followed through the swaps, and equal seeds share their draws.
+    Only that token is followed through the swaps, and equal seeds share their random numbers.
     """
     found = np.zeros(len(tokens), np.bool_)
     seed, partners = -1, np.empty(0, np.uint32)
@@ -127,9 +130,10 @@ def _table(seed: int) -> Ints:
 
 
 class TransformersKgw(ForeignScheme):
-    """A list is the prefix of a permutation of the `vocab_size` ids in the model's config.
+    """transformers' green-list watermark (Kirchenbauer et al., 2023).
 
-    `bias` changes nothing here, and is accepted so that a config can be copied whole.
+    `vocab_size` is the one in the model's config. `bias` changes nothing here, and is accepted so
+    that a config can be copied whole.
     """
 
     name = "transformers-kgw"
@@ -159,7 +163,7 @@ class TransformersKgw(ForeignScheme):
         return int(self.vocab_size * self.greenlist_ratio)
 
     def _seeds(self, keys: Sequence[bytes], tokens: Ints, positions: Ints) -> Ints:
-        """The low words of the seeds, each of which transformers takes modulo 2**64 - 1."""
+        """[positions]: the low 32 bits of each seed, which transformers takes modulo 2**64 - 1."""
         [key] = self.numbers(keys)
         if self.seeding_scheme == "lefthash":
             before, places = np.unique(tokens[positions - 1], return_inverse=True)
@@ -179,10 +183,10 @@ class TransformersKgw(ForeignScheme):
         return np.arange(self.context_width - (self.seeding_scheme == "selfhash"), len(tokens))
 
     def test_whole(self, keys: Sequence[bytes], tokens: Ints) -> WholeTest:
-        """A token counts once under each seed, even where different n-grams lead to that seed."""
+        """A binomial test of the green tokens. Each pair of seed and token counts once."""
         positions = self._positions(tokens)
         seeds = self._seeds(keys, tokens, positions)
-        # After token 0 the seed is 0 under every key, so that list speaks for none of them.
+        # After token 0 the seed is 0 under every key, so that green list is evidence of none.
         kept = first_occurrences(seeds << 31 | tokens[positions])
         kept = kept[seeds[kept] != 0]
         green = self._green(seeds[kept], tokens[positions[kept]])

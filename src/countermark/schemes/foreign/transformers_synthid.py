@@ -1,6 +1,8 @@
-"""SynthID Text as transformers writes it under `SynthIDTextWatermarkingConfig`.
+"""Detects SynthID Text as transformers writes it under `SynthIDTextWatermarkingConfig`.
 
-An n-gram's g-value in each layer is a bit of one fixed table, at a place given by a linear hash.
+The key is a list of numbers, one for each layer of the tournament. An n-gram's g-value in a layer
+is a bit of one fixed table. Its place there is a linear hash of the n-gram, shifted by that layer's
+number. So two keys that share a number share a layer, and the test must allow for that.
 """
 
 import math
@@ -23,11 +25,12 @@ from countermark.stats.nulls import Lattice, log_lattice_tail
 MULTIPLIER = 6364136223846793005
 # Each round of the tournament leaves less choice to the next, so early layers weigh up to this.
 TOP_WEIGHT = 4
-# A layer gets no credit beyond this many standard deviations above twice the median one.
+# A layer's excess over its null mean is capped at twice the median layer's, plus this many standard
+# deviations.
 OUTLIER_DEVIATIONS = 3.0
-# A text that the quick test puts above this gets p = 1, and is spared the slow one.
+# A text whose `test_whole` p-value is above this gets p = 1, and is spared the slow test.
 PREFILTER_P = 0.1
-# A span's edges are rounded to this many n-grams, so that fewer passages are paid for.
+# A span's edges are rounded to this many n-grams, which makes the Bonferroni factor smaller.
 EDGE_STEP = 8
 
 # transformers' examples use the first nine of these, which are synthid-text's.
@@ -45,6 +48,7 @@ def _bits(seed: int, size: int) -> NDArray[np.uint16]:
 
 
 def _shifts(numbers: Ints, size: int) -> Ints:
+    """How far each of the key's numbers shifts an n-gram's place in a table of `size` bits."""
     return (numbers * MULTIPLIER + 1) % size
 
 
@@ -59,16 +63,21 @@ def _distribution(scores: NDArray[np.integer]) -> Lattice:
 
 
 def _without_outliers(sums: Ints, count: int) -> Ints:
-    """A layer far above the rest is likelier shared than strong. Less credit keeps p a bound."""
+    """The layers' sums of g-values over `count` n-grams, with outliers capped.
+
+    A layer far above the rest is probably shared with a stranger's key. Lowering a score keeps the
+    p-value valid.
+    """
     usual = max(np.median(sums) - count / 2, 0)
     return np.minimum(sums, int(count / 2 + 2 * usual + OUTLIER_DEVIATIONS * math.sqrt(count) / 2))
 
 
 @lru_cache(maxsize=256)
 def _scores(keys: tuple[int, ...], seed: int, size: int) -> tuple[NDArray[np.uint16], Lattice]:
-    """The weighted g-values of an n-gram at each place, and how they are distributed over places.
+    """[size]: the weighted sum of g-values at each place, and its distribution over places.
 
-    The table is not evenly balanced and the layers share it, so its bits are no fair coins.
+    That distribution is the null. The table is not balanced and the layers share it, so the
+    g-values are not independent fair coins.
     """
     scores = np.zeros(size, np.uint16)
     for weight, shift in zip(_weights(len(keys)), _shifts(np.array(keys), size), strict=True):
@@ -78,7 +87,10 @@ def _scores(keys: tuple[int, ...], seed: int, size: int) -> tuple[NDArray[np.uin
 
 
 class TransformersSynthId(ForeignScheme):
-    """`ngram_len` has no default in transformers. 5 is the one in its examples."""
+    """transformers' SynthID Text: tournament sampling (Dathathri et al., 2024).
+
+    `ngram_len` has no default in transformers. 5 is the one in its examples.
+    """
 
     name = "transformers-synthid"
     key_form = "transformers' keys, as a list of up to 256 decimal numbers"
@@ -107,7 +119,7 @@ class TransformersSynthId(ForeignScheme):
         return hashes * MULTIPLIER % self.sampling_table_size
 
     def _counted(self, tokens: Ints) -> tuple[Ints, Ints]:
-        """Positions and places. A repeated context was not marked, and a place counts once."""
+        """The scored tokens' positions and places. Repeated contexts and places are left out."""
         width = self.ngram_len - 1
         positions = unrepeated_positions(tokens, width)
         positions = positions[positions >= width]
@@ -123,9 +135,10 @@ class TransformersSynthId(ForeignScheme):
         return WholeTest.under(null, tokens, positions, scores[places].astype(np.float64))
 
     def examine(self, keys: Sequence[bytes], tokens: Ints) -> Evidence:
-        """Two lists that share a number share a layer, and by probability they often do.
+        """Test the key against all other keys from its pool of numbers.
 
-        `test_whole` would take another list's text for this one's, so it only finds the span.
+        Independent keys often share a layer, so `test_whole` could take a stranger's text for this
+        key's. Here it only serves as a prefilter and finds the span.
         """
         found, numbers = super().examine(keys, tokens), self.numbers(keys)
         if self._is_one_of_few(numbers):
@@ -146,9 +159,10 @@ class TransformersSynthId(ForeignScheme):
         return replace(found, log_p=log_p, layers=layers)
 
     def _log_p_among_lists(self, numbers: Sequence[int], places: Ints) -> float:
-        """The exact probability that a list drawn from the same pool scores as high on these n-grams.
+        """The exact log probability that a random key from the same pool scores as high.
 
-        Every number of the pool is tried, so those of whoever wrote the text are allowed for.
+        One FFT scores every number of the pool on these n-grams, so the numbers of whoever wrote
+        the text are part of the null.
         """
         size, pool = self.sampling_table_size, self._pool(numbers)
         table = np.fft.rfft(_bits(self.sampling_table_seed, size))

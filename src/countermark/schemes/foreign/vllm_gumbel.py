@@ -1,6 +1,6 @@
-"""The uniform value that vLLM's watermark gives a token, built on Philox4x32-10.
+"""Detects the Gumbel-max watermark that vLLM writes under `--watermark-config`.
 
-The generator is from Salmon et al., "Parallel random numbers: as easy as 1, 2, 3" (2011).
+vLLM's PRF is built on Philox4x32-10 (Salmon et al., 2011), which is reproduced here bit for bit.
 """
 
 import hashlib
@@ -28,7 +28,10 @@ Block = tuple[int, int, int, int]
 
 @inlined
 def _philox(block: Block, low: int, high: int) -> Block:
-    """Words are held in 64 bits. Products overflow into the sign, which the masks drop."""
+    """Philox4x32-10 of a counter `block`, under the key (`low`, `high`).
+
+    The 32-bit words are held in int64. Products overflow into the sign, which the masks drop.
+    """
     a, b, c, d = block
     for _ in range(10):
         first, second = a * 0xD2511F53, c * 0xCD9E8D57
@@ -40,13 +43,16 @@ def _philox(block: Block, low: int, high: int) -> Block:
 
 @inlined
 def _word(context: Ints, place: int) -> int:
-    """The context's tokens, oldest first, then filler up to a whole block."""
+    """Word `place` of the PRF's input: the context, oldest token first, then padding."""
     return int(context[len(context) - 1 - place]) if place < len(context) else MASK - place % 4
 
 
 @kernel
 def uniforms(low: int, high: int, contexts: Ints, tokens: Ints) -> Floats:
-    """The key's two halves, and contexts [rows, width] with the latest token first -> [rows]."""
+    """[rows]: each token's uniform PRF value, under the key whose halves are `low` and `high`.
+
+    `contexts` is [rows, width], with the latest token first.
+    """
     values = np.empty(len(tokens))
     for row, token in enumerate(tokens):
         context = contexts[row]
@@ -72,7 +78,11 @@ def _derived(key: int, label: bytes) -> int:
 
 
 class VllmGumbel(ForeignScheme):
-    """With two keys, derived from the one given, the second picks a share `alpha` of the tokens."""
+    """vLLM's Gumbel-max watermark (Aaronson, 2022), with one key or two.
+
+    Under `dual_key_gumbel` two keys are derived from the one given, and the second picks a share
+    `alpha` of the tokens.
+    """
 
     name = "vllm-gumbel"
     key_form = "vLLM's key, as one decimal number from 0 to 2**64 - 1"
@@ -111,12 +121,12 @@ class VllmGumbel(ForeignScheme):
         )
 
     def _weighted(self, scores: list[Floats]) -> tuple[float, float]:
-        """vLLM's score, and one token's part of its variance."""
+        """vLLM's weighted sum of the scores, and its variance per token."""
         weights = np.array([1.0] if len(scores) == 1 else [1 - self.alpha, self.alpha])
         return float(weights @ np.sum(scores, axis=1)), float(weights @ weights)
 
     def original_scores(self, keys: Sequence[bytes], tokens: Sequence[int]) -> dict[str, Any]:
-        """With two keys vLLM's p-value is that of a Gamma with the right mean and variance."""
+        """vLLM's own figures. With two keys its p-value is from a moment-matched Gamma."""
         positions, scores = self._scores(keys, np.array(tokens, np.int64))
         total, variance = self._weighted(scores)
         log_p = log_any_gamma_tail(len(positions) / variance, total / variance)

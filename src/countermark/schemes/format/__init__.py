@@ -1,4 +1,4 @@
-"""Schemes that mark how existing text is encoded or laid out."""
+"""Format-based schemes: they change how finished text is encoded or laid out, and no word."""
 
 from countermark.schemes.base import Scheme
 from countermark.schemes.format.homoglyph import Homoglyph

@@ -1,4 +1,4 @@
-"""What the character schemes do alike with a text."""
+"""What the homoglyph and spacing schemes share: marking a stream without losing any of it."""
 
 from collections.abc import Iterable, Iterator
 
@@ -12,16 +12,17 @@ class CharacterScheme(TextScheme):
     """A scheme that changes characters, and so can mark a stream a piece at a time."""
 
     def could_hold_mark(self, text: str) -> bool:
-        """Asked of every unmarked text, whose opening nearly always settles it."""
+        """Whether the text is long enough to be marked. Its opening usually answers that."""
         if len(text) > _OPENING and super().could_hold_mark(text[:_OPENING]):
             return True
         return super().could_hold_mark(text)
 
 
 def hold_until_it_fits(marked: Iterable[tuple[str, int]], needed: int) -> Iterator[str]:
-    """Hold the output back until the mark is known to fit.
+    """Yield the marked text only once it is known to hold `needed` bits.
 
-    `marked` gives each span of output with the capacity seen up to its end.
+    `marked` gives each piece of output with the capacity, in bits, up to its end. If the text ends
+    too soon, `CapacityError` is raised and nothing was yielded.
     """
     held: list[str] = []
     available = 0
@@ -35,5 +36,6 @@ def hold_until_it_fits(marked: Iterable[tuple[str, int]], needed: int) -> Iterat
 
 
 def holds_any(text: str, signs: Iterable[str]) -> bool:
+    """Whether any of the strings `signs` occurs in the text."""
     # Several times faster than one regular expression, and free if the text is Latin-1.
     return any(sign in text for sign in signs)

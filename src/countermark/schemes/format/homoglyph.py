@@ -1,4 +1,4 @@
-"""Marks finished text by swapping characters for others that look the same."""
+"""The `homoglyph` scheme: it swaps characters of finished text for ones that look the same."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import ClassVar, Literal, Self
@@ -14,16 +14,20 @@ from countermark.text.frozen.homoglyphs import without_homoglyphs
 
 
 def restore(text: str) -> str:
-    """Undo every homoglyph in Rizzo's table, the author's own included. The length stays the same."""
+    """Undo every homoglyph of Rizzo et al.'s table, also the author's own. The length stays."""
     return text_of(without_homoglyphs(codes_of(text)))
 
 
 class Homoglyph(CharacterScheme):
-    """Marking a marked text replaces the old mark."""
+    """Unicode homoglyph substitution (Rizzo et al., 2019), under one of two codes.
+
+    The fountain code is in `homoglyph_code`, and the published one in `positional`. Marking a
+    marked text replaces the old mark.
+    """
 
     name: ClassVar[str] = "homoglyph"
     stage = Stage.CHARACTERS
-    # Without these neither code can be read. The other homoglyphs have uses of their own.
+    # Erasing these leaves neither code readable. The other homoglyphs may be the author's own.
     erasable: ClassVar[Mapping[str, str]] = {it: restore(it) for it in homoglyph_code.STAND_INS}
 
     # The fountain code survives cuts and edits. The positional code is the published one.

@@ -1,4 +1,9 @@
-"""The fountain code's format, and its writer. docs/formats.md is the specification."""
+"""Writes and reads the fountain code in homoglyphs. docs/formats.md is the specification.
+
+There are two kinds of site. A word holds one bit in each of its letters c, d, i, l, v and x. The
+gap between two words holds two bits, in the choice of space. The last sites hold a seal, which
+shows whether the text was edited.
+"""
 
 import hmac
 from collections.abc import Iterable, Iterator, Sequence
@@ -34,8 +39,9 @@ from countermark.text.codepoints import Codes, codes_of, table_of, text_of
 from countermark.text.frozen.homoglyphs import HOMOGLYPHS
 from countermark.text.frozen.words import Piece, pieces
 
-# The part of Rizzo's table that survives NFC and lets lines wrap. These spaces are the nearest in
-# width to U+0020. Capitals, j, the hyphen and the semicolon are rare and have uses of their own.
+# The part of Rizzo et al.'s table that survives NFC and lets lines wrap. These spaces are the
+# nearest in width to U+0020. Capitals, j, the hyphen and the semicolon are left out: they are rare,
+# and their homoglyphs have uses of their own.
 _LETTERS = "cdilvx"
 GAP_SPACES = " \u2005\u2008\u205f"
 _ALPHABET = table_of({letter: ord(HOMOGLYPHS[letter]) for letter in _LETTERS}), codes_of(GAP_SPACES)
@@ -68,7 +74,11 @@ def find_sites(
     offset: int,
     use_letters: bool,
 ) -> Sites:
-    """The sites of one piece in order. `words` is their starts, ends, and which are in markup."""
+    """The word and gap sites of one piece, in order, with the values that they now hold.
+
+    `words` is the words' starts, their ends, and whether each is in markup. The piece begins at
+    `offset` in the text.
+    """
     starts, ends, in_markup = words
     homoglyphs, spaces = alphabet
     sites = np.empty(2 * len(starts), SITE)
@@ -116,7 +126,7 @@ def write_sites(
     values: Values,
     alphabet: tuple[HomoglyphTable, Codes],
 ) -> None:
-    """`codes` and `skeleton` begin at `offset` in the text."""
+    """Set each site to its value, in `codes`, which begins at `offset` in the text."""
     homoglyphs, spaces = alphabet
     for index in range(len(sites)):
         site, value = sites[index], int(values[index])
@@ -133,8 +143,9 @@ def write_sites(
 
 @kernel
 def maybe_marked(sites: Sites, plain_bits: int) -> Flags:
-    """False for idle sites without a homoglyph, and throughout `plain_bits` or more without one.
+    """[sites]: False where a site is surely unmarked, so that the search can skip it.
 
+    That is an idle site with no homoglyph, or one among `plain_bits` consecutive bits with none.
     Words and gaps are judged apart, since one kind is often erased while the other is not.
     """
     keep = np.empty(len(sites), np.bool_)
@@ -156,7 +167,7 @@ def maybe_marked(sites: Sites, plain_bits: int) -> Flags:
 
 @dataclass(frozen=True)
 class PieceSites:
-    """A piece of text with its sites."""
+    """A piece of text with its sites. `active` is those that the writer sets."""
 
     piece: Piece
     sites: Sites
@@ -171,6 +182,7 @@ class PieceSites:
 
 
 def sites_by_piece(key: bytes, chunks: Iterable[str], *, letters: bool) -> Iterator[PieceSites]:
+    """Cut a stream into pieces, and find the sites of each."""
     for piece in pieces(chunks):
         words = piece.word_starts, piece.word_ends, piece.in_markup
         sites = find_sites(
@@ -180,7 +192,10 @@ def sites_by_piece(key: bytes, chunks: Iterable[str], *, letters: bool) -> Itera
 
 
 def seal_start(active: Sites) -> int:
-    """The seal takes the fewest last sites that hold `SEAL_BITS`, or all of them if too few."""
+    """The index of the seal's first site: the last from which on there are `SEAL_BITS` bits.
+
+    It is 0 if all the sites hold fewer.
+    """
     bits = np.cumsum(active["width"][::-1][:SEAL_BITS])
     return max(len(active) - 1 - int(bits.searchsorted(SEAL_BITS)), 0)
 
@@ -193,14 +208,14 @@ class Seal:
         self._line_ends = ""
 
     def cover(self, part: PieceSites) -> None:
-        """Saving a file may add a byte-order mark, CRs and a last line end. Those are no edit."""
+        """Add a piece to the MAC, but not what saving a file adds: a BOM, CRs, a last line end."""
         text = self._line_ends + text_of(part.piece.codes).replace("\r", "").replace("\ufeff", "")
         covered = text.rstrip("\n")
         self._line_ends = text[len(covered) :]
         self._mac.update(covered.encode(errors="surrogatepass"))
 
     def close(self, rest: Sequence[PieceSites]) -> None:
-        """Cover the remaining sites_by_piece, which include the seal's own sites, and write it there."""
+        """Add the remaining pieces with the seal's sites set to 0, then write the seal there."""
         active = join_sites([part.active for part in rest])
         sites = active[seal_start(active) :]
         self._write(rest, sites, np.zeros(len(sites), np.uint8))
@@ -218,14 +233,14 @@ class Seal:
 
 
 class _CapacityCounter:
-    """Counts capacity: each context once, but the seal's sites in full."""
+    """Counts capacity as a stream goes by: each context once, but the seal's sites in full."""
 
     def __init__(self) -> None:
         self._widths: dict[int, int] = {}
         self._last = join_sites([])
 
     def add(self, active: Sites) -> int:
-        """The capacity of a text that ends with these sites. It never falls."""
+        """Add the next sites, and return the capacity so far, in bits. It never falls."""
         sites = join_sites([self._last, active])
         body, self._last = np.split(sites, [seal_start(sites)])
         firsts = body[first_of_each(body, len(body))]
@@ -235,7 +250,8 @@ class _CapacityCounter:
 
 
 def capacity(text: str, *, letters: bool) -> int:
-    # Seeds differ where contexts do, under any key.
+    """How many bits the text holds."""
+    # Any key will do: only the number of distinct seeds matters.
     return _CapacityCounter().add(
         join_sites([part.active for part in sites_by_piece(b"", [text], letters=letters)])
     )
@@ -248,12 +264,13 @@ def bits_needed(payload: Payload | None) -> int:
 def embed(
     key: bytes, chunks: Iterable[str], payload: Payload | None, *, letters: bool
 ) -> Iterator[str]:
+    """Mark a stream. The pieces that the seal may fall in are held back until the text ends."""
     message = message_of(key, payload)
     needed = bits_needed(payload)
 
     def marked() -> Iterator[tuple[str, int]]:
         seal, counter, available = Seal(key, message), _CapacityCounter(), 0
-        # The sites_by_piece that the seal would touch if the text ended here, and those after them.
+        # The pieces that the seal would touch if the text ended here, and those after them.
         held: list[PieceSites] = []
         for part in sites_by_piece(key, chunks, letters=letters):
             # Idle sites are made plain, so that no older mark lingers in them.
@@ -278,11 +295,12 @@ def _can_hold_seal(last: Sequence[PieceSites]) -> bool:
 
 # Reading.
 
-# This many bits in a row without a homoglyph are taken for unmarked, and left out.
+# This many consecutive bits without a homoglyph are taken to be unmarked, and are not searched.
 _PLAIN_BITS = 32
 
 
 def read(key: bytes, text: str, *, letters: bool) -> list[Finding]:
+    """One intact finding if the seal holds, or else a finding for each marked span."""
     parts = list(sites_by_piece(key, [text], letters=letters))
     if whole := _read_whole(key, text, parts):
         return [whole]
@@ -294,19 +312,20 @@ def read(key: bytes, text: str, *, letters: bool) -> list[Finding]:
 
 
 def _unsealed(parts: list[PieceSites]) -> Sites:
+    """The active sites before the seal."""
     active = join_sites([part.active for part in parts])
     return active[: seal_start(active)]
 
 
 def _first_block(parts: list[PieceSites]) -> Sites:
-    """The first part nearly always fills it, which saves copying the others."""
+    """The first `BLOCK` distinct sites. The first piece nearly always has that many."""
     sites = _unsealed(parts[:1])
     sites = sites if len(first_of_each(sites, BLOCK)) == BLOCK else _unsealed(parts)
     return sites.take(first_of_each(sites, BLOCK))
 
 
 def _read_whole(key: bytes, text: str, parts: list[PieceSites]) -> Finding | None:
-    """The finding for a text that is just as `embed` left it."""
+    """The finding for an unedited marked text: writing its seal again must change nothing."""
     decoder = Decoder(site_key(key))
     if not len(message := solve(decoder.key, _first_block(parts), 1)):
         return None

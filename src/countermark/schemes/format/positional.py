@@ -1,7 +1,8 @@
-"""Rizzo's code as the HLLMW thesis gives it: the watermark's bits in order, over and over.
+"""The positional homoglyph code (Rizzo et al., 2019): the watermark's bits in order, repeated.
 
-`write` and `extract` are its Algorithms 2 and 3, and take no key. `embed` and `read` make a keyed
-scheme of them, by writing a watermark that holds a payload and its tag.
+`write` and `extract` are Algorithms 2 and 3 of the HLLMW thesis (Brajevic), and take no key.
+`embed` and `read` make a keyed scheme of them, by writing a watermark that holds a payload and its
+32-bit MAC.
 """
 
 import hmac
@@ -33,16 +34,17 @@ Bits = NDArray[np.uint8]
 
 
 def capacity(text: str) -> int:
+    """How many bits the text holds: one in each letter with a homoglyph, three in each space."""
     return sum(int(_carriers(piece)[1].sum()) for piece in pieces([text]))
 
 
 def write(chunks: Iterable[str], watermark: Payload) -> Iterator[str]:
-    """Algorithm 2, most significant bit first. The cover must hold the watermark once."""
+    """Algorithm 2: repeat the watermark, most significant bit first. It must fit once."""
     return _write(chunks, _bits(watermark.value, watermark.bits))
 
 
 def extract(text: str, bits: int = 64) -> Payload | None:
-    """Algorithm 3. Any text that is long enough gives some bits, marked or not."""
+    """Algorithm 3: the first `bits` bits. Any text that is long enough has some, marked or not."""
     stream, _ = _stream(text, limit=bits)
     return Payload(_number(stream[:bits]), bits) if len(stream) >= bits else None
 
@@ -56,7 +58,10 @@ def embed(key: bytes, chunks: Iterable[str], payload: Payload | None) -> Iterato
 
 
 def read(key: bytes, text: str) -> list[Finding]:
-    """The mark is found only at the start of the text, and ends where its repeats first break."""
+    """Find the mark at the start of the text. Its span ends where the repeats first break.
+
+    Each payload length is tried, and a wrong MAC matches with probability 2^-32.
+    """
     head, _ = _stream(text, limit=_TAG_BITS + max(PAYLOAD_BITS))
     guesses = [None, *(Payload(_number(head[:bits]), bits) for bits in PAYLOAD_BITS)]
     p = 2.0**-_TAG_BITS
@@ -72,6 +77,7 @@ def read(key: bytes, text: str) -> list[Finding]:
 
 
 def _tagged(key: bytes, payload: Payload | None) -> Bits:
+    """The watermark's bits: the payload, if any, and then its MAC."""
     digest = hmac.digest(key, f"positional {payload.hex if payload else ''}".encode(), "sha256")
     tag = np.unpackbits(np.frombuffer(digest, np.uint8), count=_TAG_BITS)
     return np.concatenate([_bits(payload.value, payload.bits), tag]) if payload else tag
@@ -110,7 +116,7 @@ def _write(chunks: Iterable[str], watermark: Bits) -> Iterator[str]:
 
 
 def _stream(text: str, *, limit: float) -> tuple[Bits, Offsets]:
-    """At least the first `limit` bits if there are so many, and the offset of each in the text."""
+    """The bits that the text holds, and each one's offset. It may stop after `limit` bits."""
     bits, offsets = [np.empty(0, np.uint8)], [np.empty(0, np.intp)]
     for piece in pieces([text]):
         places, widths = _carriers(piece)

@@ -1,4 +1,8 @@
-"""The gaps between words, as sites of the fountain code whose spelling may change in length."""
+"""WhiteSteg and UniSpaCh: the fountain code, written in the spaces between words.
+
+A gap's spelling is the string of up to three spaces between two words. Each scheme has a list of
+spellings, and a gap's value is its index in that list.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
@@ -37,7 +41,7 @@ _CODE_BITS = 21
 
 
 def packed(spellings: list[str]) -> Words:
-    """Each spelling as one word, its first character lowest."""
+    """Each spelling as one uint64, with 21 bits for a character and the first one lowest."""
     words = (sum(ord(it) << _CODE_BITS * at for at, it in enumerate(gap)) for gap in spellings)
     return np.fromiter(words, np.uint64)
 
@@ -52,7 +56,11 @@ def find_gaps(
     width: int,
     offset: int,
 ) -> Sites:
-    """The gaps of one piece whose spelling is known. `known` gives each spelling's value."""
+    """The sites of one piece's gaps, leaving out those whose spelling is unknown.
+
+    `words` is the words' starts, their ends, and whether each is in markup. `known` is the packed
+    spellings and their values. `width` is the bits in a gap.
+    """
     starts, ends, in_markup = words
     spellings, values = known
     sites = np.empty(len(starts), SITE)
@@ -85,7 +93,7 @@ def find_gaps(
 
 @kernel
 def respaced(codes: Codes, offset: int, sites: Sites, spellings: Words) -> Codes:
-    """`codes`, which begin at `offset` in the text, with each site's gap spelled anew."""
+    """A copy of `codes`, which begins at `offset` in the text, with each gap's new spelling."""
     written = np.empty(len(codes) + LONGEST_GAP * len(sites), np.uint32)
     read = count = 0
     for index in range(len(sites)):
@@ -118,20 +126,24 @@ _PADDED = (
 # How a web page, or a word processor's export to one, keeps two spaces.
 _ALIASES = {"\xa0 ": "  ", " \xa0": "  "}
 
-# Typists double a space now and then. A mark changes every other gap.
+# Typists double a space now and then, but a mark changes at least every other gap. So the reader
+# searches only sliding windows of 32 gaps in which at least 1 in 8 is changed.
 _WINDOW, _SPARSEST = 32, 8
 
 
 @cache
 def _known(spellings: tuple[str, ...]) -> tuple[Words, Values]:
-    """A gap that another character scheme wrote counts as plain, and marking replaces it."""
+    """Every spelling that a character scheme writes, packed, and its value in this scheme.
+
+    Another scheme's spelling has the value 0, so marking replaces it.
+    """
     gaps = list(dict.fromkeys([*_DOUBLED, *_PADDED, *_ALIASES, *GAP_SPACES]))
     values = {spelling: value for value, spelling in enumerate(spellings)}
     return packed(gaps), np.array([values.get(_ALIASES.get(it, it), 0) for it in gaps], np.uint8)
 
 
 def _in_dense_window(sites: Sites) -> Flags:
-    """True throughout each window of gaps in which enough are not plain."""
+    """[sites]: whether each gap lies in a window with enough changed gaps to be searched."""
     window = min(_WINDOW, len(sites))
     changed = np.append(False, sites["value"] != 0).cumsum(dtype=np.int32)
     dense = np.flatnonzero(changed[window:] - changed[:-window] > (window - 1) // _SPARSEST)
@@ -142,7 +154,7 @@ def _in_dense_window(sites: Sites) -> Flags:
 
 
 class SpacingScheme(CharacterScheme):
-    """Marking a marked text replaces the old spacing."""
+    """The template for a scheme that spells gaps in several ways. It replaces an older mark."""
 
     stage = Stage.SPACING
     # A gap's spelling for each value. The first is the plain one.
@@ -158,7 +170,7 @@ class SpacingScheme(CharacterScheme):
         return holds_any(text, self.signs)
 
     def capacity(self, text: str) -> int:
-        # Seeds differ where contexts do, under any key.
+        # Any key will do: only the number of distinct seeds matters.
         sites = join_sites([sites for _, sites in self._gaps(b"", [text])])
         return len(np.unique(sites["seed"][~sites["idle"]])) * self._width
 
@@ -191,7 +203,7 @@ class SpacingScheme(CharacterScheme):
         decoder = Decoder(carriers.site_key(key), exhaustive=len(sites) <= BLOCK)
         if whole := self._read_unedited(decoder, sites.compress(~sites["idle"])):
             return [whole.finding(0, len(text))]
-        # A marked passage may have been pasted into markup.
+        # Changed gaps in markup are kept, since marked text may have been pasted there.
         sites = sites.compress(~sites["idle"] | (sites["value"] != 0))
         if not len(sites):
             return []
@@ -202,6 +214,7 @@ class SpacingScheme(CharacterScheme):
 
     @staticmethod
     def _read_unedited(decoder: Decoder, sites: Sites) -> DecodedSpan | None:
+        """The whole text as one span, if every site agrees with the solver's first attempt."""
         message = solve(decoder.key, sites[first_of_each(sites, BLOCK)], 1)
         if len(message) and (equations.expected_values(sites, message) == sites["value"]).all():
             decoded = DecodedSpan(0, len(sites), message, decoder.evidence(sites, message))
@@ -220,7 +233,7 @@ class SpacingScheme(CharacterScheme):
 
 
 class WhiteSteg(SpacingScheme):
-    """One space or two: a bit in each gap, in plain ASCII.
+    """WhiteSteg (Por et al., 2008): one space or two, for a bit in each gap, in plain ASCII.
 
     Nothing is erasable: in code, a second space may be the author's own.
     """
@@ -231,7 +244,7 @@ class WhiteSteg(SpacingScheme):
 
 
 class UniSpach(SpacingScheme):
-    """An ordinary space with narrow ones beside it: three bits in each gap."""
+    """UniSpaCh (Por et al., 2012): narrow spaces beside an ordinary one, for three bits a gap."""
 
     name = "unispach"
     spellings = _PADDED

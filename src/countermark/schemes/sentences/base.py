@@ -1,8 +1,11 @@
-"""What the sentence schemes share: regions of meaning, and which may follow which.
+"""What the sentence schemes share: rejection sampling by meaning, and its exact test.
 
-After each region the key allows a set share of all regions. Like sentences fall into like regions,
-so only distinct pairs count. For any text, the hits after one region are then hypergeometric, and
-independent of those after another.
+An encoder maps each sentence to a vector, and a scheme divides the vectors into regions. After each
+region, the key allows a share `gamma` of all regions. A hit is a sentence whose region is allowed
+after that of the sentence before it.
+
+Similar sentences fall into the same region, so each pair of regions counts once. Under a random key
+the hits after one region are then hypergeometric, and independent of those after another.
 """
 
 import math
@@ -40,7 +43,8 @@ from countermark.text.normalize import views
 MIN_BYTES = 30
 # With fewer, no test is made, and the encoder is spared.
 MIN_SENTENCES = 4
-# A longer text is also searched in windows of this many sentences, twice as many, and so on.
+# A longer text is also searched in sliding windows of this many sentences, twice as many, and so
+# on.
 WINDOW = 16
 # Stands for the region before the first sentence.
 START = -1
@@ -49,13 +53,15 @@ ACCEPTED = math.inf
 
 
 class CountedSentence(NamedTuple):
+    """A sentence that is long enough to be scored, with its offsets in the original text."""
+
     text: str
     start: int
     end: int
 
 
 def counted_sentences(text: str) -> list[CountedSentence]:
-    """Those long enough to carry the mark, cleaned, with their places in `text`."""
+    """The sentences of `MIN_BYTES` or more, normalised, with their offsets in `text`."""
     view = views(text)[-1]
     spans = np.array(sentence_spans(view.text), np.int64).reshape(-1, 2)
     cleaned = (" ".join(view.text[start:end].split()) for start, end in spans.tolist())
@@ -69,11 +75,12 @@ def counted_sentences(text: str) -> list[CountedSentence]:
 @holds_text
 @lru_cache(maxsize=1)
 def _vectors(sentences: tuple[str, ...], encoder: str) -> Embeddings:
-    """The keys of a keyring read one text in turn, and this is nearly all of their work."""
+    """The sentences' embeddings. They are cached, since every key reads the same text in turn."""
     return embedding.embed(sentences, encoder)
 
 
 def _windows(count: int) -> Iterator[tuple[int, int]]:
+    """The sliding windows over `count` sentences. Each moves by a quarter of its size."""
     size = WINDOW
     while size < count:
         for start in (*range(0, count - size, size // 4), count - size):
@@ -82,7 +89,11 @@ def _windows(count: int) -> Iterator[tuple[int, int]]:
 
 
 class SentenceScheme(Scheme):
-    """The writer draws each sentence again, up to `tries` times, until its region is allowed."""
+    """The template for a scheme that samples a sentence again until its region is allowed.
+
+    The writer makes up to `tries` attempts, and accepts a sentence that lies at least `margin`
+    inside an allowed region.
+    """
 
     needs_model = True
     unit = "sentences"
@@ -102,7 +113,7 @@ class SentenceScheme(Scheme):
 
     @abstractmethod
     def locate(self, key: bytes, vectors: Embeddings) -> tuple[Ints, Floats]:
-        """Each vector's region, and how far inside it the vector lies."""
+        """For `vectors` [sentences, dimensions]: each one's region, and its margin inside that."""
 
     def build_detector(self, key: KeyMaterial, issued: Issued) -> SchemeDetector:
         return TextDetector("sentences", partial(self.read, key.keys[0]), self.could_hold_mark)
@@ -116,17 +127,22 @@ class SentenceScheme(Scheme):
 
     @property
     def allowed_count(self) -> int:
+        """How many regions the key allows after each one."""
         return max(1, round(self.gamma * self.region_count))
 
     def allowed(self, key: bytes) -> Flags:
-        """[region before, region]. The last row is for `START`."""
+        """[previous region, next region]: whether the key allows it. The last row is `START`'s."""
         count = self.region_count
         pairs = np.indices((count + 1, count), np.int64).reshape(2, -1).T.copy()
         hashes = hash_contexts(key_words(subkey(key, "allowed"))[None], pairs).reshape(-1, count)
         return np.asarray(hashes.argsort(axis=1).argsort(axis=1) < self.allowed_count)
 
     def grade(self, allowed: Flags, earlier: Sequence[int], region: int, margin: float) -> float:
-        """How good a next sentence is: a new hit, else a pair that counts no more, else a miss."""
+        """A candidate's rank, given the regions of the `earlier` sentences. Higher is better.
+
+        A new hit is best, then a repeated pair, which is not scored, and then a miss. The margin
+        breaks ties.
+        """
         path = [START, *earlier]
         if (path[-1], region) in zip(path, earlier, strict=False):
             return 2 + margin
@@ -146,7 +162,10 @@ class SentenceScheme(Scheme):
         return [Finding(sentences[first].start, sentences[last - 1].end, log_p)]
 
     def search(self, key: bytes, regions: Ints) -> tuple[float, int, int]:
-        """The strongest run of sentences: its corrected log p, its start and its end."""
+        """(log p, start, end) of the best span of sentences, corrected for the search.
+
+        The whole text gets half of the false-positive rate, and the windows share the rest.
+        """
         allowed, count = self.allowed(key).ravel(), self.region_count
         pairs = (np.append(START, regions[:-1]) * count + regions) % len(allowed)
 

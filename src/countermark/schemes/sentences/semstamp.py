@@ -1,4 +1,4 @@
-"""SemStamp (Hou et al.): regions of meaning cut out by keyed hyperplanes."""
+"""SemStamp and k-SemStamp: two ways to divide sentence embeddings into regions."""
 
 import base64
 import hashlib
@@ -16,7 +16,10 @@ from countermark.schemes.subkeys import subkey
 
 
 class SemStamp(SentenceScheme):
-    """A region is a side of each plane. The margin is the least cosine with a plane's normal."""
+    """SemStamp (Hou et al., 2024): locality-sensitive hashing with keyed hyperplanes.
+
+    A region is a side of each plane. The margin is the least |cosine| with a plane's normal.
+    """
 
     name = "semstamp"
 
@@ -38,7 +41,7 @@ class SemStamp(SentenceScheme):
 
 # k-SemStamp, and the fitting of its clusters.
 
-# A span is a run of up to this many sentences, taken to be on one topic.
+# A span of up to this many consecutive sentences is taken to be on one topic.
 SPAN_SENTENCES = 12
 TOPICS = 32
 SENTENCES_PER_CLUSTER = 10
@@ -48,6 +51,7 @@ K_MEANS_ROUNDS = 50
 
 
 def _topic_spans(texts: Sequence[str]) -> list[list[str]]:
+    """The texts' sentences in spans of `SPAN_SENTENCES`, thinned to `MAX_SPANS` at most."""
     spans = []
     for text in texts:
         sentences = [sentence.text for sentence in counted_sentences(text)]
@@ -59,7 +63,11 @@ def _topic_spans(texts: Sequence[str]) -> list[list[str]]:
 
 
 def _without_topics(spans: list[Embeddings]) -> Floats:
-    """Clusters of plain vectors are topics, and a model will not change topic at each sentence."""
+    """[sentences, dimensions]: embeddings less their span's mean and the topics' directions.
+
+    Clusters of plain embeddings are topics, and a model will not change topic at each sentence. The
+    topics' directions are the principal components of the spans' means.
+    """
     means = np.array([span.mean(axis=0) for span in spans], np.float64)
     spread = np.concatenate([it - mean for it, mean in zip(spans, means, strict=True)])
     topics = np.linalg.svd(means - means.mean(axis=0), full_matrices=False)[2]
@@ -68,7 +76,7 @@ def _without_topics(spans: list[Embeddings]) -> Floats:
 
 
 def _k_means(points: Floats, count: int) -> Floats:
-    """Unit centres, by cosine. One that loses all its points stays where it was."""
+    """[count, dimensions]: the unit centres of spherical k-means. An empty cluster's stays put."""
     centres = points[np.random.default_rng(0).choice(len(points), count, replace=False)]
     for _ in range(K_MEANS_ROUNDS):
         centres /= np.linalg.norm(centres, axis=1, keepdims=True)
@@ -78,7 +86,10 @@ def _k_means(points: Floats, count: int) -> Floats:
 
 
 class KSemStamp(SentenceScheme):
-    """A region is the nearest centre. The margin is its lead over the next."""
+    """k-SemStamp (Hou et al., 2024): regions are k-means clusters of the user's own texts.
+
+    A vector's region is its nearest centre. The margin is that centre's lead over the next.
+    """
 
     name = "k-semstamp"
 

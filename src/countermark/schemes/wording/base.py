@@ -1,4 +1,9 @@
-"""What the wording schemes share: writing bits by choosing between wordings, and testing them."""
+"""What the wording schemes share: writing bits by choosing between wordings, and testing them.
+
+A scheme lists a text's `Choice`s, with no key. The fountain code gives the wanted bit for each
+context, and the writer takes the wording that has it. The reader makes two tests: an exact one of
+the whole text for a mark with no payload, and the fountain code's search for payloads and spans.
+"""
 
 import math
 from abc import abstractmethod
@@ -23,29 +28,31 @@ from countermark.stats.nulls import log_lattice_tail
 from countermark.text.caches import holds_text
 from countermark.text.frozen.english import Change, Prose, Sentence
 
-# The default threshold takes 15 bits. The rest allows for a ring of 29 keys, or one spoiled bit.
+# The bits that a mark with no payload needs: 15 for the default threshold, and 5 for a keyring of
+# 29 keys or one corrupted bit.
 PRESENCE_BITS = 20
-# The search for payloads and stretches gets this much of the false-positive rate. Carriers are
-# scarce, so the rest goes to the one test that has no search to pay for.
+# The search for payloads and spans gets this share of the false-positive rate. Carriers are scarce,
+# so the rest goes to the exact test, which needs no further correction.
 _SEARCH_SHARE = 1 / 8
-# Beside a payload: for that share, and because the bits that a text yields vary with the key.
+# Extra bits needed with a payload: for that share, and because capacity varies with the key.
 _SPARE_BITS = 6
-# A change may open a new choice nearby, which is then set in its turn.
+# A change may create a new choice nearby, so the writer makes up to this many passes.
 _ROUNDS = 3
 
 
 class Choice(NamedTuple):
-    """The first bit says whether option 0 is passed over, the next whether option 1 is, and so on.
+    """A place with several wordings, of which the text now has `options[chosen]`.
 
-    So two options carry one bit, three carry one and a half on average, and none reach two.
+    The choice is coded in unary: option n is n ones and then a zero, which the last option lacks.
+    So two options carry 1 bit, three carry 1.5 on average, and no number reaches 2.
     """
 
     sentence: Sentence
-    # One for each option but the last.
+    # The PRF's context for each bit: one for each option but the last.
     contexts: tuple[str, ...]
     options: tuple[Change, ...]
     chosen: int
-    # How much its bits count towards presence.
+    # The weight of its bits in the exact test. With 0 they are not scored.
     weight: int = 1
 
     @property
@@ -58,7 +65,11 @@ class Choice(NamedTuple):
 
 
 def word_choice(target: Target, words: Sequence[str], is_anchor: Callable[[str], bool]) -> Choice:
-    """The anchor lets the same words carry new bits in each new place."""
+    """The choice among `words` at a target.
+
+    Each context is a word with the nearest anchor: a token that marking never changes. So the same
+    synonyms carry new bits in each new place.
+    """
     anchor = target.nearest(is_anchor)
     contexts = tuple(f"{word}|{anchor}" for word in words[:-1])
     return Choice(
@@ -67,7 +78,7 @@ def word_choice(target: Target, words: Sequence[str], is_anchor: Callable[[str],
 
 
 class WordingScheme(TextScheme):
-    """Marking a marked text replaces the old mark of the same scheme."""
+    """The template for a scheme that rewords finished text. It replaces its own older mark."""
 
     # Names the word lists, rules and models on which the key's marks depend.
     edition: Literal[1] = 1
@@ -78,14 +89,14 @@ class WordingScheme(TextScheme):
 
     @abstractmethod
     def choices(self, prose: Prose) -> Iterable[Choice]:
-        """In order. They depend on no key, and a choice at one should not disturb the others."""
+        """The text's choices, in order. They use no key, and none should disturb another."""
 
     def passes_prefilter(self, key: bytes, text: str) -> bool:
-        """A cheap look, which may spare the reader a model."""
+        """A cheap test before any model runs. Failing it gives p = 1, so it needs no correction."""
         return True
 
     def permitted(self, prose: Prose, changes: Sequence[Change]) -> Iterable[Change]:
-        """What the writer makes of the changes that the key asks for."""
+        """The changes to make, given those that the key asks for. By default, all of them."""
         return changes
 
     def capacity(self, text: str) -> int:
@@ -121,7 +132,8 @@ class WordingScheme(TextScheme):
         if not self.passes_prefilter(key, text):
             return []
         prose, choices = prose_of(text), _all_choices(self, text)
-        # Marking skips what stands behind ">", but a reply puts a whole marked text there.
+        # Marking skips lines quoted with ">", but a reply may quote a whole marked text. So the
+        # quoted part and the rest are tested apart.
         parts = [[it for it in choices if it.sentence.replied == side] for side in (False, True)]
         parts = [it for it in parts if len(it) >= min(PRESENCE_BITS, max(1, *map(len, parts)))]
         findings = []
@@ -131,10 +143,12 @@ class WordingScheme(TextScheme):
         return findings
 
     def _writable(self, text: str) -> list[Choice]:
+        """The choices that marking may set: those outside quoted replies."""
         return [choice for choice in _all_choices(self, text) if not choice.sentence.replied]
 
 
 def _changes(key: bytes, choices: Sequence[Choice], payload: Payload | None) -> list[Change]:
+    """The changes that give each choice the option that the key wants."""
     contexts = [Carrier(context) for choice in choices for context in choice.contexts]
     bits = iter(carriers.wanted(key, contexts, payload))
     wanted = [[*islice(bits, len(choice.contexts)), 0].index(0) for choice in choices]
@@ -142,6 +156,7 @@ def _changes(key: bytes, choices: Sequence[Choice], payload: Payload | None) -> 
 
 
 def _findings(key: bytes, choices: Sequence[Choice]) -> list[Finding]:
+    """The search's findings, or the exact test of the whole text if that is stronger."""
     held = [carrier for choice in choices if choice.weight for carrier in choice.carriers]
     # The search takes milliseconds, and with fewer bits than this it could prove nothing.
     searched = carriers.read(key, held) if len(held) >= PRESENCE_BITS else []
@@ -154,7 +169,10 @@ def _findings(key: bytes, choices: Sequence[Choice]) -> list[Finding]:
 
 
 def _presence_log_p(key: bytes, choices: Sequence[Choice], payload: Payload | None = None) -> float:
-    """Exact: under a random key, each distinct context agrees like a fair coin of its own."""
+    """The exact log p of the weighted count of bits that agree with the key.
+
+    Under a random key, each distinct context agrees independently with probability 1/2.
+    """
     weighted = [
         (it, choice.weight) for choice in choices if choice.weight for it in choice.carriers
     ]
@@ -167,7 +185,7 @@ def _presence_log_p(key: bytes, choices: Sequence[Choice], payload: Payload | No
 
 
 def mean_bits(choices: Iterable[Choice]) -> int:
-    """Over keys. A choice's later bits are reached only if its earlier ones are 1."""
+    """The capacity, averaged over keys. A choice's bit n is used with probability 2^-n."""
     shares = {context: 0.5**n for choice in choices for n, context in enumerate(choice.contexts)}
     return int(sum(shares.values()))
 

@@ -1,4 +1,4 @@
-"""What the transformations ask of a parsed sentence, and how they put its parts together again."""
+"""What the syntactic transformations share: queries on a spaCy parse, and sentence assembly."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ def word_set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-# Moving anything past one of these may change what it covers.
+# Negations, quantifiers and focus words. Moving anything past one may change its scope.
 SCOPE = word_set(
     """not n't no never nor neither none nothing nobody hardly scarcely seldom rarely without
     only even just also too all every each any some most many few both either everyone
     everything anyone anything someone something always again else otherwise then so"""
 )
-# These point back, and so must stay behind what they point to.
+# Anaphors, which must stay after what they refer to.
 ANAPHORS = word_set(
     """it its they them their he him his she her this that these those such same one ones other
     others another former latter there here itself themselves himself herself"""
@@ -32,21 +32,24 @@ _CLAUSES = ("advcl", "ccomp", "relcl", "acl", "csubj", "parataxis", "pcomp", "de
 
 
 class Rewrite(NamedTuple):
-    """The sentence in its other form. `marked` says whether it now has the less usual one."""
+    """A sentence's other form, and whether the original was the less usual of the two."""
 
-    marked: bool
+    was_unusual: bool
     text: str
 
 
 def child(token: Token, *relations: str) -> Token | None:
+    """The token's first dependant with one of these relations."""
     return next((it for it in token.children if it.dep_ in relations), None)
 
 
 def phrase(token: Token) -> Span:
+    """The token with all its dependants."""
     return token.doc[token.left_edge.i : token.right_edge.i + 1]
 
 
 def root_of(doc: Doc) -> Token | None:
+    """The sentence's main verb, if the parse has exactly one root and it is a verb."""
     roots = [token for token in doc if token.dep_ == "ROOT"]
     return roots[0] if len(roots) == 1 and roots[0].pos_ in ("VERB", "AUX") else None
 
@@ -65,12 +68,12 @@ def is_one_clause(tokens: Iterable[Token], head: Token) -> bool:
 
 
 def ends_phrase(after: Token) -> bool:
-    """Whether this token cannot be read as part of the noun's phrase before it."""
+    """Whether this token surely ends the noun phrase before it."""
     return after.lower_ in _BREAKS or after.tag_ in ("MD", "VBZ", "VBP", "VBD")
 
 
 def inner(part: Span) -> str | None:
-    """The part as it is written inside a sentence. None if its capital may be a name's."""
+    """The part as written in mid-sentence, with no opening capital. None if it may be a name."""
     first, text = part[0], part.text
     if part.start or first.text == "I" or (first.ent_type_ and first.pos_ == "PROPN"):
         return text
@@ -79,13 +82,15 @@ def inner(part: Span) -> str | None:
     return text[0].lower() + text[1:] if is_common and first.text.istitle() else None
 
 
-def rewrite(marked: bool, *parts: str | None) -> Rewrite | None:
+def rewrite(was_unusual: bool, *parts: str | None) -> Rewrite | None:
+    """The sentence made of these parts, with a capital and a full stop. None if a part is None."""
     if None in parts:
         return None
     text = " ".join(filter(None, parts)).replace(" ,", ",")
-    return Rewrite(marked, f"{text[0].upper()}{text[1:]}.")
+    return Rewrite(was_unusual, f"{text[0].upper()}{text[1:]}.")
 
 
-def spliced(marked: bool, part: Span, words: str) -> Rewrite:
+def spliced(was_unusual: bool, part: Span, words: str) -> Rewrite:
+    """The sentence with `part` replaced by `words`."""
     text = part.doc.text
-    return Rewrite(marked, text[: part.start_char] + words + text[part.end_char :])
+    return Rewrite(was_unusual, text[: part.start_char] + words + text[part.end_char :])

@@ -1,4 +1,8 @@
-"""Passivization, activization and clefting, for plain clauses about definite things."""
+"""Syntactic transformations that rebuild a clause or a noun phrase.
+
+Passivization and clefting are from Atallah et al. (2001), and activization from Topkara et al.
+(2006). Each function takes a sentence's root, and returns its other form or None.
+"""
 
 from __future__ import annotations
 
@@ -36,6 +40,7 @@ _SINGLING_OUT = re.compile(
 
 @cache
 def _forms() -> dict[str, dict[str, str]]:
+    """From each form of a verb that has a passive to all its forms, by Penn Treebank tag."""
     return {form: verb for verb in table()["verbs"] for form in verb.values()}
 
 
@@ -53,7 +58,7 @@ def _definite(noun: Token | None) -> Span | None:
 
 
 def change_voice(root: Token) -> Rewrite | None:
-    """The board approved the plan. The plan was approved by the board."""
+    """Change the voice: "The board approved the plan" and "The plan was approved by the board"."""
     verb, agent = _forms().get(root.lower_), child(root, "agent")
     subject = _definite(child(root, "nsubjpass" if agent else "nsubj"))
     other = _definite(child(agent, "pobj") if agent else child(root, "dobj"))
@@ -76,10 +81,11 @@ def change_voice(root: Token) -> Rewrite | None:
 
 
 def cleave(root: Token) -> Rewrite | None:
-    """This fault caused the crash. It was this fault that caused the crash."""
+    """Make or undo a cleft: "This fault caused it" and "It was this fault that caused it"."""
     doc = root.doc
     if cleft := re.fullmatch(r"It (?:is|was) ((?:this|these) [a-z ]+?) that (\w+ .+)\.", doc.text):
-        # The parser reads clefts in several ways. The way back is what proves this one.
+        # The parser reads clefts in several ways, so a pattern finds them. `other_forms` checks the
+        # result.
         return rewrite(True, *cleft.groups())
     subject = _definite(child(root, "nsubj"))
     if not subject or subject.start or subject[0].lower_ not in ("this", "these"):
@@ -115,7 +121,7 @@ _GENITIVE = re.compile(rf"\b([Tt]he) ([a-z]+[a-rt-z])'s ({_PROPERTIES})\b")
 
 
 def reduce_relative(root: Token) -> Rewrite | None:
-    """The tools that are used in class. The tools used in class."""
+    """Reduce or expand a relative: "the tools that are used here" and "the tools used here"."""
     doc = root.doc
     if any(it.tag_ == "VBD" for it in doc):
         return None
@@ -136,7 +142,7 @@ def reduce_relative(root: Token) -> Rewrite | None:
 
 
 def change_genitive(root: Token) -> Rewrite | None:
-    """The name of the file. The file's name."""
+    """Change the genitive: "the name of the file" and "the file's name"."""
     doc = root.doc
     found = _OF.search(doc.text) or _GENITIVE.search(doc.text)
     whole = found and doc.char_span(*found.span())

@@ -1,7 +1,9 @@
-"""DeepTextMark's learned detector: which choices tell marked text from unmarked, and how well.
+"""DeepTextMark (Munyer et al., 2024): synonym substitution with a learned detector.
 
-It is a logistic regression for the chance that a choice of a marked text holds the key's bit. In
-unmarked text that chance is one half, so the log-odds are the choice_weight of the best test.
+Word vectors propose substitutes, and a sentence encoder picks the one that changes the sentence
+least, or refuses them all. The reader runs no neural model and cannot know which were refused. So a
+logistic regression estimates the probability that a choice in marked text holds the key's bit. In
+unmarked text that is 1/2, so the log-odds are the weights of the most powerful test.
 """
 
 import json
@@ -23,18 +25,20 @@ from countermark.text.frozen.english import Change, Prose
 
 Coefficients = tuple[tuple[str, float], ...]
 
-# Whole weights keep the tail exact. Edits spoil some choices, so none is trusted beyond the top one.
+# Integer weights keep the tail exact. Edits corrupt some choices, so the weights are capped.
 _STEPS_PER_NAT, _TOP_WEIGHT = 2, 6
 _RIDGE, _NEWTON_ROUNDS = 1.0, 60
 
 
 class TrainingExample(NamedTuple):
+    """A target's features after marking, and whether it then holds the key's bit."""
+
     features: tuple[str, ...]
     agrees: bool
 
 
 def features(target: Target, word: str) -> tuple[str, ...]:
-    """Of the target when it holds `word`. None of them comes from a key."""
+    """The regression's features for a target that holds `word`. None depends on a key."""
     doubt = min(it.doubt for it in target.substitutes if word in (target.headword, it.word))
     return (
         f"word {word}",
@@ -44,12 +48,13 @@ def features(target: Target, word: str) -> tuple[str, ...]:
 
 
 def choice_weight(coefficients: Mapping[str, float], seen: Sequence[str]) -> int:
+    """The log-odds for these features, as an integer from 0 to `_TOP_WEIGHT`."""
     log_odds = sum(coefficients.get(feature, 0.0) for feature in seen)
     return min(max(round(_STEPS_PER_NAT * log_odds), 0), _TOP_WEIGHT)
 
 
 def fit_detector(examples: Sequence[TrainingExample], prior: Mapping[str, float]) -> Coefficients:
-    """Pulled towards `prior`, so that a few texts adjust the detector and do not replace it."""
+    """Logistic regression with a ridge penalty towards `prior`, so a few texts only adjust it."""
     names = sorted({*prior, *(name for example in examples for name in example.features)})
     rows = np.searchsorted(names, [example.features for example in examples])
     labels = np.array([example.agrees for example in examples])
@@ -66,7 +71,7 @@ def fit_detector(examples: Sequence[TrainingExample], prior: Mapping[str, float]
 
 @cache
 def default_detector() -> dict[str, float]:
-    """Fitted by the benchmark `deeptextmark_fit`. Keys that were not fitted depend on it."""
+    """The shipped coefficients, from the benchmark `deeptextmark_fit`. Unfitted keys use them."""
     return dict(json.loads(files(__package__).joinpath("data/detector-1.json").read_text()))
 
 
@@ -76,6 +81,7 @@ _FEWEST_EXAMPLES = 100
 
 
 def _targets(prose: Prose) -> Iterator[Target]:
+    """The targets with only those substitutes whose word vectors are near the headword's."""
     for target in whole_lexicon().targets(prose):
         near = tuple(substitute for substitute in target.substitutes if substitute.near)
         if near and target.word in (target.headword, *(substitute.word for substitute in near)):
@@ -83,6 +89,8 @@ def _targets(prose: Prose) -> Iterator[Target]:
 
 
 class DeepTextMark(WordingScheme):
+    """DeepTextMark (Munyer et al., 2024), with a keyed and exact test. It has no payload."""
+
     name: ClassVar[str] = "deeptextmark"
 
     # The least cosine between a sentence and the same sentence with one swap.
@@ -99,7 +107,7 @@ class DeepTextMark(WordingScheme):
         return self.model_copy(update={"detector": fit_detector(examples, default_detector())})
 
     def examples(self, prose: Prose) -> Iterator[TrainingExample]:
-        """What marking would leave at each choice, once for each bit that a key could ask of it."""
+        """Two examples for each target: the key wants the bit that it has, or the other one."""
         targets = list(_targets(prose))
         swaps = self._swaps(prose, targets)
         for target in targets:
@@ -128,7 +136,7 @@ class DeepTextMark(WordingScheme):
         return [target.change(swaps[target.span]) for target in targets if target.span in swaps]
 
     def _swaps(self, prose: Prose, targets: Sequence[Target]) -> dict[tuple[int, int], str]:
-        """By span, the word of the other bit that keeps its sentence closest, if close enough."""
+        """For each target's span, the best word with the other bit, if it reaches `similarity`."""
         # The encoder is blind to grammar, which the masked model checks in its place.
         fitting = {
             target.span: words

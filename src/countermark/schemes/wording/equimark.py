@@ -1,4 +1,4 @@
-"""Equimark (Topkara et al.): WordNet synonyms, and of those the one with the most senses."""
+"""The `equimark` scheme: synonym substitution that needs no model."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -15,6 +15,8 @@ def _synonyms() -> Lexicon:
 
 
 class Equimark(WordingScheme):
+    """Equimark (Topkara et al., 2006): of the WordNet synonyms, use the most ambiguous."""
+
     name: ClassVar[str] = "equimark"
 
     def choices(self, prose: Prose) -> Iterator[Choice]:

@@ -1,4 +1,11 @@
-"""The conditions that a line of the table puts on the tokens around a swap."""
+"""The table of words and phrases that may replace one another, and where a text has them.
+
+Each synonym set has a headword, its substitutes, and a frame: conditions on the tokens around it. A
+target is a place in a text where a member of a set stands and the frame holds.
+
+tools/build_lexicon.py compiles the table from tools/lexicon/swaps.txt. Both call the headword "hub"
+and the substitutes "partners". Marked text depends on the table and on the rules here.
+"""
 
 import gzip
 import json
@@ -14,18 +21,19 @@ from typing import Any, NamedTuple
 from countermark.text.caches import holds_text
 from countermark.text.frozen.english import Change, Prose, Sentence
 
-# How far a condition on the whole sentence looks, so that an endless one takes linear time.
+# How many tokens a condition looks at, at most, so that an endless sentence takes linear time.
 REACH = 64
 # What stands before a sentence's first token, and after its last.
 OPENING, CLOSING = ["^", "^"], ["$", "$"]
 _CONJUNCTIONS = ("and", "but", "or", "yet")
 
-# A place, as tools/lexicon/swaps.txt names it, and what it must or must not hold.
+# Each condition is a place as tools/lexicon/swaps.txt names it, whether a listed token must or must
+# not be there, and the list.
 Frame = tuple[tuple[str, bool, frozenset[str]], ...]
 
 
 def _invariant_tokens(tokens: list[str]) -> Iterable[str]:
-    """All but the last, and but the pauses before conjunctions, which marking may change."""
+    """The tokens but the last, less commas and semicolons that marking may change."""
     return (it for it, then in pairwise(tokens) if it not in ",;" or then not in _CONJUNCTIONS)
 
 
@@ -43,12 +51,13 @@ _RANGES: dict[str, Callable[[list[str], list[str]], Iterable[str]]] = {
 @holds_text
 @lru_cache(maxsize=1 << 14)
 def _shapes(token: str) -> frozenset[str]:
-    """The names by which a condition can list this token."""
+    """The patterns that match a token: itself, "#" for a number, "*" for a word, or "*ing"."""
     endings = (f"*{token[-n:]}" for n in (1, 2, 3))
     return frozenset({token, "#" * token.isdigit(), "*" * token[0].isalnum(), *endings})
 
 
 def _frame_holds(frame: Frame, before: list[str], after: list[str]) -> bool:
+    """Whether the tokens before and after a target meet every condition of the frame."""
     for place, must, listed in frame:
         if (step := _NEIGHBOURS.get(place)) is None:
             is_absent = all(map(listed.isdisjoint, map(_shapes, _RANGES[place](before, after))))
@@ -65,14 +74,17 @@ ARTICLES = ("a", "an")
 _VOWEL_SOUND = re.compile(r"[aio]|e(?!u)|u(?!s[aeiu]|ni(?!n|m)|ti)|hon|hour")
 # After these a word is mentioned, and not used.
 _MENTIONING = frozenset({"called", "named", "termed", "word", "term", "keyword", "verb", "noun"})
-# Beside these it is stressed, part of a compound that a line break cut, or half of a pair.
+# Beside these a word is emphasised, or is part of a compound or of a pair such as "and/or".
 _BINDING = frozenset("*_/-")
 
 
 class Substitute(NamedTuple):
+    """A word or phrase that may replace the headword of its synonym set."""
+
     # Empty if the headword may be left out.
     word: str
-    # 0: the neighbouring tokens make the swap safe. 1 to 3: only a masked model can tell.
+    # How much the substitution depends on the sense. At 0 the frame makes it safe. From 1 to 3 a
+    # masked model must accept it, by ever stricter limits.
     doubt: int
     # How many senses it has in WordNet, or 0 if it shares none with the headword. WordNet lacks
     # prepositions, conjunctions and most phrases, which count 1.
@@ -82,7 +94,7 @@ class Substitute(NamedTuple):
 
 
 class Target(NamedTuple):
-    """Tokens `at` to `until` of a sentence are `word`, which is the headword or one of its substitutes."""
+    """Tokens `at` to `until` of a sentence, which spell `word`: a headword or a substitute."""
 
     sentence: Sentence
     at: int
@@ -91,12 +103,12 @@ class Target(NamedTuple):
     headword: str
     # The least doubtful first.
     substitutes: tuple[Substitute, ...]
-    # Whether it is a pause or an optional word, which neither neighbour's wording depends on.
+    # Whether it is a joint: punctuation or an optional word, which may be absent altogether.
     is_joint: bool
 
     @property
     def span(self) -> tuple[int, int]:
-        """A joint's takes in the spaces on both sides, since it may hold no token."""
+        """Its characters in `Prose.text`. A joint may be empty, so its span has the spaces too."""
         starts, tokens = self.sentence.starts, self.sentence.tokens
         if self.is_joint:
             return starts[self.at - 1] + len(tokens[self.at - 1]), starts[self.until]
@@ -108,7 +120,7 @@ class Target(NamedTuple):
 
     @property
     def is_ordinary(self) -> bool:
-        """Whether the words are neither a name, nor part of one, nor spoken of as words."""
+        """Whether the words are in ordinary use: not in a name, and not mentioned as words."""
         tokens = self.sentence.tokens
         words = " ".join(tokens[self.at : self.until])
         second_before, before = ["", "", *tokens[max(self.at - 2, 0) : self.at]][-2:]
@@ -118,20 +130,21 @@ class Target(NamedTuple):
         is_common = after in ("I", after.lower())
         if self.is_joint:
             return self.at > 0 and is_common and words == words.lower() and len(set(self.span)) > 1
-        # "Plan A" has no article, and one behind a bracket could not be mended.
+        # The "A" of "Plan A" is no article, and an article before a bracket could not be made to
+        # agree.
         if (before == "A" and self.at > 1) or (second_before in ARTICLES and not before.isalnum()):
             return False
         return words.islower() or (self.at == 0 and words == words.capitalize() and is_common)
 
     def nearest(self, is_wanted: Callable[[str], bool]) -> str:
-        """The last such token of the sentence before it, or else the first one after it."""
+        """The last wanted token before it in its sentence, else the first after it, else ""."""
         tokens = self.sentence.tokens
         before = reversed(tokens[max(self.at - REACH, 0) : self.at])
         around = map(str.lower, chain(before, tokens[self.until : self.until + REACH]))
         return next(filter(is_wanted, around), "")
 
     def change(self, word: str) -> Change:
-        """Put `word` here, with this word's capital and with the right article."""
+        """The change that puts `word` here, keeping a capital and making "a" or "an" agree."""
         if self.is_joint:
             return Change(*self.span, f"{' ' * word[:1].isalpha()}{word} ")
         first = self.at - self.follows_article
@@ -146,24 +159,27 @@ class Target(NamedTuple):
 
 
 class SynonymSet(NamedTuple):
+    """A headword and its substitutes, which may replace one another where `frame` holds."""
+
     headword: str
     substitutes: tuple[Substitute, ...]
     frame: Frame
 
 
-# By the token at which a member starts: its group and its tokens, in the table's order.
+# From a member's first token to its synonym set and all its tokens, in the table's order.
 Index = dict[str, list[tuple[SynonymSet, list[str]]]]
 
 
 @cache
 def table() -> dict[str, Any]:
+    """The shipped table, as tools/build_lexicon.py wrote it."""
     packed = files(__package__).joinpath("data/lexicon-1.json.gz").read_bytes()
     return dict(json.loads(gzip.decompress(packed)))
 
 
 @dataclass(frozen=True, eq=False)
 class Lexicon:
-    """The part of the table that one scheme uses."""
+    """The part of the table that one scheme uses, indexed for search."""
 
     joints: Index
     phrases: Index
@@ -171,9 +187,10 @@ class Lexicon:
     words: set[str]
 
     def targets(self, prose: Prose) -> Iterator[Target]:
+        """The targets of a text, in order. None overlaps another, or lies outside plain prose."""
         for sentence in prose.sentences():
             padded = [*OPENING, *map(str.lower, sentence.tokens), *CLOSING]
-            # Two of a kind side by side would each change the other's evidence.
+            # Of two adjacent joints or phrases the second is skipped: each is in the other's frame.
             covered, last_ends = 0, {True: -1, False: -1}
             for at, token in enumerate(padded[2:-2]):
                 for is_joint, index in ((True, self.joints), (False, self.phrases)):
@@ -185,7 +202,7 @@ class Lexicon:
                         yield target
 
     def is_invariant(self, token: str) -> bool:
-        """Whether it is a word or number that no swap adds or takes away."""
+        """Whether a token is a word or number that no substitution adds or takes away."""
         return token[0].isalnum() and token not in self.words
 
 
@@ -196,38 +213,40 @@ def _is_free(prose: Prose, target: Target) -> bool:
 
 
 def _match(index: Index, before: list[str], ahead: list[str]) -> tuple[SynonymSet, int] | None:
-    """The first group with a member at the start of `ahead`, and that member's length."""
+    """The first synonym set with a member at the start of `ahead`, and that member's length."""
     rests = ahead, ahead[1:]
-    for group, tokens in index[ahead[0]]:
+    for synonyms, tokens in index[ahead[0]]:
         if (length := len(tokens)) < len(rests):
-            if _frame_holds(group.frame, before, rests[length]):
-                return group, length
-        elif ahead[:length] == tokens and _frame_holds(group.frame, before, ahead[length:]):
-            return group, length
+            if _frame_holds(synonyms.frame, before, rests[length]):
+                return synonyms, length
+        elif ahead[:length] == tokens and _frame_holds(synonyms.frame, before, ahead[length:]):
+            return synonyms, length
     return None
 
 
 def _target(
     index: Index, is_joint: bool, sentence: Sentence, at: int, padded: list[str]
 ) -> Target | None:
+    """The target at token `at`, with only those words that the reader would find there again."""
     here = at + len(OPENING)
     before, ahead = padded[max(here - REACH, 0) : here], padded[here : here + REACH]
     if not (match := _match(index, before, ahead)):
         return None
-    group, length = match
+    synonyms, length = match
     word, after = " ".join(ahead[:length]), ahead[length:]
 
     def is_found_again(other: str) -> bool:
         tokens = other.split()
-        return other == word or _match(index, before, tokens + after) == (group, len(tokens))
+        return other == word or _match(index, before, tokens + after) == (synonyms, len(tokens))
 
-    substitutes = tuple(it for it in group.substitutes if is_found_again(it.word))
-    if substitutes and is_found_again(group.headword):
-        return Target(sentence, at, at + length, word, group.headword, substitutes, is_joint)
+    substitutes = tuple(it for it in synonyms.substitutes if is_found_again(it.word))
+    if substitutes and is_found_again(synonyms.headword):
+        return Target(sentence, at, at + length, word, synonyms.headword, substitutes, is_joint)
     return None
 
 
 def load_lexicon(uses: Callable[[Substitute], bool]) -> Lexicon:
+    """Index the table, keeping only the substitutes for which `uses` is true."""
     joints: Index = defaultdict(list)
     phrases: Index = defaultdict(list)
     words = set(ARTICLES)
@@ -235,18 +254,19 @@ def load_lexicon(uses: Callable[[Substitute], bool]) -> Lexicon:
     for row in table()["groups"]:
         substitutes = tuple(filter(uses, (Substitute(**it) for it in row["partners"])))
         frame = tuple((place, must, lists[it]) for place, must, it in row["frame"])
-        group = SynonymSet(row["hub"], substitutes, frame)
-        members = [group.headword, *(it.word for it in substitutes)] if substitutes else []
-        index = joints if "" in members or group.headword == "," else phrases
+        synonyms = SynonymSet(row["hub"], substitutes, frame)
+        members = [synonyms.headword, *(it.word for it in substitutes)] if substitutes else []
+        index = joints if "" in members or synonyms.headword == "," else phrases
         for tokens in sorted(map(str.split, members), key=len, reverse=True):
-            # Where nothing stands, the token that has to follow shows the place.
+            # An empty member is indexed by the tokens that its frame requires after it.
             starts = tokens[:1] or next(it for *asks, it in frame if asks == [">", True])
             for start in starts:
-                index[start].append((group, tokens))
+                index[start].append((synonyms, tokens))
             words.update(tokens)
     return Lexicon(joints, phrases, words)
 
 
 @cache
 def whole_lexicon() -> Lexicon:
+    """The lexicon with every substitute."""
     return load_lexicon(lambda substitute: True)

@@ -1,4 +1,8 @@
-"""Adjunct movement: a phrase or an adverb goes to the front of its sentence, or back from there."""
+"""Syntactic transformations that move words: adjuncts, adverbs and conjuncts.
+
+Adjunct movement is from Atallah et al. (2001). Each function takes a sentence's root, and returns
+its other form, or None if moving anything might change the meaning.
+"""
 
 from __future__ import annotations
 
@@ -56,7 +60,7 @@ _SAME_SUBJECT = ("he", "she", "they")
 
 
 def move_phrase(root: Token) -> Rewrite | None:
-    """If it rains, we stay. We stay if it rains."""
+    """Move an adjunct: "If it rains, we stay" and "We stay if it rains"."""
     doc = root.doc
     for head in root.children:
         if head.dep_ not in ("advcl", "prep"):
@@ -77,6 +81,7 @@ def move_phrase(root: Token) -> Rewrite | None:
 
 
 def _is_movable(adjunct: Span, head: Token) -> bool:
+    """Whether the adjunct is a short subordinate clause, or a phrase that sets the scene."""
     if not is_one_clause(adjunct, head) or len(adjunct) > 14:
         return False
     if head.dep_ == "prep":
@@ -87,6 +92,7 @@ def _is_movable(adjunct: Span, head: Token) -> bool:
 
 
 def _can_lose_or_gain(main: Span, root: Token, adjunct: Span) -> bool:
+    """Whether the main clause means the same with the adjunct on either side of it."""
     subject = child(root, "nsubj", "nsubjpass")
     opening = subject.left_edge if subject else root if root.tag_ == "VB" else None
     if not len(main) or opening != main[0] or holds(main, SCOPE) or not is_one_clause(main, root):
@@ -107,7 +113,7 @@ def _can_lose_or_gain(main: Span, root: Token, adjunct: Span) -> bool:
 
 
 def move_adverb(root: Token) -> Rewrite | None:
-    """Usually, it works. It usually works."""
+    """Move a sentence adverb: "Usually, it works" and "It usually works"."""
     doc, subject = root.doc, child(root, "nsubj", "nsubjpass")
     if not subject or subject.i > root.i:
         return None
@@ -140,7 +146,7 @@ def move_adverb(root: Token) -> Rewrite | None:
 
 
 def move_aside(root: Token) -> Rewrite | None:
-    """However, the plan failed. The plan, however, failed."""
+    """Move a parenthetical: "However, the plan failed" and "The plan, however, failed"."""
     doc, subject = root.doc, child(root, "nsubj", "nsubjpass", "expl")
     found = _ASIDE.search(doc.text)
     aside = found and doc.char_span(*found.span(1))
@@ -192,7 +198,7 @@ _AFTER_ADVERB = word_set(". , ; : ) by when if whenever during using")
 
 
 def swap_conjuncts(root: Token) -> Rewrite | None:
-    """It is cheap and robust. It is robust and cheap."""
+    """Swap two conjuncts: "It is cheap and robust" and "It is robust and cheap"."""
     doc = root.doc
     if holds(doc, _COUNTING_ON_ORDER):
         return None
@@ -210,7 +216,7 @@ def swap_conjuncts(root: Token) -> Rewrite | None:
 
 
 def _are_peers(left: Span, right: Span) -> bool:
-    """Whether both have one shape, and nothing beside them might belong to just one."""
+    """Whether two conjuncts have the same tags, and no word beside them belongs to just one."""
     doc, first, both = left.doc, left[-1], [*left, *right]
     if [it.tag_ for it in left] != [it.tag_ for it in right] or right[-1] != right.root:
         return False
@@ -247,7 +253,7 @@ def _are_peers(left: Span, right: Span) -> bool:
 
 
 def move_manner(root: Token) -> Rewrite | None:
-    """It is made automatically. It is automatically made. So too across a short object."""
+    """Move an adverb of manner: "It is made automatically" and "It is automatically made"."""
     doc = root.doc
     for adverb in doc:
         verb = adverb.head

@@ -1,7 +1,10 @@
-"""Which stand-ins a masked language model accepts, judged so that the reader gets the same answer.
+"""Lexical substitution judged by a masked language model: the `cals` and `invariant` schemes.
 
-All of a sentence's doubtful targets are hidden at once, and the others are given their headword. The model
-therefore sees the same input before and after marking, whichever words were chosen.
+The reader must get the same candidate words as the writer did. So all of a sentence's doubtful
+targets are masked at once, and the others are set to their headword. The model then sees the same
+input before and after marking, whichever words were chosen.
+
+The model is slow, so a prefilter first tests the bits that can be read without it.
 """
 
 import math
@@ -28,39 +31,33 @@ from countermark.schemes.wording.lexicon import Substitute, Target, whole_lexico
 from countermark.text.caches import holds_text
 from countermark.text.frozen.english import Prose
 
-# By the table's doubt, in nats: how far from the headword a word may be, and how unlikely either.
+# Limits for each level of doubt, in nats: on the gap between the log probabilities of headword and
+# substitute, and on the lower of the two.
 _WIDEST_GAP = {1: 6.0, 2: 4.0, 3: 2.5}
 _FLOOR = {1: -12.0, 2: -8.5, 3: -6.0}
-# The model cannot score a phrase or an omission, so there the headword must be this likely.
+# The model cannot score a phrase or an omission. There the headword must reach this instead.
 _HEADWORD_FLOOR = {1: -3.0, 2: -0.7, 3: -0.2}
 
 
 def fitting_words(targets: Sequence[Target]) -> Iterator[tuple[Target, list[str]]]:
-    """Each target whose own word is one of several that fit, with those in the table's order."""
+    """Each target at which several words fit, its own among them, and those words in order."""
     sentences = (list(them) for _, them in groupby(targets, lambda it: it.sentence.start))
     masked = [_masked(them) for them in sentences if any(map(_needs_model, them))]
     predictions = masked_model().predict_masks(masked) if masked else iter(())
     for target in targets:
         prediction = next(predictions) if _needs_model(target) else None
-        words = [
-            target.headword,
-            *(
-                it.word
-                for it in target.substitutes
-                if _model_accepts(prediction, target.headword, it)
-            ),
-        ]
+        fitting = [it for it in target.substitutes if _accepts(prediction, target.headword, it)]
+        words = [target.headword, *(it.word for it in fitting)]
         if len(words) > 1 and target.word in words:
             yield target, words
 
 
 def _needs_model(target: Target) -> bool:
+    """Whether the target is doubtful: its frame alone does not make every substitute safe."""
     return any(substitute.doubt for substitute in target.substitutes)
 
 
-def _model_accepts(
-    prediction: MaskPrediction | None, headword: str, substitute: Substitute
-) -> bool:
+def _accepts(prediction: MaskPrediction | None, headword: str, substitute: Substitute) -> bool:
     word, doubt = substitute.word, substitute.doubt
     if prediction is None or not doubt:
         return True
@@ -71,6 +68,7 @@ def _model_accepts(
 
 
 def _masked(targets: list[Target]) -> list[str]:
+    """The model's input for one sentence, given all of its targets."""
     tokens = list(targets[0].sentence.tokens)
     for target in reversed(targets):
         tokens[target.at : target.until] = [MASK if _needs_model(target) else target.headword]
@@ -82,26 +80,29 @@ def _masked(targets: list[Target]) -> list[str]:
 
 # The schemes, and their prefilter.
 
-# The chance that a bit of marked and edited text is wrong at a glance, if the model has a say in
-# its swap and if it has none.
+# The probability that the prefilter misreads a bit of marked and edited text: at a doubtful target,
+# and at a safe one.
 _BIT_ERROR_RATES = np.array([0.27, 0.06])
-# By how many bits a glance must beat chance.
+# The prefilter passes a text with this many bits of evidence, once corrected for its search.
 _PROMISING_BITS = 1.5
-# The glance has to find a payload in the safe swaps alone. It needs this many bits fewer to suspect
-# one than the reader needs to prove it.
+# The prefilter must find a payload in the safe targets alone. It needs this many bits fewer to
+# suspect one than the reader needs to prove it.
 _PROOF_ONLY_BITS = 14
 
 
 class MaskedLmScheme(WordingScheme):
+    """The template for a scheme whose substitutes a masked language model must accept."""
+
     @abstractmethod
     def is_anchor(self, token: str) -> bool:
-        """Whether the bits of the swaps that follow it are tied to it."""
+        """Whether this token may serve as the context of the targets near it."""
 
     def choices(self, prose: Prose) -> Iterator[Choice]:
         for target, words in fitting_words(_targets(prose)):
             yield word_choice(target, words, self.is_anchor)
 
     def capacity(self, text: str) -> int:
+        """The bits in the text, less those of a payload that the prefilter could not see."""
         safe = (
             it for it in _prefilter_choices(self, text) if it.weight and not it.sentence.replied
         )
@@ -112,6 +113,7 @@ class MaskedLmScheme(WordingScheme):
         return mean_bits(_prefilter_choices(self, text)) >= PRESENCE_BITS
 
     def passes_prefilter(self, key: bytes, text: str) -> bool:
+        """Whether some span agrees with the key, or the safe targets suggest a payload."""
         seen = [
             (it, choice.weight)
             for choice in _prefilter_choices(self, text)
@@ -140,12 +142,15 @@ def _targets(prose: Prose) -> list[Target]:
 @holds_text
 @lru_cache(maxsize=4)
 def _prefilter_choices(scheme: MaskedLmScheme, text: str) -> list[Choice]:
-    """The bits that need no model, and with weight 0 the first bit of each other target."""
+    """The choices as they can be read with no model.
+
+    A target with safe substitutes gives their bits, with weight 1. Any other gives only its first
+    bit, with weight 0.
+    """
     choices = []
     for target in _targets(prose_of(text)):
-        choice = word_choice(
-            target, [target.headword, *(it.word for it in target.substitutes)], scheme.is_anchor
-        )
+        words = [target.headword, *(it.word for it in target.substitutes)]
+        choice = word_choice(target, words, scheme.is_anchor)
         safe = sum(not substitute.doubt for substitute in target.substitutes)
         choices.append(
             choice._replace(contexts=choice.contexts[: max(safe, 1)], weight=min(safe, 1))
@@ -154,21 +159,28 @@ def _prefilter_choices(scheme: MaskedLmScheme, text: str) -> list[Choice]:
 
 
 class Cals(MaskedLmScheme):
+    """Context-aware lexical substitution (Yang et al., 2021). Any invariant word is an anchor."""
+
     name: ClassVar[str] = "cals"
 
     def is_anchor(self, token: str) -> bool:
         return whole_lexicon().is_invariant(token)
 
 
-# In the model's vocabulary, the thousand commonest words come before this number.
+# Token ids below this are special tokens, characters and about the thousand commonest words.
 _FIRST_RARE = 3000
 
 
 class Invariant(MaskedLmScheme):
+    """Watermarking through invariant features (Yoo et al., 2023).
+
+    Each bit is anchored to a keyword, which an edit that keeps the meaning has to leave.
+    """
+
     name: ClassVar[str] = "invariant"
 
     def is_anchor(self, token: str) -> bool:
-        """Names, numbers and terms: what is rare, and has no stand-in."""
+        """Whether it is a keyword: a number, or a rare word with no substitute."""
         if token[0].isdigit():
             return True
         is_rare = masked_model().vocabulary.get(token, _FIRST_RARE) >= _FIRST_RARE

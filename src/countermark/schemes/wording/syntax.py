@@ -1,4 +1,8 @@
-"""Atallah et al. and Topkara et al.: a sentence with two safe forms carries one bit."""
+"""The `syntax` scheme: a sentence that has two equivalent forms carries one bit.
+
+The transformations are in `movement` and `constructions`. Each takes the root of a parsed sentence,
+and returns the sentence's other form or None.
+"""
 
 import math
 import re
@@ -41,7 +45,7 @@ _BATCH = 512
 
 @BatchCache
 def other_forms(sentences: Sequence[str]) -> list[Rewrite | None]:
-    """For each sentence, its other form, if the same rules lead from that one back to it."""
+    """Each sentence's other form, or None unless the same rules lead from that back to it."""
     forth = _rewrites(sentences)
     back = iter(_rewrites([it.text for it in forth if it]))
     return [
@@ -51,13 +55,14 @@ def other_forms(sentences: Sequence[str]) -> list[Rewrite | None]:
 
 
 def _undoes(back: Rewrite | None, there: Rewrite, sentence: str) -> bool:
-    """Authors differ on "which" and on the comma after "thus", so these need not come back."""
-    if back is None or back.marked == there.marked:
+    """Whether `back` restores the sentence, apart from commas, "that" and "which"."""
+    if back is None or back.was_unusual == there.was_unusual:
         return False
     return _OPTIONAL.sub("", back.text) == _OPTIONAL.sub("", sentence)
 
 
 def _rewrites(sentences: Sequence[str]) -> list[Rewrite | None]:
+    """Each sentence under the first transformation that applies to it."""
     return [
         next(filter(None, (transform(root) for transform in _TRANSFORMATIONS)), None)
         if root
@@ -67,6 +72,8 @@ def _rewrites(sentences: Sequence[str]) -> list[Rewrite | None]:
 
 
 class Syntax(WordingScheme):
+    """Syntactic watermarking (Atallah et al., 2001; Topkara et al., 2006)."""
+
     name: ClassVar[str] = "syntax"
 
     def could_hold_mark(self, text: str) -> bool:
@@ -85,6 +92,7 @@ class Syntax(WordingScheme):
 
 
 def _statements(prose: Prose) -> list[tuple[Sentence, str]]:
+    """The declarative sentences of 3 to 80 words, each with its text on one line."""
     texts = ((it, " ".join(prose.text[it.start : it.end].split())) for it in prose.sentences())
     return [
         (sentence, text)
@@ -94,7 +102,7 @@ def _statements(prose: Prose) -> list[tuple[Sentence, str]]:
 
 
 def _choice(prose: Prose, sentence: Sentence, text: str, other: Rewrite) -> Choice | None:
-    """Only the words in which the two forms differ are rewritten."""
+    """The choice between a sentence's two forms, over just the words in which they differ."""
     old, new = text.split(), other.text.split()
     places = list(_WORD.finditer(prose.text, sentence.start, sentence.end))
     for side in (-1, 0):
@@ -103,13 +111,13 @@ def _choice(prose: Prose, sentence: Sentence, text: str, other: Rewrite) -> Choi
     start, end = places[0].start(), places[-1].end()
     if not _PLAIN.fullmatch(" ".join(old).rstrip(";:")) or not prose.is_free(start, end):
         return None
-    forms = (new, old) if other.marked else (old, new)
+    forms = (new, old) if other.was_unusual else (old, new)
     options = tuple(Change(start, end, " ".join(form)) for form in forms)
-    return Choice(sentence, (_context(text, other.text),), options, int(other.marked))
+    return Choice(sentence, (_context(text, other.text),), options, int(other.was_unusual))
 
 
 def _context(*forms: str) -> str:
-    """The two longest words that both forms have, and that no swap of synonyms would take away."""
+    """The PRF's context: the two longest words of both forms that no substitution changes."""
     first, second = (set(re.findall(r"\w+", form.lower())) for form in forms)
     kept = filter(whole_lexicon().is_invariant, first & second)
     return " ".join(sorted(kept, key=lambda word: (-len(word), word))[:2])

@@ -1,4 +1,7 @@
-"""A text as sentences of tokens, the same however it was wrapped, saved or given twins."""
+"""English prose as sentences of tokens, and which of its words a wording mark may change.
+
+The result is the same however the text was wrapped, saved or given homoglyphs.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -30,15 +33,20 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True)
 class Sentence:
+    """A sentence's span in `Prose.text`, its tokens, and the offset of each."""
+
     start: int
     end: int
     tokens: list[str]
     starts: list[int]
-    # Whether it stands behind ">". That is a quotation to the writer, but may be a marked text.
+    # Whether it is quoted with ">", as in an email reply. The writer skips it, but the reader does
+    # not.
     replied: bool
 
 
 class Prose:
+    """A text prepared for the wording schemes. Offsets are into `text`, its normalised form."""
+
     def __init__(self, source: str) -> None:
         self._source = source
         self._view = views(source)[-1]
@@ -63,6 +71,7 @@ class Prose:
             yield Sentence(start, end, tokens, starts, replied=first % 2 == 1 or first != last)
 
     def source_span(self, start: int, end: int) -> tuple[int, int]:
+        """The span of the original text that a span of `text` came from."""
         first, last = self._view.source_span(start, end - 1)
         return first, last + 1
 
@@ -91,14 +100,14 @@ _SINGLE = re.compile(r"(?P<opens>(?<![\w.,!?'])'(?=\w))|(?<=\S)'(?!\w)")
 
 
 def quotations(text: str) -> Iterator[Span]:
-    """`text` has straight quotation marks, as its canonical view does. Spans may overlap."""
+    """The spans in quotation marks, which may overlap. `text` must have straight marks."""
     for paragraph in _PARAGRAPH.finditer(text):
         yield from _in_double_marks(text, *paragraph.span())
         yield from _in_single_marks(text, *paragraph.span())
 
 
 def _in_double_marks(text: str, start: int, end: int) -> Iterator[Span]:
-    # A mark's shape says which end it is, so one lost mark does not turn the rest inside out.
+    # A mark's neighbours say whether it opens or closes, so one lost mark does not invert the rest.
     opened, outside_from = None, start
     for mark in _DOUBLE.finditer(text, start, end):
         at = mark.start()

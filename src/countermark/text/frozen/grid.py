@@ -1,4 +1,4 @@
-"""The page's measures, in points. Marked pages depend on them."""
+"""The page layout of the line-shift and word-shift schemes, in points."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ WORD_GAP = 3.6
 
 
 class Line(NamedTuple):
-    """As an image shows it, in pixels. `row` is 0 for the first line, and counts blank ones."""
+    """A line as measured in an image, in pixels. `row` counts from 0, blank rows included."""
 
     row: int
     baseline: float

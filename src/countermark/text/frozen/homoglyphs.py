@@ -1,10 +1,10 @@
-"""Rizzo's table of characters that look the same, which the character layer writes with."""
+"""The homoglyph table of Rizzo et al. (2019), and the spaces that marks are written with."""
 
 import numpy as np
 
 from countermark.text.codepoints import Codes, look_up, table_of
 
-# A carrier holds 0 as itself and 1 as its twin.
+# Each carrier with its homoglyph. The carrier itself is a 0 bit, and the homoglyph a 1.
 HOMOGLYPHS = {
     "-": "\u2010",
     ";": "\u037e",
@@ -36,4 +36,5 @@ _FLIPS = table_of({glyph: ord(glyph) ^ ord(plain) for glyph, plain in _ORIGINALS
 
 
 def without_homoglyphs(codes: Codes) -> Codes:
+    """A copy of `codes` with each of `HOMOGLYPHS` and `SPACES` made plain."""
     return codes ^ look_up(_FLIPS, codes).astype(np.uint32)

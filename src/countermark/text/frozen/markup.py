@@ -50,6 +50,7 @@ _NESTING = {"string": 0, "open": 1, "close": -1}
 
 @lru_cache(maxsize=64)
 def _closer(opener: str) -> re.Pattern[str]:
+    """The pattern that ends what `opener` began."""
     if opener in "[{":
         return _IN_BRACKETS
     if opener.endswith("---"):  # YAML front matter
@@ -77,7 +78,7 @@ class MarkupScanner:
         self._depth = 0
 
     def spans(self, piece: str) -> list[Span]:
-        """The stretches of `piece` that are not prose. They may overlap."""
+        """The spans of `piece` that are not prose. They may overlap."""
         piece = _LONE_CR.sub("\n", piece) if "\r" in piece else piece
         text, shift = self._lead + piece, len(self._lead)
         lines = [line.span() for line in _WHOLE_LINE.finditer(text)]

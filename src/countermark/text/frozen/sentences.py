@@ -26,7 +26,7 @@ def _ends_sentence(text: str, start: int, gap: re.Match[str]) -> bool:
     if opening and gap.start() < opening.end():
         return False
     if not gap["stop"]:
-        # In wrapped prose, a dash or a number can come first on a line by chance.
+        # In wrapped prose, a dash or a number may happen to come first on a line.
         line_end = text[max(start, gap.start() - 8) : gap.start()].rstrip(" \t\r*")
         return bool(_MARKER.match(text, gap.end()) and (opening or line_end.endswith(":")))
     if text[gap.end() : gap.end() + 1].islower():
@@ -44,7 +44,7 @@ def _pieces(text: str) -> Iterator[tuple[int, int]]:
 
 
 def sentence_spans(text: str) -> list[tuple[int, int]]:
-    """(start, end) in characters, in order. They hold all but the white space between them.
+    """Each sentence's (start, end) in characters. Only white space lies between them.
 
     A heading and each item of a list are sentences too, and a blank line always ends one.
     """

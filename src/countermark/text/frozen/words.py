@@ -1,7 +1,7 @@
 """Which characters a mark may change: the words of Latin-script prose, and the spaces between.
 
-Every rule reads the text with its twins undone, so marking never changes the answer. Characters
-are classed by fixed ranges, never by the Unicode database, whose version varies with Python's.
+Every rule reads the text with its homoglyphs undone, so marking never changes the answer.
+Characters are classed by fixed ranges, never by the Unicode database, whose version varies.
 """
 
 import string
@@ -49,7 +49,7 @@ _HAS_LETTER, _NOT_PROSE = 1, 2
 
 
 def _pair_flags() -> NDArray[np.uint8]:
-    """What a character says about its word, given the kind of the character before it."""
+    """[previous kind, kind]: what two adjacent characters say about the word that they are in."""
     letters = [_LOWER, _UPPER, _ACCENTED]
     flags = np.zeros((_KIND_COUNT, _KIND_COUNT), np.uint8)
     flags[:, letters] = _HAS_LETTER
@@ -66,11 +66,11 @@ _PAIR_FLAGS = _pair_flags()
 
 @dataclass(frozen=True)
 class Piece:
-    """A stretch of a text, and the words in it that have the shape of prose."""
+    """Up to `PIECE_LENGTH` characters from `offset` in a text, and the prose words in them."""
 
     offset: int
     codes: Codes
-    # `codes` with twins undone, and 0 for a letter under a combining accent.
+    # `codes` with homoglyphs undone, and 0 for a letter under a combining accent.
     skeleton: Codes
     word_starts: Offsets
     word_ends: Offsets
@@ -125,7 +125,10 @@ def recut(chunks: Iterable[str]) -> Iterator[str]:
 
 @kernel
 def _words(kinds: NDArray[np.uint16], starts_in_word: bool) -> tuple[Offsets, Offsets]:
-    """`kinds` has a blank added at each end. No branch hangs on a character."""
+    """The starts and ends of the prose words. `kinds` has a blank added at each end.
+
+    The loop is branch-free, for speed.
+    """
     starts, ends = np.empty(len(kinds) // 2, np.intp), np.empty(len(kinds) // 2, np.intp)
     count = start = 0
     flags = _NOT_PROSE * starts_in_word
@@ -139,6 +142,7 @@ def _words(kinds: NDArray[np.uint16], starts_in_word: bool) -> tuple[Offsets, Of
 
 
 def _touched(starts: Offsets, ends: Offsets, spans: list[Span]) -> Mask:
+    """[words]: whether each word overlaps any of the spans."""
     span_starts, span_ends = np.array(spans, np.intp).reshape(-1, 2).T
     opened = np.bincount(ends.searchsorted(span_starts, "right"), minlength=len(starts) + 1)
     closed = np.bincount(starts.searchsorted(span_ends), minlength=len(starts) + 1)

@@ -1,1 +1,1 @@
-"""The fountain code, which spreads a message over carriers so that any large part holds it."""
+"""A keyed random linear fountain code: any large enough part of a text holds the whole message."""

@@ -1,7 +1,8 @@
-"""Finds fountain-coded messages in a row of sites, and bounds the chance that each is an accident.
+"""Finds fountain-coded messages in a sequence of sites, and gives each a p-value.
 
-The search may be any heuristic, because the bound pays for every message and every span that
-it could have returned. docs/statistics.md gives the argument.
+The evidence for a message is a likelihood ratio, which is an e-value: under a random key its mean
+is 1, so p <= 1 / ratio. The Bonferroni correction covers every message and every span that the
+search could return, so the search may be any heuristic. docs/statistics.md has the proof.
 """
 
 import math
@@ -23,9 +24,9 @@ from countermark.stats.corrections import Bonferroni, best_of
 
 # Distinct sites searched at once: about 1,600 characters of homoglyphs. Blocks overlap by half.
 BLOCK = 384
-# Counting repeats. Without a limit, a repetitive text would take quadratic time.
+# The most sites in a block, repeats included. With no limit, repetitive text takes quadratic time.
 _WIDEST_BLOCK = 4 * BLOCK
-# Attempts are shared out among the blocks, within these limits for each.
+# The solver's attempts for a whole text, and the limits on each block's share of them.
 _ATTEMPTS, _FEWEST_ATTEMPTS, _MOST_ATTEMPTS = 4096, 16, 1024
 # Beyond this many distinct sites, more evidence would change no verdict.
 _MOST_SCORED_SITES = 4096
@@ -35,13 +36,16 @@ _NO_SEARCH = Bonferroni()
 
 
 def breaks_between(kept: Ints) -> list[int]:
-    """For `Decoder.search`, where only the sites with these indices are searched."""
+    """Where no span may continue, as indices into `kept`: the sites that are searched."""
     breaks: list[int] = (np.flatnonzero(np.diff(kept) > _LONGEST_BREAK) + 1).tolist()
     return breaks
 
 
 class DecodedSpan(NamedTuple):
-    """Sites `start` to `end` hold `message`. `bits` is the evidence, less the cost of the edges."""
+    """Sites `start` to `end`, and the message that they hold.
+
+    `bits` is log2 of the likelihood ratio. `edges` corrects for the choice of the span's edges.
+    """
 
     start: int
     end: int
@@ -51,17 +55,18 @@ class DecodedSpan(NamedTuple):
 
     @property
     def log_p(self) -> float:
-        """Pays for the choice of payload, of its length, and of the whole text or a span."""
+        """Corrected for the edges, every payload and length, and the choice of whole or span."""
         length = equations.payload_bits(self.message[0])
         messages = 2 ** (length + equations.LENGTH_BITS)
         return self.edges.best_of(messages).share(1 / 2).corrected(-self.bits * math.log(2))
 
     def span(self, sites: Sites) -> tuple[int, int]:
+        """Its start and end in the text, in characters."""
         first, last = sites[self.start], sites[self.end - 1]
         return int(first["start"]), int(last["start"] + last["length"])
 
     def finding(self, start: int, end: int, *, intact: bool | None = None) -> Finding:
-        """`start` and `end` are where the sites lie in the text."""
+        """The finding at characters `start` to `end`. It names the payload only if that is sure."""
         length = equations.payload_bits(self.message[0])
         error = max(math.exp(self.log_p), sys.float_info.min)
         if length and error <= MAX_PAYLOAD_ERROR:
@@ -72,15 +77,18 @@ class DecodedSpan(NamedTuple):
 
 @dataclass(frozen=True)
 class Decoder:
+    """Searches sites for messages under one key."""
+
     key: Words
     # The shares of corrupted sites that the likelihood ratio averages over.
     corruption_rates: tuple[float, ...] = (1 / 256, 1 / 16, 1 / 4)
-    # Also try every payload of up to 16 bits, which needs no unspoiled run. A few ms a block.
+    # Whether to try every payload of up to 16 bits too. That needs no error-free sample of sites,
+    # and takes a few milliseconds a block.
     exhaustive: bool = False
     _last: dict[object, list[Words]] = field(default_factory=dict, init=False)
 
     def evidence(self, sites: Sites, message: Words) -> float:
-        """Log2 of a likelihood ratio whose mean is at most 1 unless the sites hold this message."""
+        """Log2 of the likelihood ratio for this message, over the distinct sites."""
         distinct = sites.take(first_of_each(sites, _MOST_SCORED_SITES))
         agrees = equations.expected_values(distinct, message) == distinct["value"]
         gains = np.stack([equations.gains(corrupted) for corrupted in self.corruption_rates])
@@ -88,7 +96,7 @@ class Decoder:
         return float(np.logaddexp2.reduce(ratios)) - math.log2(len(ratios))
 
     def prefer_whole(self, spans: list[DecodedSpan], sites: Sites) -> list[DecodedSpan]:
-        """One decoded for all the sites, unless the spans say more or name another message."""
+        """One span of all the sites, unless one of `spans` is stronger or has another message."""
         whole = self.whole(sites) if len(sites) <= _MOST_SCORED_SITES else None
         if whole and all(
             whole.log_p <= it.log_p and np.array_equal(whole.message, it.message) for it in spans
@@ -97,7 +105,7 @@ class Decoder:
         return spans
 
     def whole(self, sites: Sites) -> DecodedSpan | None:
-        """The message that best explains all the sites, with no edges to pay for."""
+        """The message that best explains all the sites together, if its p-value is below 1."""
         messages = self._messages(sites.take(first_of_each(sites, BLOCK)), _MOST_ATTEMPTS)
         found = (DecodedSpan(0, len(sites), it, self.evidence(sites, it)) for it in messages)
         return min((it for it in found if it.log_p < 0), key=lambda it: it.log_p, default=None)
@@ -112,7 +120,8 @@ class Decoder:
             low, high = unexplained.pop()
             for start, end, message in self._candidates(sites[low:high], attempts):
                 start, end = low + start, low + end
-                # Each edge is the text's own with weight 1/2, and else any site with equal weight.
+                # Each edge gives half of its share to the text's own edge, and the rest evenly to
+                # the sites.
                 inner_edges = (start > 0) + (end < len(sites))
                 edges = best_of(4 * len(sites) ** inner_edges)
                 bits = self.evidence(sites[start:end], message)
@@ -124,7 +133,7 @@ class Decoder:
         return sorted(found, key=lambda decoded: decoded.start)
 
     def _messages(self, block: Sites, attempts: int) -> list[Words]:
-        """A short text is one block, which `search` and `whole` both ask about."""
+        """The solver's proposals for a block. The last are cached for `whole`."""
         asked = block["seed"].tobytes(), block["value"].tobytes(), attempts
         if asked not in self._last:
             messages = [solve(self.key, block, attempts)]
@@ -135,7 +144,7 @@ class Decoder:
         return self._last[asked]
 
     def _candidates(self, sites: Sites, attempts: int) -> Iterator[tuple[int, int, Words]]:
-        """The likely messages of each block, with the run of sites that each explains."""
+        """(start, end, message) for each proposal of each block, with the span that it explains."""
         at = 0
         while True:
             firsts = at + first_of_each(sites[at : at + _WIDEST_BLOCK], BLOCK)

@@ -1,4 +1,14 @@
-"""The places that the fountain code writes to: the letters of a word, or the gap between two."""
+"""The fountain code's sites, its message, and the linear equations over GF(2) between them.
+
+A site is a carrier as a record that kernels can read. Its seed is a PRF of its context. The message
+is two uint64: a 16-bit head, which holds a length code and a keyed tag, and a body, which is the
+payload. For each bit of a site, the seed gives a random row and a mask bit, and
+
+    bit = parity(row AND message) XOR mask
+
+So without the key every bit is a fair coin. Marked text depends on `add_to_digest`, `head_of` and
+`equation`, which the golden vectors pin.
+"""
 
 from collections.abc import Sequence
 
@@ -10,16 +20,17 @@ from countermark.kernels.jit import inlined, kernel
 from countermark.kernels.prf import scramble
 from countermark.kernels.siphash import siphash
 
+# One site: a carrier, or the carriers that share a context.
 SITE = np.dtype(
     [
-        ("seed", np.uint64),  # keyed hash of the word, or of both words of a gap
+        ("seed", np.uint64),  # PRF of the context: a word, or both words of a gap
         ("start", np.int64),  # offset of that word or those words in the text
         ("carrier_mask", np.uint64),  # bit i: the character i places after `start` is a carrier
-        ("length", np.uint8),
+        ("length", np.uint8),  # characters in that word or those words
         ("width", np.uint8),  # bits held
         ("value", np.uint8),  # 0 if no homoglyph is present
         ("is_gap", np.bool_),
-        ("idle", np.bool_),  # the writer leaves it plain
+        ("idle", np.bool_),  # the writer leaves it plain, as in markup
     ],
     align=True,
 )
@@ -35,14 +46,17 @@ _FNV_PRIME = np.uint64(0x100000001B3)
 
 @inlined
 def add_to_digest(digest: np.uint64, plain: int | np.uint32) -> np.uint64:
-    """Only ASCII letters count, so that case, quotes and accents may change."""
+    """One step of a word's FNV-1a hash, over its ASCII letters in lower case.
+
+    Other characters are skipped, so that case, quotes and accents may change.
+    """
     lower = plain | 32
     return (digest ^ np.uint64(lower)) * _FNV_PRIME if 97 <= lower <= 122 else digest
 
 
 @kernel
 def first_of_each(sites: Sites, limit: int) -> Ints:
-    """The first `limit` sites whose context is new. A repeat holds nothing more."""
+    """The indices of the first `limit` sites with a new seed. A repeat adds no evidence."""
     seen = {np.uint64(0)}
     firsts = np.empty(min(limit, len(sites)), np.int64)
     count = 0
@@ -58,6 +72,7 @@ def first_of_each(sites: Sites, limit: int) -> Ints:
 
 @inlined
 def count_bits(word: np.uint64) -> int:
+    """The number of set bits. LLVM compiles this to one instruction."""
     word -= (word >> np.uint64(1)) & np.uint64(0x5555555555555555)
     pairs = np.uint64(0x3333333333333333)
     word = (word & pairs) + ((word >> np.uint64(2)) & pairs)
@@ -72,7 +87,7 @@ def lowest_bit(word: int | np.uint64) -> int:
 
 
 def join_sites(parts: Sequence[Sites]) -> Sites:
-    """`np.concatenate`, by whole records: on these arrays it would copy field by field."""
+    """`np.concatenate` for sites. It copies whole records, which is faster than field by field."""
     records = np.dtype((np.void, SITE.itemsize))
     return np.concatenate([np.empty(0, records), *(part.view(records) for part in parts)]).view(
         SITE
@@ -86,41 +101,45 @@ HEAD_BITS = 16
 
 _HEAD = np.uint64(2**HEAD_BITS - 1)
 _LENGTH = np.uint64(2**LENGTH_BITS - 1)
-# The bit above the head in a row: the mask, to which the solver adds the observed bit.
+# A row's mask bit, which lies just above its coefficients for the head.
 CONSTANT = np.uint64(2**HEAD_BITS)
 STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
 def gains(corrupted: float) -> Floats:
-    """[width, agrees]: log2 of a likelihood ratio, whose mean is 1 at a site with no mark.
+    """[width, agrees]: log2 of one site's likelihood ratio, whose mean is 1 if it is unmarked.
 
-    The alternative is that a share `corrupted` of the sites hold random values.
+    Under the alternative a share c = `corrupted` of the sites hold random values. The ratio is c +
+    (1 - c) 2^width where the site agrees with the message, and c where it does not.
     """
     agreeing = np.log2(corrupted + (1 - corrupted) * 2.0 ** np.arange(MOST_WORD_BITS + 1))
     return np.stack([np.full_like(agreeing, np.log2(corrupted)), agreeing], axis=1)
 
 
 _SEARCH_GAINS = gains(1 / 8)
-# A span is followed until it has lost this many bits since its best point.
+# A span is extended until its log2 likelihood ratio has fallen this far below its peak.
 _GIVE_UP = 48
 
 
 @kernel
 def head_of(key: Words, bits: int, value: np.uint64) -> np.uint64:
+    """The head for a payload of `bits` bits: a 12-bit keyed tag above a 4-bit length code."""
     length = np.uint64(max(bits // 4 - 1, 0))
-    # Three words, so that no tag is also the seed of a site.
+    # The input has three integers, so that no tag is also the seed of a site.
     tag = siphash(key, (length, np.uint64(value), np.uint64(0)))
     return (tag << np.uint64(LENGTH_BITS) | length) & _HEAD
 
 
 @kernel
 def payload_bits(head: np.uint64) -> int:
+    """The payload length, in bits, that a head states. It is 0 for no payload."""
     length = int(np.int64(head & _LENGTH))
     return 4 * length + 4 if length else 0
 
 
 @inlined
 def equation(seed: np.uint64, bit: int) -> tuple[np.uint64, np.uint64]:
+    """The row for one bit of a site: the head's coefficients with the mask, and the body's."""
     head = scramble(seed + np.uint64(2 * bit + 1) * STEP) & (_HEAD | CONSTANT)
     return head, scramble(seed + np.uint64(2 * bit + 2) * STEP)
 
@@ -136,6 +155,7 @@ def _expected(seed: np.uint64, width: int, head: np.uint64, body: np.uint64) -> 
 
 @kernel
 def expected_values(sites: Sites, message: Words) -> Values:
+    """[sites]: the value that each site has in a text marked with this message."""
     values = np.empty(len(sites), np.uint8)
     for index in range(len(sites)):
         site = sites[index]
@@ -152,7 +172,7 @@ def _gain(sites: Sites, index: int, message: Words) -> float:
 
 @kernel
 def best_span(sites: Sites, message: Words) -> tuple[int, int, float]:
-    """The run of sites that agrees best with the message, and its gain in bits."""
+    """The start, end and log2 likelihood ratio of the span that agrees best with the message."""
     best, start, total, peak = (0, 0, 0.0), 0, 0.0, 0.0
     for index in range(len(sites)):
         total += _gain(sites, index, message)

@@ -1,4 +1,9 @@
-"""Guesses a message from the fountain code's equations, of which any may be corrupted."""
+"""Proposes messages from the fountain code's equations, any of which may be corrupted.
+
+`solve` is information-set decoding: it solves samples of the equations until one has no error.
+`nearest_short_messages` tries every payload of up to 16 bits. Neither decides anything: the decoder
+tests what they propose.
+"""
 
 import numpy as np
 
@@ -21,7 +26,8 @@ from countermark.schemes.format.fountain.equations import (
 _UNKNOWNS = HEAD_BITS + 64
 _ZERO, _ONE = np.uint64(0), np.uint64(1)
 
-# For each unknown, the change that it makes to a solution while it is free: heads, then bodies.
+# The basis of the solution space before any equation: one unit vector for each unknown. The
+# vectors' heads come first, and then their bodies.
 _ALL_FREE = np.array(
     [*(1 << bit for bit in range(HEAD_BITS)), *[0] * _UNKNOWNS, *(1 << bit for bit in range(64))],
     np.uint64,
@@ -29,10 +35,11 @@ _ALL_FREE = np.array(
 # Loops over whole groups of this many are vectorised with nothing left over.
 _GROUP = 16
 
-# A message that explains this many bits more than it holds ends the search of a block.
+# The search ends at a message whose evidence exceeds its payload's length by this many bits.
 _CONVINCING = 40
+# The equations in one sample, and the mean number of sites in one of its short spans.
 _CHOSEN_BITS = 112
-_MEAN_RUN = 16
+_MEAN_SPAN = 16
 
 
 @inlined
@@ -42,10 +49,11 @@ def _parity(head: np.uint64, body: np.uint64) -> np.uint64:
 
 @kernel
 def _fix(free: Words, first: int, head: np.uint64, body: np.uint64) -> tuple[np.uint64, np.uint64]:
-    """Fix the lowest free unknown that bears on an equation, and return its change, or zeros.
+    """One step of Gaussian elimination, on the basis `free` of the remaining solutions.
 
-    Every other change is made to leave the equation alone, and this one becomes 0. Unlike
-    elimination by rows, that takes no branch on the bits and needs no substitution.
+    It finds the first basis vector that changes the equation's parity, and adds it to every vector
+    that does so, which zeroes itself. It returns that pivot, or zeros if the equation follows from
+    earlier ones. Unlike elimination by rows, this needs no back substitution.
     """
     # Unsigned, since an index that might be negative stops a loop from being vectorised.
     size = np.uint64(_UNKNOWNS)
@@ -62,13 +70,14 @@ def _fix(free: Words, first: int, head: np.uint64, body: np.uint64) -> tuple[np.
 
 @kernel
 def _is_message(key: Words, head: np.uint64, body: np.uint64) -> bool:
+    """Whether the body fits the length that the head states, and the head's tag is right."""
     bits = payload_bits(head)
     return bool((bits == 64 or not body >> np.uint64(bits)) and head_of(key, bits, body) == head)
 
 
 @kernel
 def _solutions(key: Words, sites: Sites, chosen: Ints) -> list[Words]:
-    """The well-formed messages met on the way as the chosen sites' equations are added."""
+    """Add the chosen sites' equations in turn, and collect each well-formed solution on the way."""
     free, messages = _ALL_FREE.copy(), []
     # Free unknowns are 0. They are the highest, so a short payload needs few equations.
     head = body = _ZERO
@@ -94,11 +103,11 @@ def _solutions(key: Words, sites: Sites, chosen: Ints) -> list[Words]:
 
 @kernel
 def _choose(sites: Sites, attempt: int) -> Ints:
-    """Enough sites to solve from, picked in the hope that none is corrupted.
+    """The indices of enough sites to solve from, sampled so as to avoid corrupted ones.
 
-    Attempt 0 takes the first ones. The rest start anywhere and take, by turns, one long run,
-    several short runs, or the words with homoglyphs and then short runs of gaps: a word that was
-    typed in has no homoglyphs, and one that was only moved is still right.
+    An attempt starts at a pseudorandom site, and attempt 0 at the first. By turns it takes one long
+    span, several short spans, or the words with homoglyphs and then short spans of gaps. The last
+    suits edits: a word that was typed in has no homoglyphs, and a moved one is still right.
     """
     noise = scramble(np.uint64(attempt))
     index = int(np.int64(noise >> np.uint64(32))) % len(sites)
@@ -119,7 +128,7 @@ def _choose(sites: Sites, attempt: int) -> Ints:
                 count, bits = count + 1, bits + site["width"]
                 if bits >= _CHOSEN_BITS:
                     return chosen[:count]
-            leaps = lap == 1 and jumps and noise % np.uint64(_MEAN_RUN) == 0
+            leaps = lap == 1 and jumps and noise % np.uint64(_MEAN_SPAN) == 0
             index += int(np.int64(noise >> np.uint64(32))) if leaps else 1
             if index >= len(sites):
                 index %= len(sites)
@@ -128,7 +137,7 @@ def _choose(sites: Sites, attempt: int) -> Ints:
 
 @kernel
 def solve(key: Words, sites: Sites, attempts: int) -> Words:
-    """The message that best explains a run of the sites, or an empty array. Only a guess."""
+    """The best message of up to `attempts` samples of the sites, or an empty array."""
     best, best_margin = np.empty(0, np.uint64), 0.0
     for attempt in range(attempts if len(sites) else 0):
         for message in _solutions(key, sites, _choose(sites, attempt)):
@@ -140,7 +149,7 @@ def solve(key: Words, sites: Sites, attempts: int) -> Words:
     return best
 
 
-# Tries every short payload against the fountain code's equations, 64 equations at a time.
+# Exhaustive search for short payloads, with 64 equations in each uint64.
 
 SHORT_BITS = 16
 _LENGTHS = (0, 8, 12, SHORT_BITS)
@@ -148,7 +157,7 @@ _LENGTHS = (0, 8, 12, SHORT_BITS)
 
 @kernel
 def _columns(sites: Sites) -> Words:
-    """A row of bits for each unknown of the head and of a short body, then one for the rest."""
+    """[unknowns + 1, equations / 64]: each unknown's coefficients, and then the right sides."""
     total = 0
     for index in range(len(sites)):
         total += sites[index]["width"]
@@ -171,7 +180,7 @@ def _columns(sites: Sites) -> Words:
 
 @kernel
 def nearest_short_messages(key: Words, sites: Sites) -> Words:
-    """For each length up to `SHORT_BITS`, the message that breaks the fewest equations."""
+    """[lengths, 2]: for each length up to 16 bits, the message that breaks the fewest equations."""
     columns = _columns(sites)
     # [byte of the message, its value]: the XOR of that byte's columns.
     sums = np.zeros((4, 256, columns.shape[1]), np.uint64)

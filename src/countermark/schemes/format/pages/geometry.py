@@ -1,4 +1,8 @@
-"""Finds the lines and word gaps in the image of a page, to a fraction of a pixel, with no key."""
+"""Measures a page's image, with no key: its lines, their shifts, and the gaps between words.
+
+Measures are in pixels, to a fraction of one. `x` and `y` are the image's axes. `along` and `down`
+are the text's, once the skew is undone.
+"""
 
 from collections.abc import Sequence
 from itertools import product
@@ -11,20 +15,21 @@ from countermark.text.frozen import grid
 from countermark.text.frozen.grid import Line
 
 MOST_SKEW_DEGREES = 5
-# A pixel is ink if it is this dark, as a share of full ink and in deviations of the paper's noise.
+# A pixel is ink if it is this much darker than the paper: as a share of full ink, and in standard
+# deviations of the paper's noise.
 _FAINTEST, _LEAST_DEVIATIONS = 0.2, 3.5
 # In levels of gray. Stronger noise would hide the thin strokes, so it is smoothed first.
 _MOST_NOISE = 16
 # Text darkens about a tenth of a page. Far more is a picture.
 _MOST_INK = 0.3
-# Bins to a pixel, in a line's profile.
+# Bins per pixel, in a line's projection profile.
 _FINE = 8
 # From the top of "l" to the foot of "p", as a share of the pitch.
 _LINE_HEIGHT = 0.72
 
 
 def lines_in(page: Gray) -> list[Line]:
-    """For dark text in one column on light paper, upright to within `MOST_SKEW_DEGREES`."""
+    """The lines of a page of dark text in one column, skewed by `MOST_SKEW_DEGREES` at most."""
     x, y, ink = _ink(page)
     if not len(ink):
         return []
@@ -42,7 +47,7 @@ def lines_in(page: Gray) -> list[Line]:
 
 
 def _ink(page: Gray) -> tuple[Floats, Floats, Floats]:
-    """Each pixel of text: where it is, and how much of it is covered."""
+    """The x, y and coverage, from 0 to 1, of each pixel of text."""
     page = page.copy()
     paper, noise = _paper(page)
     _clear_border(page, int(paper))
@@ -65,7 +70,7 @@ def _ink(page: Gray) -> tuple[Floats, Floats, Floats]:
 
 
 def _paper(page: Gray) -> tuple[float, float]:
-    """Its shade, and the deviation of that. A quartile lies two thirds of one from the middle."""
+    """The paper's gray level and its standard deviation, from the median and lower quartile."""
     low, middle = np.percentile(page[::5, ::5], [25, 50]).tolist()
     return middle, 1.5 * (middle - low)
 
@@ -88,14 +93,14 @@ def _clear_border(page: Gray, paper: int) -> None:
 
 
 def _profile(down: Floats, ink: Floats, bins: int) -> Floats:
-    """Ink against depth, with `bins` to a pixel, blurred over about a pixel."""
+    """The projection profile: ink by depth, in `bins` bins per pixel, blurred over about one."""
     sums = np.bincount(((down - down.min()) * bins + 0.5).astype(np.intp), ink)
     bell = np.exp(-0.5 * np.linspace(-4, 4, 6 * bins + 1) ** 2)
     return np.convolve(sums, bell).astype(float, copy=False)
 
 
 def _skew(x: Floats, y: Floats, ink: Floats) -> float:
-    """The angle at which the lines' edges are sharpest, by ever finer searches."""
+    """The skew in radians: the angle with the sharpest profile, by ever finer searches."""
 
     def sharpness(angle: float, every: int) -> float:
         down = y[::every] * np.cos(angle) - x[::every] * np.sin(angle)
@@ -109,7 +114,7 @@ def _skew(x: Floats, y: Floats, ink: Floats) -> float:
 
 
 def _bands(down: Floats) -> tuple[list[tuple[int, int]], float]:
-    """Each line as a range of the pixels, which are sorted by depth, and the usual height."""
+    """Each line as an index range of the pixels, sorted by depth, and a line's usual height."""
     cuts = np.flatnonzero(np.diff(down) > 1.5) + 1
     starts, ends = np.append(0, cuts), np.append(cuts, len(down))
     heights = down[ends - 1] - down[starts] + 1
@@ -120,11 +125,12 @@ def _bands(down: Floats) -> tuple[list[tuple[int, int]], float]:
 
 
 def _baseline(down: Floats, ink: Floats) -> float:
-    """Where the ink falls off most steeply."""
+    """The depth of a line's baseline, where its profile falls most steeply."""
     return float(down[0] + np.diff(_profile(down, ink, _FINE)).argmin() / _FINE)
 
 
 def _rows(baselines: Floats, rough_pitch: float) -> tuple[Ints, float]:
+    """Each line's row number, counting blank rows, and the distance between rows."""
     steps = np.diff(baselines)
     if not len(steps):
         return np.zeros(len(baselines), np.int64), rough_pitch
@@ -134,6 +140,7 @@ def _rows(baselines: Floats, rough_pitch: float) -> tuple[Ints, float]:
 
 
 def _gaps(along: Floats, ink: Floats, pitch: float) -> tuple[float, ...]:
+    """The widths of the gaps between one line's words, from ink to ink."""
     order = along.argsort()
     along, ink = along[order], ink[order]
     # A faint pixel is only partly covered, so the edge lies that much further in.
@@ -142,18 +149,21 @@ def _gaps(along: Floats, ink: Floats, pitch: float) -> tuple[float, ...]:
     blanks = lefts[1:] - rights[:-1] + 1
     usual = grid.WORD_GAP / grid.PITCH * pitch
     blanks = blanks[blanks > 0.72 * usual]
-    # A stretched line lets the gap inside "11" or "e.g." be told from a true one.
+    # Gaps well below the line's median are inside a word, as in "11" or "e.g.".
     return tuple(blanks[blanks > 0.66 * np.median(blanks)].tolist()) if len(blanks) else ()
 
 
 # Line shifts, measured in an image whose scale is unknown.
 
-# Mean squared misses, in steps. Numbers that have nothing to do with the grid miss it by 1/12.
+# Limits on the mean squared distance from the grid, in steps. Random positions give 1/12.
 _CLEAN, _ON_THE_GRID = 0.03, 0.075
 
 
 def drops_in(lines: Sequence[Line], allowed: Sequence[int]) -> list[int]:
-    """For each line but the first, the index of its drop among those allowed."""
+    """For each line but the first, the index in `allowed` of its drop.
+
+    A drop is the number of grid steps that marking added to the distance from the line above.
+    """
     if len(lines) < 2:
         return []
     baselines = np.array([line.baseline for line in lines])
@@ -180,9 +190,10 @@ def _misses(drops: Floats, allowed: Sequence[int]) -> Floats:
 def _on_one_grid(
     baselines: Floats, step: float, unmarked: Ints, allowed: Sequence[int]
 ) -> Floats | None:
-    """A renderer rounds each line to a pixel, and a distance suffers from two such roundings.
+    """The drops from one grid fitted to all the baselines, or None if none fits.
 
-    Its page is not warped like a scan, though, so one grid fits all the lines.
+    A renderer rounds each line to a pixel, so a distance between two lines has two rounding errors.
+    But a rendered page, unlike a scan, is not warped, and so one grid fits it.
     """
     steps = step * np.linspace(0.955, 1.045, 1201)
     places = baselines / steps[:, None, None] + np.arange(8)[:, None] / 8

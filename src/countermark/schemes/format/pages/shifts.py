@@ -1,4 +1,4 @@
-"""Brassil's line-shift and word-shift codes: the fountain code, in where a page's ink lies."""
+"""Line-shift and word-shift coding (Brassil et al., 1995), carrying the fountain code."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -39,7 +39,7 @@ Place = tuple[int, int]
 
 
 class PageScheme(Scheme):
-    """Marks the pages that it sets a text on. It reads their image, and nothing of their text."""
+    """The template for a scheme that typesets a text as a PDF, and reads the pages' images."""
 
     stage = Stage.PAGES
 
@@ -59,13 +59,16 @@ class PageScheme(Scheme):
         """The bits in each place."""
 
     @abstractmethod
-    def _places(self, page: Page) -> Iterator[tuple[TypesetLine, int]]: ...
+    def _places(self, page: Page) -> Iterator[tuple[TypesetLine, int]]:
+        """Each carrier of a page to be drawn, as its line and the number of its word."""
 
     @abstractmethod
-    def _write(self, row: TypesetLine, word: int, value: int) -> None: ...
+    def _write(self, row: TypesetLine, word: int, value: int) -> None:
+        """Shift a line or a word so that it holds `value`."""
 
     @abstractmethod
-    def _seen(self, lines: Sequence[Line]) -> dict[Place, int]: ...
+    def _seen(self, lines: Sequence[Line]) -> dict[Place, int]:
+        """The value of each carrier in the measured lines of a page."""
 
     def capacity(self, text: str) -> int:
         return self._capacity(laid_out(text))
@@ -94,15 +97,15 @@ class PageScheme(Scheme):
         ) * self._width >= self.bits_needed(None)
 
     def read(self, key: bytes, text: str) -> list[Finding]:
-        """One finding for each payload. Its span is all the text, which an image has none of."""
+        """One finding for each payload. An image has no offsets, so its span is the whole text."""
         seen = list(map(self._seen, text.pages(lines_in))) if isinstance(text, Printed) else []
-        # A page does not show where in the cycle it stood.
+        # A page does not show whether it was even or odd, so both are tried.
         trials = list(product(range(0, len(seen), _CYCLE), range(_CYCLE)))
         findings = []
         for first, phase in trials:
             pages = enumerate(seen[first : first + _CYCLE], phase)
-            row = [self._carrier(number, *it) for number, page in pages for it in page.items()]
-            findings += carriers.read(key, row)
+            held = [self._carrier(number, *it) for number, page in pages for it in page.items()]
+            findings += carriers.read(key, held)
         best: dict[Payload | None, Finding] = {}
         for found in sorted(findings, key=lambda found: -found.log_p):
             best[found.payload] = replace(found.corrected(best_of(len(trials))), end=len(text))
@@ -142,11 +145,11 @@ class _PageEditor(Editor):
 
 
 class LineShift(PageScheme):
-    """Each line but a page's first stands a little nearer to the one above, or further from it."""
+    """Line-shift coding (Brassil et al., 1995): a line moves towards or from the one above."""
 
     name = "line-shift"
 
-    # In each line. One bit takes twice the text, and survives coarser images.
+    # The bits in each line. One bit takes twice the text, and survives coarser images.
     bits: int = Field(2, ge=1, le=2)
 
     @property
@@ -155,7 +158,7 @@ class LineShift(PageScheme):
 
     @property
     def _drops(self) -> tuple[int, ...]:
-        """For each value. Neighbours differ in one bit."""
+        """The drop, in grid steps, for each value. It is a Gray code."""
         return (-2, 1) if self.bits == 1 else (-2, -1, 1, 0)
 
     def _places(self, page: Page) -> Iterator[tuple[TypesetLine, int]]:
@@ -170,7 +173,7 @@ class LineShift(PageScheme):
 
 
 class WordShift(PageScheme):
-    """Every second word stands a little to the left or right, between two that stay."""
+    """Word-shift coding (Brassil et al., 1995): every second word moves left or right."""
 
     name = "word-shift"
 

@@ -23,6 +23,8 @@ _DEEPEST_INDENT = 40
 
 
 class MeasuredWord(NamedTuple):
+    """A word with the width of its ink, in points."""
+
     text: str
     # From where it is drawn to where its ink starts.
     bearing: float
@@ -31,7 +33,11 @@ class MeasuredWord(NamedTuple):
 
 @dataclass
 class TypesetLine:
-    """A line to draw. A mark changes `drop`, the steps added above it, or `lefts`."""
+    """A line to draw, in row `number` of its page.
+
+    `lefts` is where each word's ink starts, in points, and `drop` the grid steps added above the
+    line. A mark changes one of the two.
+    """
 
     number: int
     words: list[MeasuredWord]
@@ -55,7 +61,7 @@ def _fonts() -> tuple[Any, Any]:
 
 @cache
 def _glyph(character: str) -> tuple[float, float, float]:
-    """Its advance, and where its ink starts and ends."""
+    """A character's advance, and where its ink starts and ends, in points."""
     font, large = _fonts()
     if ord(character) not in font.face.charToGlyph or unicodedata.bidirectional(character) == "R":
         raise InputError(
@@ -70,7 +76,7 @@ def _glyph(character: str) -> tuple[float, float, float]:
 
 
 def _words(text: str, room: float) -> Iterator[MeasuredWord]:
-    """One word, or its parts if no line can hold it."""
+    """A word with its measures, split into parts if it is wider than `room` points."""
     start, pen = 0, 0.0
     bearing = right = _glyph(text[0])[1]
     for at, character in enumerate(text):
@@ -99,7 +105,10 @@ def _broken(
 
 
 def laid_out(text: str) -> list[Page]:
-    """Wrapped lines are joined first. Other line breaks, indents and one blank line are kept."""
+    """The text broken into justified lines and pages.
+
+    Wrapped lines are joined first. Other line breaks, indents and one blank line are kept.
+    """
     text = "\n".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).splitlines())
     measured = cache(lambda word, room: list(_words(word, room)))
     pages: list[Page] = []
@@ -125,6 +134,7 @@ def laid_out(text: str) -> list[Page]:
 
 
 def pdf_of(pages: Sequence[Page]) -> bytes:
+    """The pages as a PDF. Equal pages give equal bytes."""
     font, _ = _fonts()
     from reportlab.pdfgen.canvas import Canvas
 
