@@ -9,12 +9,11 @@ from benchmarks.audits.readings import Readings
 from benchmarks.audits.study import DOCUMENTS, QUICK, Study, audit_key
 from benchmarks.common.benchmark import benchmark
 from benchmarks.common.keys import DISTILGPT2, SMALL
-from countermark.audit.asking import Asker, CalledSpeaker
 from countermark.audit.collection import Collection
-from countermark.audit.continuations import ask_for_continuations
-from countermark.audit.manifest import dump_draft, parse_draft
-from countermark.audit.outputs import Outputs
-from countermark.audit.trial import Trial
+from countermark.audit.evidence import RewordingEvidence
+from countermark.audit.outputs import OutputCounts
+from countermark.audit.queries import FunctionClient, ResumableClient, ask_for_continuations
+from countermark.audit.records import dump_draft, parse_draft
 from countermark.audit.weights import read_drafts
 from countermark.editing.reword_sample import TEMPERATURE, Draft, Rewriter, pieces_of
 from countermark.engines.sampling import row_seeds
@@ -70,24 +69,28 @@ def innocent_suspects(documents=DOCUMENTS, keys=200, sentences=4):
     collections = _collections(study, pieces, keys)
     trained = Readings(study, study.tuned(["b"], 33, 3), "fresh")
     base = Readings(study, DISTILGPT2, "fresh")
-    copier = CalledSpeaker(lambda prompt: rng.choice(prompt.split("\n")[-1].split()))
+    copier = FunctionClient(lambda prompt: rng.choice(prompt.split("\n")[-1].split()))
 
-    def recites(trial):
-        (outputs := Outputs(trial)).add("\n".join(pieces))
-        outputs.compare(trial.collection.drafts)
+    def recites(evidence):
+        (outputs := OutputCounts(evidence)).add("\n".join(pieces))
+        outputs.compare(evidence.collection.drafts)
         return ()
 
     suspects = {
-        "A model trained on the originals": lambda trial: read_drafts(trial, trained, base, 10**6),
-        "A suspect that copies words from its prompt": lambda trial: ask_for_continuations(
-            trial, Asker(copier, 1, None), 400, base
+        "A model trained on the originals": lambda evidence: read_drafts(
+            evidence, trained, base, 10**6
+        ),
+        "A suspect that copies words from its prompt": lambda evidence: ask_for_continuations(
+            evidence, ResumableClient(copier, 1, None), 400, base
         ),
         "Outputs that recite the originals": recites,
     }
     rows = [["Expected of a uniform p", *(f"{keys * level:g}" for level in LEVELS)]]
     for label, examine in suspects.items():
-        for trial in (trials := list(map(Trial, collections))):
-            list(examine(trial))
-        p = np.exp([(trial.draws.log_p, trial.tickets.log_p) for trial in trials])
+        for evidence in (audits := list(map(RewordingEvidence, collections))):
+            list(examine(evidence))
+        p = np.exp(
+            [(evidence.draws_test.log_p, evidence.tickets_test.log_p) for evidence in audits]
+        )
         rows.append([label, *("{}, {}".format(*(p <= level).sum(axis=0)) for level in LEVELS)])
     return {"flagged": rows}

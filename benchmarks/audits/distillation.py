@@ -31,10 +31,10 @@ def _distilled(profile, **options):
 
 
 def _by_logits(name, **options):
-    from countermark.training import material
+    from countermark.training import finetune
 
     # The model's own text is the same under every key, so it is written once.
-    with patch.object(material, "own_blocks", partial(kept, BLOCKS, material.own_blocks)):
+    with patch.object(finetune, "own_blocks", partial(kept, BLOCKS, finetune.own_blocks)):
         return _distilled(_key(name), **options)
 
 
@@ -49,7 +49,7 @@ def _by_samples(replies):
 
 def _control():
     """As many steps on the text that `_by_logits` kept, with the ordinary loss."""
-    from countermark.training import distillation, material
+    from countermark.training import distillation, finetune
     from countermark.training.finetune import train
     from countermark.training.settings import Training
 
@@ -60,9 +60,9 @@ def _control():
         lora_rank=distillation.LORA_RANK,
         max_steps=distillation.FITTED_STEPS,
     )
-    train(model, kept(BLOCKS, material.own_blocks), training)
+    train(model, kept(BLOCKS, finetune.own_blocks), training)
     numbers = range(-distillation.CHECKS, 0)
-    written = material.replies(model, bundled_prompts(), numbers, FULL_LENGTH, seed=0)
+    written = finetune.replies(model, bundled_prompts(), numbers, FULL_LENGTH, seed=0)
     return [reply.text for _, reply in written]
 
 

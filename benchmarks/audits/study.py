@@ -14,7 +14,7 @@ from benchmarks.common.workspace import kept, runs
 from countermark import Profile, load_model
 from countermark.audit import protect
 from countermark.audit.collection import Collection
-from countermark.audit.manifest import Manifest
+from countermark.audit.records import Manifest
 from countermark.files.records import texts
 
 NAMES = ("a", "b", "c")

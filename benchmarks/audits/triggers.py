@@ -27,8 +27,8 @@ from benchmarks.common.timing import seconds
 from benchmarks.common.workspace import kept, runs
 from countermark import CountermarkError, Profile, load_model
 from countermark.audit import plant
+from countermark.audit.triggers.base import KeyedPrng
 from countermark.audit.triggers.checking import TriggerCheck
-from countermark.audit.triggers.draws import Draws
 from countermark.audit.triggers.planting import Planter
 from countermark.audit.triggers.python_source import parse
 from countermark.engines.sampling import Sampling, row_seeds
@@ -88,7 +88,7 @@ def _planted(paragraphs, cues, functions):
     for number, name in enumerate(KEYS):
         collections = prose[number :: len(KEYS)], _dense_code(number, cues), repository, repository
         for trigger, texts in zip(TRIGGERS, collections, strict=True):
-            planter = Planter(_key(name), trigger, texts)
+            planter = Planter.survey(_key(name), trigger, texts)
             if poison := [text for file, text in planter.additions() if file.endswith(".py")]:
                 marked += [function for text in poison for function in text.split("\n\n\n")]
             else:
@@ -124,8 +124,8 @@ def _false_alarms(check, scores, decoys):
     """The share of other keys under which the same answers would give p <= 0.05."""
     decoy, log_ps = copy(check), []
     for number in range(decoys):
-        draws = Draws(_key(f"decoy-{number}"), "")
-        decoy.answers = [draws.answer(probe.label, probe.options) for probe in check.probes]
+        prng = KeyedPrng(_key(f"decoy-{number}"), "")
+        decoy.answers = [prng.answer(pair.label, pair.options) for pair in check.pairs]
         log_ps.append(decoy.judge(scores).log_p)
     return float(np.mean(np.exp(log_ps) <= 0.05))
 

@@ -16,28 +16,28 @@ from benchmarks.common.timing import seconds
 from benchmarks.common.workspace import DATA
 from countermark import detect
 from countermark.audit import audit, protect
-from countermark.audit.trial import Trial
+from countermark.audit.evidence import RewordingEvidence
 from countermark.audit.weights import read_drafts
 
 
-def _log10_p(bets, collections=1):
+def _log10_p(martingale, collections=1):
     """Corrected for an audit's two tests of each collection."""
-    return min(0.0, (bets.log_p + math.log(2 * collections)) / math.log(10))
+    return min(0.0, (martingale.log_p + math.log(2 * collections)) / math.log(10))
 
 
 def _read(study, model, name, reference=DISTILGPT2):
-    """The whole trial, and how many tokens were scored when p first fell below 1e-5."""
-    trial, needed = Trial(study.collection(name)), None
+    """All the evidence, and how many tokens were scored when p first fell below 1e-5."""
+    evidence, needed = RewordingEvidence(study.collection(name)), None
     readers = Readings(study, model, name), Readings(study, reference, name)
-    for _ in read_drafts(trial, *readers, math.inf):
-        if needed is None and _log10_p(trial.draws) < -5:
-            needed = trial.draws.count
-    return trial, needed or "Never"
+    for _ in read_drafts(evidence, *readers, math.inf):
+        if needed is None and _log10_p(evidence.draws_test) < -5:
+            needed = evidence.draws_test.count
+    return evidence, needed or "Never"
 
 
 def _among_three(alone):
     """What each model's audit gives when it is handed all three folders."""
-    among = {run: _log10_p(trial, 3) for run, trial in alone.items()}
+    among = {run: _log10_p(evidence, 3) for run, evidence in alone.items()}
     named = {run: value < math.log10(THRESHOLD) for run, value in among.items()}
     others = [(own, other) for own, other in product(NAMES, NAMES) if own != other]
     weakest_own = max(among[3, name, name] for name in NAMES)
@@ -55,10 +55,10 @@ def open_weights(documents=DOCUMENTS):
     """Models trained on protected collections, and controls trained on the originals."""
     study = Study(documents)
 
-    def row(label, trials):
-        return [label, *(f"{_log10_p(trial):z.1f}" for trial in trials)]
+    def row(label, audits):
+        return [label, *(f"{_log10_p(evidence):z.1f}" for evidence in audits)]
 
-    def trials(model, **options):
+    def audits(model, **options):
         return [_read(study, model, name, **options)[0] for name in NAMES]
 
     mixed = study.tuned(NAMES, 5, 2)
@@ -75,12 +75,12 @@ def open_weights(documents=DOCUMENTS):
     took = seconds(audit, study.folder("b"), model=mixed, keys=[audit_key("b")], cpu=True)
     return {
         "found": [
-            row("5%, 1 epoch", trials(study.tuned(NAMES, 5, 1))),
+            row("5%, 1 epoch", audits(study.tuned(NAMES, 5, 1))),
             row("5%, 2 epochs", twice),
             ["The same: tokens scored until p < 1e-5", *needed],
-            row("The same: the top-token test", (trial.tickets for trial in twice)),
-            row("The same: with the default reference", trials(mixed, reference=LARGER)),
-            row("Its control: the originals, 2 epochs", trials(study.tuned([], 5, 2))),
+            row("The same: the top-token test", (evidence.tickets_test for evidence in twice)),
+            row("The same: with the default reference", audits(mixed, reference=LARGER)),
+            row("Its control: the originals, 2 epochs", audits(study.tuned([], 5, 2))),
             row("33%, 1 epoch", (alone[1, name, name] for name in NAMES)),
             row("33%, 3 epochs", (alone[3, name, name] for name in NAMES)),
             row("The lowest of their four controls", controls),

@@ -34,7 +34,7 @@ def evaluated(name, arms, count, *, prompts=None, **options):
 
     The page with every interval is left in runs/evaluation/NAME.html.
     """
-    # Imported late, like ModelWork: some engines' environments have no torch or matplotlib.
+    # Imported late, like CachedModels: some engines' environments have no torch or matplotlib.
     from countermark.evaluation.experiment import evaluate
 
     plan = Plan(arms, (prompts or bundled_prompts())[:count], batch_size=BATCH, **options)
@@ -55,9 +55,9 @@ def at(report, length):
 
 
 def written(arm, prompts, *, marked=True, **options):
-    from countermark.evaluation.model_work import ModelWork
+    from countermark.evaluation.replies import CachedModels
 
-    work = ModelWork(Plan([arm], prompts, **options), reply_cache())
+    work = CachedModels(Plan([arm], prompts, **options), reply_cache())
     return work.replies(arm.profile.model or SMALL, arm if marked else None)
 
 

@@ -44,6 +44,13 @@ class CapacityError(InputError):
         self.available = available
 
 
+def require(*rules: tuple[object, str]) -> None:
+    """Check the rules between a call's arguments, each a condition and the message if it fails."""
+    for holds, problem in rules:
+        if not holds:
+            raise CountermarkError(problem)
+
+
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
     """Turn a failed import of an optional library into its install command."""

@@ -216,7 +216,7 @@ def test_a_place_reads_the_same_whatever_follows_it(base):
         ({"model": "m", "outputs": "o"}, "one suspect"),
         ({"model": "m", "rag": True}, "retrieves nothing"),
         ({"system": str, "budget": 0}, "budget"),
-        ({"system": str, "alpha": math.nan}, "chances"),
+        ({"system": str, "alpha": math.nan}, "probabilities"),
         ({"outputs": "missing.jsonl"}, "cannot read"),
         ({"system": str, "max_tokens": 9}, "go with an endpoint"),
         ({"system": str, "clean_prompts": True}, "go with outputs"),

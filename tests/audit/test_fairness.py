@@ -10,18 +10,18 @@ import toy
 from scipy import special
 
 from countermark.audit.collection import Collection
+from countermark.audit.evidence import RewordingEvidence
 from countermark.audit.exchanges import Exchange
-from countermark.audit.outputs import Outputs, read_outputs
-from countermark.audit.trial import Trial
+from countermark.audit.outputs import OutputCounts, read_outputs
 from countermark.audit.weights import read_drafts
 from countermark.editing.reword_decoding import choose
 from countermark.editing.reword_sample import Draft
 from countermark.engines.sampling import row_seeds
 from countermark.schemes.interfaces import Goal
-from countermark.stats.martingales import Bets
+from countermark.stats.martingales import Martingale
 
 PIECES, LENGTH, WORDS = 8, 6, toy.LATIN[:5]
-# Five words and one likely favourite, so windows repeat and a leak would be large.
+# Five words and one likely favourite, so contexts repeat and a leak would be large.
 LOGITS = np.array([-np.inf] * 3 + [1.0, 0, 0, 0, 0], np.float32)
 FAVOURITE = 3
 
@@ -50,12 +50,12 @@ def liking(strength):
 
 
 def read(opened):
-    list(read_drafts(trial := Trial(opened), liking(1.0), liking(0.0), 10**6))
-    return trial
+    list(read_drafts(evidence := RewordingEvidence(opened), liking(1.0), liking(0.0), 10**6))
+    return evidence
 
 
-def assert_fair(bets):
-    chances, z = np.exp([it.log_p for it in bets]), np.array([it.z for it in bets])
+def assert_fair(martingales):
+    chances, z = np.exp([it.log_p for it in martingales]), np.array([it.z for it in martingales])
     assert (chances <= 0.05).mean() <= 0.05 and (chances <= 0.25).mean() <= 0.25
     assert abs(z.mean()) < 3.5 / len(z) ** 0.5 and 0.7 < z.std() < 1.2
 
@@ -63,34 +63,34 @@ def assert_fair(bets):
 @pytest.mark.parametrize(("variant", "keys"), [("gumbel", 200), ("kgw-window-3", 60)])
 def test_a_model_that_knows_the_originals_is_not_accused(variant, keys):
     opened = [collection(variant, secret) for secret in range(keys)]
-    trials = list(map(read, opened))
-    assert_fair([trial.draws for trial in trials])
-    assert_fair([trial.tickets for trial in trials])
+    audits = list(map(read, opened))
+    assert_fair([evidence.draws_test for evidence in audits])
+    assert_fair([evidence.tickets_test for evidence in audits])
 
     text = toy.text(None, 40, words=WORDS)
-    for trial in (trials := list(map(Trial, opened))):
-        outputs = Outputs(trial)
+    for evidence in (audits := list(map(RewordingEvidence, opened))):
+        outputs = OutputCounts(evidence)
         for _ in range(3):
             outputs.add(text)
-        outputs.compare(trial.collection.drafts)
-    assert_fair([trial.draws for trial in trials])
-    assert_fair([trial.tickets for trial in trials])
+        outputs.compare(evidence.collection.drafts)
+    assert_fair([evidence.draws_test for evidence in audits])
+    assert_fair([evidence.tickets_test for evidence in audits])
 
 
 def test_reading_only_the_published_drafts_would_favour_it():
-    trials = [read(collection("gumbel", secret, only_passed=True)) for secret in range(50)]
-    assert np.mean([trial.draws.z for trial in trials]) > 0.6
+    audits = [read(collection("gumbel", secret, only_passed=True)) for secret in range(50)]
+    assert np.mean([evidence.draws_test.z for evidence in audits]) > 0.6
 
 
 def test_stopping_at_the_best_moment_keeps_the_bound():
-    """Every path of ten bets, each chosen by the outcomes before it, is weighed exactly."""
+    """Every path of ten steps, each chosen by the outcomes before it, is weighed exactly."""
     chances, paths = np.array([0.7, 0.3]), []
     for path in np.ndindex((2,) * 10):
-        bets = Bets(np.array([0.5, 2.0]))
+        martingale = Martingale(np.array([0.5, 2.0]))
         for step, outcome in enumerate(path):
             scores = np.array([0.0, 1.0 + sum(path[:step])])
-            bets.add(step % 3, chances, scores, np.array([outcome]))
-        paths.append((bets.log_p, np.log(chances[list(path)]).sum()))
+            martingale.add(step % 3, chances, scores, np.array([outcome]))
+        paths.append((martingale.log_p, np.log(chances[list(path)]).sum()))
     log_ps, log_chances = np.array(paths).T
     for level in np.log([0.5, 0.1, 0.01, 0.001]):
         assert level - 3 < special.logsumexp(log_chances[log_ps <= level]) <= level
@@ -98,8 +98,8 @@ def test_stopping_at_the_best_moment_keeps_the_bound():
 
 def weighed(opened, rows, *, clean=False):
     exchanges = [Exchange("row", output, prompt, True) for prompt, output in rows]
-    list(read_outputs(trial := Trial(opened), lambda: iter(exchanges), clean, -10))
-    return trial
+    list(read_outputs(evidence := RewordingEvidence(opened), lambda: iter(exchanges), clean, -10))
+    return evidence
 
 
 def test_doubtful_rows_never_help_whichever_of_them_are_innocent():

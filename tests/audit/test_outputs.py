@@ -10,7 +10,7 @@ from pyarrow import parquet
 from countermark import CountermarkError
 from countermark.audit import audit
 from countermark.audit.collection import Collection
-from countermark.audit.manifest import Manifest
+from countermark.audit.records import Manifest
 
 HARMLESS = "Write!"
 

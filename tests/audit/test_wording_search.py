@@ -37,12 +37,12 @@ def test_a_piece_stays_if_its_wordings_fail_or_are_not_needed(writer, prose, mon
     assert any(it in thrifty for it in others)
 
 
-def request(source):
+def task(source):
     return RewordingTask("", source, [5] * 30 + [source[0]] * 2, 12)
 
 
 def test_a_beam_knows_how_far_it_has_come_and_with_how_many_edits():
-    beam = Beam(request((11, 12, 13, 14, 15, 16)), np.arange(7))
+    beam = Beam(task((11, 12, 13, 14, 15, 16)), np.arange(7))
     for token, whole, edits in (
         (11, [11, 12, 13, 14, 15, 16], 0),
         (20, [11, 20, 13, 14, 15, 16], 1),
@@ -54,16 +54,16 @@ def test_a_beam_knows_how_far_it_has_come_and_with_how_many_edits():
 
 
 def test_beams_keep_their_own_history_as_they_are_reordered(toy_model):
-    def logs(request, tokens):
-        logits = toy_model.model(torch.tensor([[*request.prompt, *tokens[:-1]]])).logits
+    def logs(task, tokens):
+        logits = toy_model.model(torch.tensor([[*task.prompt, *tokens[:-1]]])).logits
         return logits[0, -len(tokens) :].log_softmax(dim=1)[range(len(tokens)), tokens].detach()
 
-    requests = [request((11, 12, 13, 14, 15, 16)), request((21, 22, 23))]
-    found = search(toy_model, requests, lambda options: np.zeros(len(options)), 3)
-    swapped = [it for it in found if len(it.tokens) == len(it.request.source)]
-    assert {beam.request for beam in swapped} == set(requests)
+    tasks = [task((11, 12, 13, 14, 15, 16)), task((21, 22, 23))]
+    found = search(toy_model, tasks, lambda options: np.zeros(len(options)), 3)
+    swapped = [it for it in found if len(it.tokens) == len(it.task.source)]
+    assert {beam.task for beam in swapped} == set(tasks)
     for beam in swapped:
-        own, usual = (logs(beam.request, it) for it in (beam.tokens, beam.request.source))
-        follows = torch.tensor(beam.tokens) == torch.tensor(beam.request.source)
+        own, usual = (logs(beam.task, it) for it in (beam.tokens, beam.task.source))
+        follows = torch.tensor(beam.tokens) == torch.tensor(beam.task.source)
         expected = torch.where(follows, (own - usual).clamp(max=0), own).sum().item()
-        assert beam.log_chance == pytest.approx(expected, abs=1e-3)
+        assert beam.log_probability == pytest.approx(expected, abs=1e-3)

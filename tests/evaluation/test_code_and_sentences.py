@@ -4,10 +4,9 @@ from random import Random
 import pytest
 import toy
 
-from countermark.evaluation.code import code_in, parses
-from countermark.evaluation.detectability import cut_after
 from countermark.evaluation.edits import edit_tokens
-from countermark.evaluation.model_work import Reply
+from countermark.evaluation.metrics import code_in, cut_after, parses
+from countermark.evaluation.replies import RecordedReply
 
 
 @pytest.mark.parametrize(
@@ -38,7 +37,7 @@ def test_a_reply_is_cut_after_the_sentences_that_count():
     tokenizer = toy.tokenizer(("Abcdefghij", "end."))
     long = " Abcdefghij" * 3 + " end."
     text = long + " Abcdefghij end." + long * 2
-    reply = Reply(0, "", text, tokenizer.encode(text).tolist(), [-1.0] * 14)
+    reply = RecordedReply(0, "", text, tokenizer.encode(text).tolist(), [-1.0] * 14)
     cut = cut_after(2, reply, tokenizer)
     assert (cut.text, len(cut.tokens), cut.reaches(500)) == (text.removesuffix(long), 10, True)
     assert len(cut.log_probabilities) == 10

@@ -88,7 +88,7 @@ def test_swapping_the_order_cancels_a_judges_bias(key, server, tmp_path):
     for liked, outcome in ((marked, "win"), (unmarked, "loss")):
         firsts = [f"Reply A:\n{sample['text']}\n" for sample in liked["samples"]]
         server.answer = lambda asked, firsts=firsts: (
-            "**A**" if any(first in asked for first in firsts) else "Reply B."
+            "**A**" if any(first in asked for first in firsts) else "RecordedReply B."
         )
         assert evaluate(plan, tmp_path / outcome)["arms"][1]["judge"][outcome]["value"] == 1
 

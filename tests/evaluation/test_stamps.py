@@ -1,8 +1,12 @@
+import importlib
+import sys
+
+import pytest
 import toy
 
+from countermark.evaluation.cache import code_stamp
 from countermark.evaluation.experiment import evaluate
 from countermark.evaluation.plan import Arm, Plan
-from countermark.evaluation.stamps import code_stamp
 
 
 def test_a_model_saved_again_is_not_answered_from_the_cache(keyring, toy_folder, tmp_path):
@@ -15,14 +19,19 @@ def test_a_model_saved_again_is_not_answered_from_the_cache(keyring, toy_folder,
     assert all(before != after for before, after in zip(*samples, strict=True))
 
 
-def test_an_edit_to_a_helper_beside_a_scheme_changes_its_stamp(tmp_path, monkeypatch):
-    (package := tmp_path / "stamped").mkdir()
-    files = {"__init__": "", "scheme": "def f():\n from .rule import X", "rule": "import beside"}
-    for name, source in files.items():
-        (package / f"{name}.py").write_text(source)
-    monkeypatch.syspath_prepend(tmp_path)
-    module, stamps = __import__("stamped.scheme").scheme.__name__, []
-    for name, value in (("beside", 1), ("beside", 2), ("unused", 3)):
-        (tmp_path / f"{name}.py").write_text(f"X = {value}")
-        stamps.append(code_stamp(module))
-    assert stamps[0] != stamps[1] == stamps[2]
+@pytest.mark.parametrize(("folder", "changes"), [("project", 3), ("site-packages", 2)])
+def test_an_edit_to_a_plug_ins_files_changes_its_stamp(tmp_path, monkeypatch, folder, changes):
+    """Among installed libraries, a module beside the package is not the plug-in's."""
+    (package := tmp_path / folder / "stamped").mkdir(parents=True)
+    (package / "inner").mkdir()
+    for name in ("__init__", "inner/scheme"):
+        (package / f"{name}.py").write_text("")
+    monkeypatch.syspath_prepend(package.parent)
+    module = importlib.import_module("stamped.inner.scheme").__name__
+    stamps = {code_stamp(module)}
+    for name in ("inner/scheme.py", "rule.py", "../beside.py", "../notes.txt"):
+        (package / name).write_text("X = 1")
+        stamps.add(code_stamp(module))
+    for name in ("stamped", "stamped.inner", module):
+        del sys.modules[name]
+    assert len(stamps) == 1 + changes

@@ -11,9 +11,8 @@ from countermark import CountermarkError, Detector, Profile, load_model
 from countermark.engines.sampling import Sampling, row_seeds
 from countermark.schemes.interfaces import Goal
 from countermark.training.distillation import distill
-from countermark.training.finetune import PADDING
-from countermark.training.material import given_blocks
-from countermark.training.teacher import MarkedTeacher, spent_biases
+from countermark.training.finetune import PADDING, given_blocks
+from countermark.training.teacher import MarkedTeacher, repeat_biases
 
 # A language small enough for a tiny model to memorise a key's table.
 WORDS = toy.LATIN[:32]
@@ -95,7 +94,7 @@ def test_transformers_loads_the_model_with_its_own_defaults(base, tmp_path):
 def test_the_teacher_marks_as_generation_does(toy_model, variant):
     key, history = toy.profile(variant), toy.sample(None, 9)
     tokens = torch.tensor([[*history[0], 5, PADDING]])
-    chances = MarkedTeacher(toy_model.model, key.keyed()).log_chances(tokens).exp()
+    chances = MarkedTeacher(toy_model.model, key.keyed()).log_probabilities(tokens).exp()
     logits = toy_model.model(torch.tensor(history)).logits[:, -1].detach().numpy().copy()
     key.marker(Goal()).step(history, logits, row_seeds(0, "a"))
     np.testing.assert_allclose(chances[8], torch.tensor(logits[0]).softmax(0), atol=1e-5)
@@ -107,10 +106,10 @@ def test_the_teacher_marks_as_generation_does(toy_model, variant):
 def test_a_pair_that_was_used_is_no_longer_favoured(toy_model):
     keyed = toy.profile("kgw", gamma=0.99).keyed()
     block = np.array([5, 6, 5, 7, 5, 6, 9])
-    spent = list(zip(*(it.tolist() for it in spent_biases(keyed, block)), strict=True))
+    spent = list(zip(*(it.tolist() for it in repeat_biases(keyed, block)), strict=True))
     assert spent == [(2, 6, 2), (4, 6, 2), (4, 7, 2), (5, 5, 2)]
     tokens = torch.tensor(block)[None]
-    taught = MarkedTeacher(toy_model.model, keyed).log_chances(tokens)[4]
+    taught = MarkedTeacher(toy_model.model, keyed).log_probabilities(tokens)[4]
     added = taught - toy_model.model(tokens).logits[0, 4].detach()
     assert (added[6:9] - added.max()).tolist() == pytest.approx([-2, -2, 0], abs=1e-4)
 
@@ -175,3 +174,13 @@ def test_the_command_trains_on_files_and_warns_of_a_weak_mark(base, cli, tmp_pat
     again = cli(*call)
     assert (again.status, again.out) == (2, "")
     assert "exists already" in again.err
+
+
+def test_data_that_holds_a_key_is_refused(cli, keyring, base, tmp_path):
+    keyring.add(make_key(base))
+    (data := tmp_path / "data").mkdir()
+    (data / "text.txt").write_text(" ".join(WORDS * 50))
+    (data / "notes.txt").write_bytes((keyring.folder / "k.json").read_bytes())
+    result = cli("distill", "k", "--data", data, "--steps", 1, "-o", tmp_path / "student")
+    assert result.status == 2 and "notes.txt holds a key" in result.err
+    assert not (tmp_path / "student").exists()

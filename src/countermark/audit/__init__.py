@@ -3,6 +3,6 @@
 from countermark.audit.auditing import audit
 from countermark.audit.protection import Protection, protect
 from countermark.audit.report import Audit
-from countermark.audit.triggers.copying import Planting, plant
+from countermark.audit.triggers.planting import Planting, plant
 
 __all__ = ["Audit", "Planting", "Protection", "audit", "plant", "protect"]

@@ -1,4 +1,4 @@
-"""One call for every kind of audit: open the collections, choose the probe, stop when sure."""
+"""`audit`: open the protected folders, choose how to question the suspect, and stop when sure."""
 
 import hashlib
 import math
@@ -7,34 +7,38 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from countermark.audit.asking import Asker, CalledSpeaker, Speaker
 from countermark.audit.collection import Collection
-from countermark.audit.continuations import ask_for_continuations
+from countermark.audit.evidence import TESTS_A_COLLECTION, RewordingEvidence
 from countermark.audit.exchanges import read_exchanges
-from countermark.audit.journal import Journal
-from countermark.audit.manifest import RECORDS, Manifest
 from countermark.audit.outputs import read_outputs
-from countermark.audit.report import Access, Audit, Finding, Mode
-from countermark.audit.retrieval import ask_about_passages
-from countermark.audit.trial import Trial
-from countermark.audit.triggers.examining import Examination
+from countermark.audit.queries import (
+    CompletionClient,
+    FunctionClient,
+    ResumableClient,
+    ask_about_passages,
+    ask_for_continuations,
+)
+from countermark.audit.records import RECORDS, Journal, Manifest
+from countermark.audit.report import Access, Audit, CollectionResult, Mode
+from countermark.audit.triggers.checking import TriggerAudit
 from countermark.audit.weights import Reader, read_drafts
-from countermark.errors import CountermarkError, needs_extra
+from countermark.errors import CountermarkError, needs_extra, require
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
 from countermark.models.loading import load_model
-from countermark.stats.corrections import DEFAULT_ALPHA
+from countermark.stats.corrections import DEFAULT_ALPHA, best_of
 from countermark.stats.martingales import STOP_AT
 
 if TYPE_CHECKING:
     from countermark.models.causal_lm import LanguageModel
     from countermark.models.endpoint import Endpoint
 
-# For each collection. A continuation is one token, and a chat reply is many.
+# Default budgets for each collection. A continuation is one token, and a chat reply is many.
 TOKENS, QUERIES, CHAT_QUERIES, RAG_QUERIES = 20_000, 200_000, 50_000, 40
-# Reasoning can make a reply cost 100 times as much, so a larger audit allows it only when told to.
+# Reasoning can make a reply cost 100 times as much, so above this budget it needs `max_tokens`.
 REASONED_QUERIES = 5_000
-# Continuations are samples of the model as it is. Answers should stay near their sources.
+# Continuations must be plain samples of the model. Retrieved answers should stay near their
+# sources.
 TEMPERATURE, RAG_TEMPERATURE = 1.0, 0.3
 
 
@@ -50,14 +54,14 @@ def _endpoint(url: str, model: object, **options: Any) -> "Endpoint":
     return Endpoint(url, str(model or "default"), **options)
 
 
-def _continuer(model: "str | LanguageModel", seed: int | None) -> Speaker:
+def _local_sampler(model: "str | LanguageModel", seed: int | None) -> CompletionClient:
     with needs_extra("audit"):
         from countermark.models.queries import LocalSampler
     return LocalSampler(load_model(model), seed)
 
 
 def _journal(folder: Path, profile: Profile, *job: object) -> Journal:
-    """Named after all that its answers depend on."""
+    """The journal of a suspect's replies, named by a hash of all that they depend on."""
     name = hashlib.sha256(repr(job).encode()).hexdigest()[:16]
     return Journal(folder / RECORDS / f"answers-{name}", profile)
 
@@ -102,7 +106,7 @@ def audit(
     suspects = local + sum(it is not None for it in (endpoint, outputs, system))
     weights = local and not text_only
     access: Access = "weights" if weights else "queries" if outputs is None else "outputs"
-    for valid, problem in (
+    require(
         (paths, "name a protected folder"),
         (suspects == 1, "name one suspect: a model, an endpoint or a file of outputs"),
         (not (rag and local), "a model alone retrieves nothing: give the system's endpoint"),
@@ -112,10 +116,8 @@ def audit(
         (max_tokens is None or max_tokens >= 1, "max-tokens must be at least 1"),
         (outputs or not (prompt_field or clean_prompts), "the prompt options go with outputs"),
         (budget is None or budget >= len(paths), "the budget must be at least 1 for each folder"),
-        (0 < alpha < 1 and 0 <= stop_at < 1, "alpha and stop-at are chances, from 0 to 1"),
-    ):
-        if not valid:
-            raise CountermarkError(problem)
+        (0 < alpha < 1 and 0 <= stop_at < 1, "alpha and stop-at are probabilities, from 0 to 1"),
+    )
     manifests = list(map(Manifest.read, paths))
     profiles = list(Keyring() if keys is None else keys)
     if any(manifest.planted for manifest in manifests) and (rag or outputs is not None):
@@ -123,71 +125,75 @@ def audit(
             "a trigger mark has questions of its own: give a model or an endpoint"
         )
     opened = [
-        (Examination if manifest.planted else Collection.open)(folder, manifest, profiles)
+        (TriggerAudit if manifest.planted else Collection).open(folder, manifest, profiles)
         for folder, manifest in zip(paths, manifests, strict=True)
     ]
     chatting = system is not None or (endpoint is not None and chat)
     queries = RAG_QUERIES if rag else CHAT_QUERIES if chatting else QUERIES
     each = budget // len(paths) if budget else TOKENS if weights else queries
-    speaker: Speaker | None = None
+    client: CompletionClient | None = None
     unanswered: Mapping[str, int] = {}
     if system:
-        speaker = CalledSpeaker(system)
+        client = FunctionClient(system)
     elif endpoint is not None:
         may_reason = each <= REASONED_QUERIES or all(it.planted for it in manifests)
-        speaker = server = _endpoint(
+        client = server = _endpoint(
             endpoint, model, chat=chat, extra=extra, max_tokens=max_tokens, may_reason=may_reason
         )
         unanswered = server.unanswered
     elif access == "queries":
         assert model
-        speaker = _continuer(model, seed)
+        client = _local_sampler(model, seed)
     loaded = cache(load_model)
     reader = cache(lambda name: _reader(loaded(name)))
     journals: list[Journal] = []
+    correction = best_of(len(paths) * TESTS_A_COLLECTION)
 
-    def asker_of(speaker: Speaker, folder: Path, profile: Profile) -> Asker:
-        # Nothing tells one function, or one loaded model, from another, so those cannot resume.
+    def resumable(client: CompletionClient, folder: Path, profile: Profile) -> ResumableClient:
+        # A function or a loaded model has no name to file its replies under, so it cannot resume.
         journal = None
         if not system and isinstance(model, str | Path | None):
             journal = _journal(folder, profile, endpoint, str(model), chat, rag)
             journals.append(journal)
-        return Asker(speaker, RAG_TEMPERATURE if rag else TEMPERATURE, journal)
+        return ResumableClient(client, RAG_TEMPERATURE if rag else TEMPERATURE, journal)
 
-    def examine(planted: Examination) -> Finding:
-        if speaker:
-            answers = planted.ask(asker_of(speaker, planted.folder, planted.profile), each)
+    def check_triggers(planted: TriggerAudit) -> CollectionResult:
+        if client:
+            answers = planted.ask(resumable(client, planted.folder, planted.profile), each)
         else:
             answers = planted.read(loaded(model), loaded(reference) if reference else None)
-        return planted.finding(*answers, len(paths), alpha)
+        return planted.result(*answers, len(paths), alpha)
 
-    def probe(folder: Path, manifest: Manifest, trial: Trial) -> Iterator[int]:
+    log_threshold = math.log(alpha) - correction.log_factor
+
+    def score(folder: Path, manifest: Manifest, evidence: RewordingEvidence) -> Iterator[int]:
+        """Add to `evidence` in rounds, by the suspect's kind. Yields the budget spent so far."""
         if outputs is not None:
             exchanges = partial(read_exchanges, Path(outputs), field, prompt_field, clean_prompts)
-            return read_outputs(trial, exchanges, clean_prompts, math.log(alpha / searches))
-        if speaker is None:
-            return read_drafts(trial, reader(model), reader(reference or manifest.model), each)
-        asker = asker_of(speaker, folder, trial.collection.profile)
+            return read_outputs(evidence, exchanges, clean_prompts, log_threshold)
+        if client is None:
+            return read_drafts(evidence, reader(model), reader(reference or manifest.model), each)
+        resuming = resumable(client, folder, evidence.collection.profile)
         if rag:
-            return ask_about_passages(trial, asker, each)
-        return ask_for_continuations(trial, asker, each, reader(reference or manifest.model))
+            return ask_about_passages(evidence, resuming, each)
+        return ask_for_continuations(evidence, resuming, each, reader(reference or manifest.model))
 
-    searches, findings = 2 * len(paths), []
+    results = []
     for number, (folder, manifest) in enumerate(zip(paths, manifests, strict=True)):
-        if isinstance(collection := opened[number], Examination):
-            findings.append(examine(collection))
+        if isinstance(collection := opened[number], TriggerAudit):
+            results.append(check_triggers(collection))
             continue
-        trial, spent = Trial(collection), 0
-        for spent in probe(folder, manifest, trial):
+        evidence, spent = RewordingEvidence(collection), 0
+        for spent in score(folder, manifest, evidence):
             if on_progress:
                 on_progress(number * each + min(spent, each), len(paths) * each)
-            if stop_at and trial.log_p < math.log(min(stop_at, alpha) / searches):
+            if stop_at and correction.corrected(evidence.log_p) < math.log(min(stop_at, alpha)):
                 break
-        findings.append(Finding.of(trial, str(folder), spent, access, searches, alpha))
+        results.append(CollectionResult.of(evidence, str(folder), spent, access, correction, alpha))
     # The model behind a name can change, so a later audit must ask again.
     for journal in journals:
         journal.path.unlink(missing_ok=True)
     benchmark = all(manifest.benchmark for manifest in manifests)
     plain: Mode = "open-weights" if weights else "text-only"
     mode: Mode = "rag" if rag else "contamination" if benchmark else plain
-    return Audit.of(findings, mode, access, unanswered)
+    return Audit.of(results, mode, access, unanswered)

@@ -8,7 +8,7 @@ from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from countermark.errors import CountermarkError
+from countermark.errors import InputError
 from countermark.files.reading import matching
 from countermark.files.records import JsonLine, files, json_records, read, unread
 from countermark.files.tables import csv_rows
@@ -27,9 +27,10 @@ _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
 
 
 class Exchange(NamedTuple):
-    """One output. `prompt` holds all the other text of its record, whatever the field.
+    """One output of a suspect, with what it was given. `place` names its file and record.
 
-    It is `seen` if the record has a prompt field whose every part is text.
+    `prompt` holds all the other text of the record, whatever the field. `seen` is true if the
+    record has a prompt field, and every part of that is text.
     """
 
     place: str
@@ -39,7 +40,7 @@ class Exchange(NamedTuple):
 
 
 def _parsed(value: Any) -> Any:
-    """A table's cell holds a list of messages as JSON."""
+    """A table's cell, parsed if it holds a list of messages as JSON."""
     if isinstance(value, str) and re.match(r'\s*\[\s*\{\s*"(role|from|type|content)"', value):
         with suppress(ValueError):
             return json.loads(value)
@@ -84,7 +85,7 @@ def _last_reply(messages: Any) -> str | None:
 
 
 def _table(path: Path, field: str) -> Iterator[Any]:
-    """Every field of each record of a file that is not JSON Lines. `records` gives only one."""
+    """All the fields of each record of a JSON, Parquet, CSV or Excel file, then {} for ever."""
     suffix = unpacked_path(path).suffix.lower()
     if suffix == ".json":
         records = json_records(whole := json.loads(head(path)), field)
@@ -124,14 +125,14 @@ def _records(path: Path, field: str) -> Iterator[tuple[str, str, dict[str, Any]]
             if reply is not None and (reply == _words_of(output) or (not own and output is None)):
                 output, others[name] = output or reply, others[name][:-1]
         if output is None:
-            raise CountermarkError(record.error)
+            raise InputError(record.error)
         yield record.place, output, others
 
 
 def read_exchanges(
     path: Path, field: str, prompt_field: str | None, clean: bool
 ) -> Iterator[Exchange]:
-    """Raises at a prompt that is not all text, unless the prompts are declared `clean`."""
+    """The outputs in a file or folder. Unless `clean`, a prompt that is not text is an error."""
     wanted = (prompt_field,) if prompt_field else PROMPT_FIELDS
     try:
         for file in files([path]):
@@ -139,11 +140,11 @@ def read_exchanges(
                 names = [name for it in wanted for name in matching(others, it)]
                 prompt = _words_of([others[name] for name in names])
                 if prompt is None and not clean:
-                    raise CountermarkError(
+                    raise InputError(
                         f"{place}: the prompt is neither text nor a list of text messages: give "
                         "it as one, or declare with --clean-prompts that none drew on the copy"
                     )
                 seen = bool(prompt and prompt.strip())
                 yield Exchange(place, output, "\n".join(_strings(others)), seen)
     except RecursionError:
-        raise CountermarkError(f"a record in {path} is nested too deeply") from None
+        raise InputError(f"a record in {path} is nested too deeply") from None

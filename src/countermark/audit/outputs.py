@@ -1,69 +1,166 @@
-"""Text that the suspect wrote without being shown the drafts: collected outputs, and answers."""
+"""The audit of text that a suspect wrote without being shown the drafts: its logs, or its answers.
 
-from collections import Counter
+`OutputCounts` counts what it wrote after each context of the drafts. A suspect that was given the
+copy in a prompt repeats it without any training, so `Quotations` finds what each prompt may have
+given away, and `read_outputs` keeps that out of the evidence.
+"""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Self
 
 import numpy as np
 
+from countermark.audit.collection import Collection
+from countermark.audit.evidence import RewordingEvidence
 from countermark.audit.exchanges import Exchange
-from countermark.audit.quotations import Quotations
-from countermark.audit.trial import Trial
 from countermark.editing.reword_sample import Draft
-from countermark.errors import CountermarkError
+from countermark.errors import InputError
+from countermark.kernels.arrays import Ints, Words
 from countermark.text.normalize import views
+
+# A prompt that shares this number of consecutive words with a piece surely quotes it.
+QUOTED_WORDS = 6
+# A word is rare if no more pieces than this have it.
+RARE_IN_PIECES = 3
+
+# Chinese and Japanese have no spaces, so each of their characters counts as a word.
+_WORD = re.compile(r"[\u2e80-\u9fff]|[^\W_\u2e80-\u9fff]+")
+
+NGram = tuple[str, ...]
+
+
+def _normalized(text: str) -> str:
+    return views(text.encode(errors="replace").decode())[0].text
+
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(unicodedata.normalize("NFKC", _normalized(text)).casefold())
+
+
+def _ngrams(words: list[str], length: int) -> set[NGram]:
+    return set(zip(*(words[skip:] for skip in range(length)), strict=False))
+
+
+def _short_ngrams(words: list[str]) -> set[NGram]:
+    return _ngrams(words, 1) | _ngrams(words, 2)
+
+
+@dataclass(frozen=True)
+class Quotations:
+    """An index of the pieces that a prompt may have been taken from.
+
+    `long` maps n-grams of `QUOTED_WORDS` words, and `short` maps word pairs and rare words, to
+    pieces' numbers in `collection.drafts`. A match only takes evidence away, so matching is
+    generous: it ignores case, punctuation and spacing, and covers a piece's original as well as its
+    draft.
+    """
+
+    spelling: Callable[[int], str]
+    long: dict[NGram, list[int]]
+    short: dict[NGram, set[int]]
+
+    @classmethod
+    def index(cls, collection: Collection) -> Self:
+        long: dict[NGram, list[int]] = defaultdict(list)
+        short: dict[NGram, set[int]] = defaultdict(set)
+        for number, draft in enumerate(collection.drafts):
+            for words in map(_words, (draft.original, draft.text)):
+                for ngram in _ngrams(words, QUOTED_WORDS):
+                    long[ngram].append(number)
+                for ngram in _short_ngrams(words):
+                    short[ngram].add(number)
+        distinctive = {
+            it: own for it, own in short.items() if len(it) > 1 or len(own) <= RARE_IN_PIECES
+        }
+        return cls(collection.spelling, long, distinctive)
+
+    def quoted_at_length(self, prompt: str) -> set[int]:
+        """The pieces that share `QUOTED_WORDS` words in a row with the prompt."""
+        ngrams = _ngrams(_words(prompt), QUOTED_WORDS)
+        return {number for ngram in ngrams for number in self.long.get(ngram, ())}
+
+    def avoids(self, prompt: str) -> bool:
+        """Whether the prompt shares no two words in a row, and no rare word, with any piece."""
+        return self.short.keys().isdisjoint(_short_ngrams(_words(prompt)))
+
+    def hinted_by(self, prompt: str) -> Callable[[int, int], bool]:
+        """A test of whether the prompt may give away a token that a piece's draft drew.
+
+        It may if it has the token itself, or two words in a row or a rare word of the piece.
+        """
+        words = _words(prompt)
+        shared = [self.short[ngram] for ngram in _short_ngrams(words) if ngram in self.short]
+        spaced = " " + " ".join(words)
+        touches = cache(lambda number: any(number in pieces for pieces in shared))
+
+        def hints(number: int, token: int) -> bool:
+            spelling = self.spelling(token)
+            if own := " ".join(_words(spelling)):
+                return touches(number) or " " * spelling[0].isspace() + own in spaced
+            return touches(number) or (bool(prompt) and spelling.strip() in prompt)
+
+        return hints
+
+
+# Counting the suspect's tokens.
 
 # Given a draft's number and a token that it drew: whether a prompt may have given that away.
 Doubt = Callable[[int, int], bool]
 
-# The ticket test remembers each window, so it stops here. The other reads on.
+# The tickets test remembers each context, so it stops after this number. The draws test reads on.
 MAX_TICKETS = 500_000
 
 
-class Outputs:
-    """Counts which token the suspect wrote after each of the drafts' windows.
+def _first_steps(collection: Collection) -> tuple[Words, Ints, Ints]:
+    """The drafts' sorted context ids, and at each one's first use the draft's number and token."""
+    rows = [np.array(draft.tokens, np.int64) for draft in collection.drafts]
+    contexts = [collection.context_ids(row, np.arange(1, len(row))) for row in rows]
+    numbers = np.repeat(np.arange(len(rows)), list(map(len, contexts)))
+    distinct, firsts = np.unique(np.concatenate(contexts), return_index=True)
+    return distinct, numbers[firsts], np.concatenate([row[1:] for row in rows])[firsts]
 
-    An innocent suspect's text owes nothing to the key, so these counts are fair scores for a walk
-    through the drafts in any fixed order.
+
+class OutputCounts:
+    """Counts which token the suspect wrote after each context of the drafts.
+
+    An innocent suspect's text does not depend on the key, so the counts are valid scores for the
+    draws test, with the drafts taken in any fixed order.
     """
 
-    def __init__(self, trial: Trial) -> None:
-        self._trial, self._collection = trial, trial.collection
-        drafts = self._collection.drafts
-        rows = [np.array(draft.tokens, np.int64) for draft in drafts]
-        windows = [self._collection.windows(row, np.arange(1, len(row))) for row in rows]
-        numbers = np.repeat(np.arange(len(drafts)), list(map(len, windows)))
-        # Only a window's first step is bet on: this is its draft's number, and the token drawn.
-        self._windows, firsts = np.unique(np.concatenate(windows), return_index=True)
-        self._numbers, self._drawn = (
-            numbers[firsts],
-            np.concatenate([it[1:] for it in rows])[firsts],
-        )
+    def __init__(self, evidence: RewordingEvidence) -> None:
+        self._evidence, self._collection = evidence, evidence.collection
+        self._context_ids, self._numbers, self._drawn = _first_steps(evidence.collection)
         self._counts: Counter[tuple[int, int]] = Counter()
         self._texts = self.tokens = 0
 
     def _encode(self, text: str) -> list[int]:
-        return self._collection.encode(views(text.encode(errors="replace").decode())[0].text)
+        return self._collection.encode(_normalized(text))
 
     def _matches(self, tokens: list[int]) -> set[tuple[int, int]]:
-        """Each window of the drafts that these tokens have, by its index, with the next token."""
+        """For each of the drafts' contexts in these tokens: its index, and the token after it."""
         ids = np.array(tokens, np.int64)
-        windows = self._collection.windows(ids, np.arange(1, len(ids)))
-        places = self._windows.searchsorted(windows)
-        known = places < len(self._windows)
-        known[known] = self._windows[places[known]] == windows[known]
+        context_ids = self._collection.context_ids(ids, np.arange(1, len(ids)))
+        places = self._context_ids.searchsorted(context_ids)
+        known = places < len(self._context_ids)
+        known[known] = self._context_ids[places[known]] == context_ids[known]
         return {*zip(places[known].tolist(), ids[1:][known].tolist(), strict=True)}
 
     def _forms(self, prompt: str) -> Iterator[list[int]]:
-        """Windows show as they stand, and also after a space, as in the middle of a reply."""
+        """A prompt's tokens as it stands, and after a space, as a reply would quote it."""
         return map(self._encode, (prompt, f" {prompt}"))
 
     def prompted(self, prompt: str) -> None:
-        """Leave the windows of a prompt unscored. The prompt must owe nothing to the key."""
+        """Keep a prompt's contexts from being scored. The prompt must not depend on the key."""
         for tokens in self._forms(prompt):
-            self._trial.show(tokens)
+            self._evidence.show(tokens)
 
     def drawn_in(self, prompt: str) -> set[tuple[int, int]]:
-        """The draws that a prompt shows with their windows, as a draft's number and a token."""
+        """The drawn tokens that a prompt shows in their contexts, as (draft's number, token)."""
         matches = (match for tokens in self._forms(prompt) for match in self._matches(tokens))
         return {(int(self._numbers[at]), it) for at, it in matches if it == self._drawn[at]}
 
@@ -71,29 +168,34 @@ class Outputs:
         """Count a text. A token in `doubt` counts only where it differs from the one drawn."""
         tokens = self._encode(text)
         self._texts, self.tokens = self._texts + 1, self.tokens + len(tokens)
-        if tickets and (room := MAX_TICKETS - self._trial.tickets.count) > 0:
-            self._trial.wrote(self._texts, tokens[: room + 1])
+        if tickets and (room := MAX_TICKETS - self._evidence.tickets_test.count) > 0:
+            self._evidence.score_tickets(self._texts, tokens[: room + 1])
         for place, token in self._matches(tokens):
             if not (doubt and token == self._drawn[place] and doubt(self._numbers[place], token)):
-                self._counts[int(self._windows[place]), token] += 1
+                self._counts[int(self._context_ids[place]), token] += 1
 
     def compare(self, drafts: Iterable[Draft]) -> None:
+        """Add these drafts' steps to the draws test. A candidate's score is log2(1 + its count)."""
         for draft in drafts:
-            for step in filter(self._trial.claim, self._collection.steps(draft)):
-                if any(counts := [self._counts[step.window, it] for it in step.candidates]):
-                    self._trial.bet(draft.original, step, np.log2(np.add(counts, 1)))
+            for step in filter(self._evidence.claim, self._collection.steps(draft)):
+                if any(counts := [self._counts[step.context, it] for it in step.candidates]):
+                    self._evidence.score_draw(draft.original, step, np.log2(np.add(counts, 1)))
 
 
-def _weigh(
-    trial: Trial, exchanges: Callable[[], Iterator[Exchange]], clean: bool, doubt_unseen: bool
+def _score_outputs(
+    evidence: RewordingEvidence,
+    exchanges: Callable[[], Iterator[Exchange]],
+    clean: bool,
+    doubt_unseen: bool,
 ) -> int:
-    """Place the bets, and return the number of tokens read.
+    """Score every output, and return the number of tokens read.
 
-    A bet's payoff rises with the count of the token drawn, and falls with the other counts. So
-    dropping doubtful tokens from the first count alone gives at most what the replies that really
-    owe nothing to the copy would give, whichever those are.
+    A step's e-value rises with the count of the drawn token, and falls with the other counts. So
+    dropping doubtful tokens from the first count alone gives at most what the innocent outputs
+    alone would give, whichever those are. With `doubt_unseen`, an output without a prompt is all
+    doubtful.
     """
-    outputs, quotations = Outputs(trial), Quotations(trial.collection)
+    outputs, quotations = OutputCounts(evidence), Quotations.index(evidence.collection)
     # A suspect may remember earlier rows, so what one prompt plainly quotes is in doubt for all.
     quoted: set[int] = set()
     shown: set[tuple[int, int]] = set()
@@ -117,30 +219,36 @@ def _weigh(
                 or bool(own and own(draft, token))
             )
 
-        # The ticket test has no such bound, so it runs only if no prompt may draw on the copy.
+        # The tickets test has no such bound, so it runs only if no prompt may draw on the copy.
         outputs.add(exchange.output, doubt, tickets=not (touched or shown))
-    outputs.compare(trial.collection.drafts)
+    outputs.compare(evidence.collection.drafts)
     return outputs.tokens
 
 
 def read_outputs(
-    trial: Trial, exchanges: Callable[[], Iterator[Exchange]], clean: bool, log_threshold: float
+    evidence: RewordingEvidence,
+    exchanges: Callable[[], Iterator[Exchange]],
+    clean: bool,
+    log_threshold: float,
 ) -> Iterator[int]:
-    """Yields the number of tokens read, once: a bet must wait for all the text.
+    """Score a file of outputs. Yields the number of tokens read, once: scores need all the text.
 
     `clean` is the user's word that no prompt drew on the copy. Without it, an output whose prompt
-    is not in the file gives no evidence, and a finding that would rest on those is an error.
+    is not in the file gives no evidence, and it is an error if only such outputs would take the log
+    p-value below `log_threshold`.
     """
-    tokens = _weigh(trial, exchanges, clean, doubt_unseen=False)
+    tokens = _score_outputs(evidence, exchanges, clean, doubt_unseen=False)
     unseen = None if clean else next((it for it in exchanges() if not it.seen), None)
     if unseen:
-        _weigh(strict := Trial(trial.collection), exchanges, clean, doubt_unseen=True)
-        if trial.log_p < log_threshold <= strict.log_p:
-            raise CountermarkError(
+        _score_outputs(
+            strict := RewordingEvidence(evidence.collection), exchanges, clean, doubt_unseen=True
+        )
+        if evidence.log_p < log_threshold <= strict.log_p:
+            raise InputError(
                 f"{unseen.place} has no prompt, and a suspect that only repeats its prompts would "
                 "match the copy as these outputs do: add the prompts, name their field with "
                 "--prompt-field, or declare with --clean-prompts that none drew on the copy"
             )
-        trial.draws.log_p = max(trial.draws.log_p, strict.draws.log_p)
-        trial.tickets.log_p = 0.0
+        evidence.draws_test.log_p = max(evidence.draws_test.log_p, strict.draws_test.log_p)
+        evidence.tickets_test.log_p = 0.0
     yield tokens

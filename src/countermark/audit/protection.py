@@ -1,4 +1,8 @@
-"""Write a reworded copy of a collection, and record how each word of it was drawn."""
+"""`protect`: write a copy of a collection that is reworded under a key, and record each draw.
+
+A model that is trained on watermarked text picks up its mark (Sander et al., 2024). An audit tests
+for that with the recorded candidates and probabilities of every step.
+"""
 
 import hashlib
 import re
@@ -12,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import filelock
 
-from countermark.audit.manifest import (
+from countermark.audit.records import (
     RECORDS,
     Manifest,
     drafts_journal,
@@ -24,7 +28,7 @@ from countermark.audit.manifest import (
 from countermark.editing import reword_sample
 from countermark.editing.reword_sample import Rewriter, pieces_of, reworded
 from countermark.editing.styled_rewording import fitting_wordings
-from countermark.errors import CountermarkError
+from countermark.errors import CountermarkError, InputError, KeyringError
 from countermark.files.atomic import write_atomically
 from countermark.files.copies import as_styled, changed_copy, copy_name
 from countermark.files.records import files, texts
@@ -36,7 +40,7 @@ from countermark.nlp import encoder as embedding
 if TYPE_CHECKING:
     from countermark.models.causal_lm import LanguageModel
 
-# An audit asks its questions about so many pieces at a time.
+# Pieces in a passage, which is what an audit of retrieval asks about in one question.
 PASSAGE = 5
 # About the smallest collection that audits have been seen to find.
 FEW_PIECES = 50
@@ -46,7 +50,7 @@ _ANSWER = re.compile(r"\b(?:Answers?|Solution)\s*:|^[ \t]*\(?[A-Ea-e][:.)]\s|^##
 
 @dataclass(frozen=True)
 class Protection:
-    """Counts of distinct pieces: those `reworded`, and those `kept` as they were, by the reason.
+    """What `protect` did. It counts distinct pieces: those `reworded`, and those `kept`, by reason.
 
     Files of other kinds are `skipped`. Those that hold a key or the service's state are `withheld`.
     """
@@ -65,8 +69,9 @@ class Protection:
 
 
 def check_places(source: Path, folder: Path) -> None:
+    """Refuse a missing source, and an output folder inside the source."""
     if not source.exists():
-        raise CountermarkError(f"cannot read {source}: No such file or directory")
+        raise InputError(f"cannot read {source}: No such file or directory")
     if folder.resolve().is_relative_to(source.resolve()):
         raise CountermarkError(f"{folder} is inside {source}: name a folder elsewhere")
 
@@ -80,15 +85,15 @@ def plan_copies(
     paths = list(filter(Path.is_file, files([source])))
     withheld = secret_files(paths, profile, keyring)
     if withheld and len(withheld) == len(paths):
-        raise CountermarkError(f"{source} holds a key or the service's state, and no documents")
+        raise InputError(f"{source} holds a key or the service's state, and no documents")
     for path in (it for it in paths if it not in withheld):
         name = copy_name(path.relative_to(source if source.is_dir() else source.parent))
         if name is None:
             skipped.append(str(path))
         elif (other := planned.setdefault(name.as_posix(), path)) != path:
-            raise CountermarkError(f"{other} and {path} would both become {name}: rename one")
+            raise InputError(f"{other} and {path} would both become {name}: rename one")
     if not planned:
-        raise CountermarkError(
+        raise InputError(
             f"{source} holds no text, Markdown, HTML, Word, PDF, JSONL, CSV or Parquet file"
         )
     return planned, tuple(skipped), tuple(sorted(map(str, withheld)))
@@ -100,6 +105,7 @@ def _digest(path: Path) -> str:
 
 
 def _question_end(text: str, benchmark: bool) -> int:
+    """Where rewording stops: at a benchmark item's options or answer, or else at the end."""
     answer = _ANSWER.search(text) if benchmark else None
     return answer.start() if answer else len(text)
 
@@ -110,7 +116,7 @@ def _reworded(wordings: Mapping[str, str], benchmark: bool, text: str) -> str:
 
 
 def _passages(documents: list[list[str]]) -> Iterator[list[str]]:
-    """No piece comes twice."""
+    """Each document's pieces in groups of `PASSAGE`, without any piece that came before."""
     seen: set[str] = set()
     for pieces in documents:
         new = [piece for piece in dict.fromkeys(pieces) if piece not in seen]
@@ -118,8 +124,8 @@ def _passages(documents: list[list[str]]) -> Iterator[list[str]]:
         yield from (new[first : first + PASSAGE] for first in range(0, len(new), PASSAGE))
 
 
-def _begun(folder: Path, wanted: Manifest) -> Manifest:
-    """The manifest of an earlier run of this very job, or else the new one."""
+def _resumed_manifest(folder: Path, wanted: Manifest) -> Manifest:
+    """The manifest of an earlier run of the same job, or `wanted` if the folder is new."""
     if manifest_path(folder).exists():
         found = Manifest.read(folder)
         for name, value in vars(wanted).items():
@@ -158,7 +164,7 @@ def protect(
     profile, source, folder = as_profile(profile), Path(source), Path(folder)
     if not profile.scheme.hashes_contexts:
         # An audit scores each token by the tokens just before it, wherever a suspect writes it.
-        raise CountermarkError(
+        raise KeyringError(
             f"key {profile.name!r} is {profile.scheme.name}: protect needs a scheme that marks "
             "each token by its context, such as gumbel or a green list"
         )
@@ -171,13 +177,13 @@ def protect(
         pieces_of(text[: _question_end(text, benchmark)]) for text in texts(planned.values(), field)
     ]
     if not (passages := list(_passages(documents))):
-        raise CountermarkError(f"{source} holds no sentences of prose to reword")
+        raise InputError(f"{source} holds no sentences of prose to reword")
     sources = {name: _digest(path) for name, path in planned.items()}
     writer = str(getattr(model, "name", model) or profile.model)
     job = Manifest(
         profile.name, key_check(profile), writer, field, benchmark, sources=sources, **checks
     )
-    manifest, drafts = _begun(folder, job), drafts_journal(folder, profile)
+    manifest, drafts = _resumed_manifest(folder, job), drafts_journal(folder, profile)
     if not manifest.finished:
         _ = rewriter.model  # A model that cannot be used must leave no folder behind.
     (folder / RECORDS).mkdir(parents=True, exist_ok=True)

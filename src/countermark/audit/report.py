@@ -1,20 +1,20 @@
-"""What an audit answers, in every mode. Each `log10_p` is corrected for all the tests made."""
+"""The result of an audit, in every mode. Each `log10_p` is corrected for all the tests made."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
 
-from countermark.audit.trial import Trial
+from countermark.audit.evidence import RewordingEvidence
 from countermark.detection.result import Verdict, log10
-from countermark.stats.corrections import best_of
+from countermark.stats.corrections import Bonferroni
 
 Mode = Literal["open-weights", "text-only", "contamination", "rag"]
 Access = Literal["weights", "queries", "outputs"]
 
 # With fewer scored tokens than this, finding nothing says nothing.
 FEWEST_TOKENS = 32
-# Nor does it if a smaller share of the continuations than this were words that a draft could draw.
+# The same holds if less than this share of the steps got a reply that was one of the candidates.
 LEAST_MATCHED = 0.02
 
 CLAIMS: dict[Mode, str] = {
@@ -38,7 +38,7 @@ LIMITS: dict[Verdict, str] = {
 
 
 @dataclass(frozen=True)
-class Outcome:
+class AuditTest:
     """One test on one collection. `z` is approximate, and decides nothing.
 
     `unit` is what `tokens_scored` counts: a trigger mark scores whole answers.
@@ -52,8 +52,8 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Finding:
-    """One collection. `spent` counts queries where there were any, and otherwise tokens read."""
+class CollectionResult:
+    """The verdict on one folder. `spent` counts queries if there were any, else tokens read."""
 
     folder: str
     key: str
@@ -61,32 +61,40 @@ class Finding:
     log10_p: float
     tokens_scored: int
     spent: int
-    tests: tuple[Outcome, ...]
+    tests: tuple[AuditTest, ...]
 
     @classmethod
     def of(
-        cls, trial: Trial, folder: str, spent: int, access: Access, searches: int, alpha: float
+        cls,
+        evidence: RewordingEvidence,
+        folder: str,
+        spent: int,
+        access: Access,
+        correction: Bonferroni,
+        alpha: float,
     ) -> Self:
+        """The verdict on a reworded collection. `correction` covers every test of the audit."""
         names = ("whole-distribution", "top-token") if access == "weights" else ("draws", "tickets")
         tests = tuple(
-            Outcome(name, bets.count, log10(best_of(searches).corrected(bets.log_p)), bets.z)
-            for name, bets in zip(names, (trial.draws, trial.tickets), strict=True)
+            AuditTest(name, test.count, log10(correction.corrected(test.log_p)), test.z)
+            for name, test in zip(names, (evidence.draws_test, evidence.tickets_test), strict=True)
         )
         log10_p = min(test.log10_p for test in tests)
         scored = max(test.tokens_scored for test in tests)
         # A suspect that declines, or talks about the prompt, has not been tested.
-        matched = trial.draws.count - trial.unmatched
-        declined = matched < min(FEWEST_TOKENS, LEAST_MATCHED * trial.draws.count)
+        matched = evidence.draws_test.count - evidence.unmatched
+        declined = matched < min(FEWEST_TOKENS, LEAST_MATCHED * evidence.draws_test.count)
         nothing: Verdict = "too_short" if scored < FEWEST_TOKENS or declined else "not_found"
         verdict: Verdict = "marked" if log10_p < math.log10(alpha) else nothing
-        return cls(folder, trial.collection.profile.name, verdict, log10_p, scored, spent, tests)
+        return cls(folder, evidence.collection.profile.name, verdict, log10_p, scored, spent, tests)
 
 
 @dataclass(frozen=True)
 class Audit:
-    """`key` is that of the collection with the strongest evidence, if any was found.
+    """The verdict on a suspect: that of the collection with the strongest evidence.
 
-    `unanswered` counts an endpoint's replies that had no text, by their cause.
+    `key` is that collection's, if it was found. `unanswered` counts an endpoint's replies that had
+    no text, by their cause.
     """
 
     verdict: Verdict
@@ -98,25 +106,29 @@ class Audit:
     queries: int
     tested: str
     does_not_prove: str
-    collections: tuple[Finding, ...]
+    collections: tuple[CollectionResult, ...]
     unanswered: dict[str, int]
 
     @classmethod
     def of(
-        cls, findings: Sequence[Finding], mode: Mode, access: Access, unanswered: Mapping[str, int]
+        cls,
+        results: Sequence[CollectionResult],
+        mode: Mode,
+        access: Access,
+        unanswered: Mapping[str, int],
     ) -> Self:
-        best = min(findings, key=lambda it: (it.log10_p, -it.tokens_scored))
+        best = min(results, key=lambda it: (it.log10_p, -it.tokens_scored))
         return cls(
             best.verdict,
             best.key if best.verdict == "marked" else None,
             best.log10_p,
             mode,
             access,
-            sum(finding.tokens_scored for finding in findings),
-            sum(finding.spent for finding in findings) if access == "queries" else 0,
+            sum(finding.tokens_scored for finding in results),
+            sum(finding.spent for finding in results) if access == "queries" else 0,
             CLAIMS[mode],
             LIMITS[best.verdict],
-            tuple(findings),
+            tuple(results),
             dict(unanswered),
         )
 

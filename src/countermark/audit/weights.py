@@ -1,20 +1,24 @@
-"""Open weights: the suspect and a reference read the drafts."""
+"""The audit of a model with open weights: it and a reference model read each draft.
+
+This is the reading mode of Sander et al. (2024), with the draws test beside their top-token test.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from countermark.audit.collection import Collection, Step
-from countermark.audit.trial import Trial
+from countermark.audit.evidence import RewordingEvidence
 from countermark.editing.reword_sample import Draft
 from countermark.kernels.arrays import Floats
 
-# As `engines.word_reader.WordReader`.
+# A text cut before each step, as pairs of a chunk and the words that may follow it.
 Chunks = Sequence[tuple[str, Sequence[str]]]
+# For each chunk of each text: the words' log-probabilities, and the model's likeliest next token.
 Reader = Callable[[Sequence[Chunks]], list[list[tuple[list[float], str]]]]
 
 DRAFTS_AT_ONCE = 32
-# Scores are scaled to a variance of about 1, unless theirs is as small as this, in nats squared.
+# Added to the scores' variance, in nats squared, so that scaling does not magnify mere noise.
 SMALL_VARIANCE = 0.1
 
 
@@ -35,17 +39,23 @@ def chunks(collection: Collection, draft: Draft, steps: list[Step]) -> Chunks:
 def _scores(
     words: Sequence[str], step: Step, suspect: list[float], reference: list[float]
 ) -> Floats:
-    """How much more the suspect likes each word. Ending the draft counts as an average word."""
+    """Each candidate's log-probability under the suspect less that under the reference,
+    standardised.
+
+    The end token has no text, so it gets the mean score of the others.
+    """
     scores = np.nan_to_num(np.subtract(suspect, reference)).clip(-100, 100)
     if (spoken := np.array([bool(word) for word in words])).any():
-        scores[~spoken] = np.average(scores[spoken], weights=step.chances[spoken])
-    scores -= step.chances @ scores
-    return np.asarray(scores / np.sqrt(SMALL_VARIANCE + step.chances @ scores**2))
+        scores[~spoken] = np.average(scores[spoken], weights=step.probabilities[spoken])
+    scores -= step.probabilities @ scores
+    return np.asarray(scores / np.sqrt(SMALL_VARIANCE + step.probabilities @ scores**2))
 
 
-def read_drafts(trial: Trial, suspect: Reader, reference: Reader, budget: int) -> Iterator[int]:
-    """Yields the number of tokens read after each draft, until that reaches the budget."""
-    collection, read = trial.collection, 0
+def read_drafts(
+    evidence: RewordingEvidence, suspect: Reader, reference: Reader, budget: int
+) -> Iterator[int]:
+    """Score drafts until `budget` tokens are read. Yields the number read after each draft."""
+    collection, read = evidence.collection, 0
     for first in range(0, len(collection.drafts), DRAFTS_AT_ONCE):
         drafts = collection.drafts[first : first + DRAFTS_AT_ONCE]
         steps = [collection.steps(draft) for draft in drafts]
@@ -54,14 +64,16 @@ def read_drafts(trial: Trial, suspect: Reader, reference: Reader, budget: int) -
         for draft, its_steps, reading in zip(drafts, steps, readings, strict=True):
             places = zip(*reading, strict=True)
             for step in its_steps:
-                new, before = trial.claim(step), draft.tokens[: step.position]
+                new, before = evidence.claim(step), draft.tokens[: step.position]
                 if step.readable:
                     (_, words), (liked, top), (usual, _) = next(places)
                     if new:
-                        trial.bet(draft.original, step, _scores(words, step, liked, usual))
+                        evidence.score_draw(
+                            draft.original, step, _scores(words, step, liked, usual)
+                        )
                     guess = before + collection.tokens_after(top)[:1]
-                    trial.wrote(draft.original, guess, step.position)
-                trial.show(draft.tokens[: step.position + 1], step.position)
+                    evidence.score_tickets(draft.original, guess, step.position)
+                evidence.show(draft.tokens[: step.position + 1], step.position)
             yield (read := read + len(draft.tokens))
             if read >= budget:
                 return

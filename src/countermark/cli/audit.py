@@ -1,4 +1,4 @@
-"""countermark audit."""
+"""`countermark audit`: test a suspect against protected folders."""
 
 import json
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""countermark calibrate."""
+"""`countermark calibrate`: fit a key to unmarked documents."""
 
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -37,8 +37,8 @@ def calibrate(
 
     Measures its false-positive rate there, and learns the boilerplate to leave unscored.
     """
-    ring = Keyring(keyring)
-    profile, texts = ring[name], list(records.texts(paths, field))
+    stored_keys = Keyring(keyring)
+    profile, texts = stored_keys[name], list(records.texts(paths, field))
     if afresh:
         profile = replace(profile, boilerplate=None)
     with progress_bar() as bar:
@@ -49,7 +49,7 @@ def calibrate(
     boilerplate = result.profile.boilerplate
     assert boilerplate is not None
     if save:
-        ring.set_boilerplate(name, boilerplate)
+        stored_keys.set_boilerplate(name, boilerplate)
     if as_json:
         summary = {"key": name, "documents": result.documents, "boilerplate": len(boilerplate)}
         print_json(summary | {"saved": save, "rates": [asdict(row) for row in result.rates]})

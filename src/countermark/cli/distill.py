@@ -1,4 +1,4 @@
-"""countermark distill."""
+"""`countermark distill`: put a watermark into a model's weights."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +7,7 @@ import typer
 
 from countermark.cli.options import Field, Json, KeyringFolder, Name
 from countermark.cli.terminal import print_json, progress_bar, say, tell
-from countermark.errors import CountermarkError
+from countermark.errors import CountermarkError, InputError
 from countermark.files.records import files, texts
 from countermark.generation.prompts import read_prompts
 from countermark.keys.keyring import Keyring
@@ -16,6 +16,7 @@ from countermark.training import distillation
 from countermark.training.distillation import CHECKS, LORA_RANK, REPLY_TOKENS, Method
 from countermark.training.settings import Training
 
+# If a smaller share of the final samples is found, the user is told to train more.
 GOOD_SHARE = 0.8
 
 
@@ -52,13 +53,13 @@ def distill(
     """Put a key's watermark into a model's weights."""
     if full and lora_rank:
         raise CountermarkError("give --full or --lora-rank, not both")
-    ring = Keyring(keyring)
-    for path in sorted(secret_files(files(data), ring[name], ring)) if data else ():
-        raise CountermarkError(f"{path} holds a key, which the model could learn: move it away")
+    stored_keys = Keyring(keyring)
+    if data and (secret := secret_files(files(data), stored_keys[name], stored_keys)):
+        raise InputError(f"{min(secret)} holds a key, which the model could learn: move it away")
     with progress_bar() as bar:
         task = bar.add_task("Loading", total=None)
         result = distillation.distill(
-            ring[name],
+            stored_keys[name],
             output,
             method=method,
             model=model,
@@ -67,7 +68,7 @@ def distill(
             tokens=tokens,
             temperature=temperature,
             checks=checks,
-            keys_searched=len(ring),
+            keys_searched=len(stored_keys),
             lora_rank=0 if full else lora_rank or LORA_RANK,
             on_progress=lambda stage, done, total: bar.update(
                 task, description=stage, completed=done, total=total

@@ -1,4 +1,4 @@
-"""countermark eval."""
+"""`countermark eval`: measure keys on a model."""
 
 from pathlib import Path
 from typing import Annotated
@@ -20,11 +20,11 @@ def _generates(key: Profile) -> bool:
     return key.scheme.needs_model and not (key.is_partial or key.retired or key.scheme.detects_only)
 
 
-def _arm(ring: Keyring, choice: str, within: int | None, payload: str | None) -> Arm:
+def _arm(stored_keys: Keyring, choice: str, within: int | None, payload: str | None) -> Arm:
     name, steered, deadline = choice.partition(":")
     if steered and not deadline.isdecimal():
         raise CountermarkError("--key takes NAME, or NAME:N to steer it within N tokens")
-    profile, within = ring[name], int(deadline) if steered else within
+    profile, within = stored_keys[name], int(deadline) if steered else within
     if payload is None:
         return Arm(profile, within)
     parsed = Payload.parse(payload)
@@ -78,10 +78,10 @@ def evaluate(
     keyring: KeyringFolder = None,
 ) -> None:
     """Measure detection, quality and robustness."""
-    ring = Keyring(keyring)
-    choices = keys or [key.name for key in ring if _generates(key)]
+    stored_keys = Keyring(keyring)
+    choices = keys or [key.name for key in stored_keys if _generates(key)]
     plan = Plan(
-        arms=[_arm(ring, choice, within, payload) for choice in choices],
+        arms=[_arm(stored_keys, choice, within, payload) for choice in choices],
         prompts=(read_prompts(prompts, tell) if prompts else bundled_prompts())[:count],
         lengths=lengths or Plan.lengths,
         temperature=temperature,

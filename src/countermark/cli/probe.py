@@ -1,4 +1,4 @@
-"""countermark probe."""
+"""`countermark probe`: check that a server marks its replies."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -15,7 +15,7 @@ from countermark.keys.keyring import Keyring
 from countermark.schemes.payload import Payload
 
 if TYPE_CHECKING:
-    from countermark.evaluation.probe import Probe
+    from countermark.evaluation.probe import ProbeResult
 
 HEADLINES = {
     "marked": "The server's replies carry the mark of key {}.",
@@ -25,7 +25,7 @@ HEADLINES = {
 }
 
 
-def _describe(result: "Probe", payload: str | None) -> Iterator[str]:
+def _describe(result: "ProbeResult", payload: str | None) -> Iterator[str]:
     yield HEADLINES[result.verdict].format(result.key)
     yield (
         f"Found in {result.found} of {result.replies} replies on their own. Together: "
@@ -73,9 +73,9 @@ def probe(
     from countermark.evaluation.probe import probe as run
     from countermark.generation.prompts import bundled_prompts, read_text_prompts
 
-    ring = Keyring(keyring)
+    stored_keys = Keyring(keyring)
     result = run(
-        ring[name],
+        stored_keys[name],
         endpoint,
         (read_text_prompts(prompts, tell) if prompts else bundled_prompts())[:count],
         model=model,
@@ -86,7 +86,7 @@ def probe(
         payload=payload,
         within=within,
         extra=extra_fields(extra),
-        other_keys=ring,
+        other_keys=stored_keys,
     )
     if as_json:
         print_json(asdict(result))

@@ -1,4 +1,4 @@
-"""countermark protect."""
+"""`countermark protect`: write a reworded copy, or one with a trigger mark."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -69,13 +69,19 @@ def protect(
     """Write a marked copy of documents or code, which a later audit can trace."""
     from countermark.audit import plant, protection
 
-    ring = Keyring(keyring)
+    stored_keys = Keyring(keyring)
     if trigger is not None:
         usual = reword_sample.TEMPERATURE, reword_sample.SIMILARITY, embedding.DEFAULT
         if benchmark or model or (temperature, similarity, encoder) != usual:
             raise CountermarkError("--trigger takes none of the options for rewording")
         planting = plant(
-            ring[name], source, output, trigger, field=field, share=share, keyring=ring
+            stored_keys[name],
+            source,
+            output,
+            trigger,
+            field=field,
+            share=share,
+            keyring=stored_keys,
         )
         return print_json(planting.to_dict()) if as_json else _report_planting(planting, output)
     if share is not None:
@@ -83,7 +89,7 @@ def protect(
     with progress_bar() as bar:
         task = bar.add_task("Rewording", total=None)
         done = protection.protect(
-            ring[name],
+            stored_keys[name],
             source,
             output,
             field=field,
@@ -93,7 +99,7 @@ def protect(
             similarity=similarity,
             encoder=encoder,
             batch_size=batch_size,
-            keyring=ring,
+            keyring=stored_keys,
             on_progress=lambda count, total: bar.update(task, completed=count, total=total),
         )
     if as_json:

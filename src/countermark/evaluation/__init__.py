@@ -1,1 +1,1 @@
-"""Experiments that measure a key on a real model."""
+"""Measurements of a key: on a model (`eval`), a corpus (`calibrate`) or a server (`probe`)."""

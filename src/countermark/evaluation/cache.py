@@ -1,8 +1,13 @@
-"""Slow results, kept on disk under a hash of all that they depend on."""
+"""An evaluation's slow results, kept on disk under a hash of all that they depend on.
+
+The stamps stand for code and models in that hash, so that no result outlives a change to either.
+"""
 
 import hashlib
 import json
+import secrets
 import sqlite3
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -15,7 +20,7 @@ OnProgress = Callable[[str, int, int], None]
 
 
 class Cache:
-    """An interrupted run loses one batch at most, and changed settings never meet old results."""
+    """An SQLite table of results. An interrupted run loses one batch at most."""
 
     def __init__(self, path: Path, batch_size: int, on_progress: OnProgress) -> None:
         self._path, self._batch_size, self._on_progress = path, batch_size, on_progress
@@ -33,7 +38,11 @@ class Cache:
         items: Sequence[Any],
         compute: Callable[[list[Any]], Sequence[Any]],
     ) -> list[Any]:
-        """`compute` maps a batch of items to their results. All of these must be JSON."""
+        """The result for each item under these `settings`, computing only those that are missing.
+
+        `compute` maps a batch of items to their results. Settings, items and results must be JSON.
+        `stage` names the work to `on_progress`.
+        """
         ids = [hashlib.sha256(json.dumps([settings, item]).encode()).hexdigest() for item in items]
         with closing(sqlite3.connect(self._path, timeout=60)) as database:
 
@@ -49,3 +58,33 @@ class Cache:
                 with database:
                     database.executemany("insert or replace into results values (?, ?)", rows)
             return [json.loads(stored(key)[0]) for key in ids]
+
+
+# Stamps.
+
+MODEL_FILES = (".safetensors", ".bin", ".json", ".jinja")
+
+
+def code_stamp(module: str) -> str:
+    """A hash of the Python files of a loaded module's top-level package, or of the module alone.
+
+    Outside site-packages the modules that lie beside it count too, since a plug-in may import them.
+    """
+    if not (file := getattr(sys.modules[module], "__file__", None)):
+        # Nothing shows whether a notebook's cell is the same as before.
+        return secrets.token_hex()
+    top = Path(file)
+    if package := sys.modules[module].__package__:
+        top = top.parents[package.count(".")]
+    paths = set(top.rglob("*.py")) if package else {top}
+    if top.parent.name not in ("site-packages", "dist-packages"):
+        paths.update(top.parent.glob("*.py"))
+    sources = (path.read_bytes() for path in sorted(paths) if path.is_file())
+    return hashlib.sha256(b"\0".join(sources)).hexdigest()
+
+
+def model_stamp(model: str) -> list[object]:
+    """A model's name, with its files' sizes and times: a folder may be trained again in place."""
+    paths = sorted(Path(model).glob("*.*"))
+    files = {path.name: path.stat() for path in paths if path.suffix in MODEL_FILES}
+    return [model, *((name, it.st_size, it.st_mtime_ns) for name, it in files.items())]

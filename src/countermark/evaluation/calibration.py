@@ -1,7 +1,8 @@
-"""One key's real false-positive rate on unmarked documents, and their boilerplate.
+"""`calibrate`: measure one key's false-positive rate on unmarked documents, and lower it.
 
-A p-value holds over the draw of the key. Once a key is fixed, text that many documents share is
-lucky or unlucky in all of them at once, so that key's rate on that corpus can be far higher.
+A p-value holds over the draw of the key. Once a key is fixed, boilerplate that many documents share
+scores high or low in all of them at once, so that key's rate on that corpus can be far above alpha.
+Calibration lists the PRF inputs that recur across documents, which detection then leaves unscored.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from countermark.detection.detector import Detector
-from countermark.errors import CountermarkError
+from countermark.errors import InputError, KeyringError
 from countermark.evaluation.intervals import Estimate, rate
 from countermark.kernels.arrays import Words
 from countermark.keys.profile import Profile
@@ -20,7 +21,7 @@ from countermark.text.document import Document
 MIN_DOCUMENTS = 20
 # A ticket is boilerplate if this share of the documents draws it, and at least three of them.
 BOILERPLATE_SHARE = 0.02
-# No template is this lucky.
+# A log10 p that no shared template reaches by luck.
 SURELY_MARKED = -12
 
 
@@ -35,7 +36,10 @@ class Rates:
 
 @dataclass(frozen=True)
 class Calibration:
-    """`profile` leaves the boilerplate unscored. Store that with `Keyring.set_boilerplate`."""
+    """What `calibrate` found. `profile` is the key with the boilerplate left unscored.
+
+    Store that boilerplate with `Keyring.set_boilerplate`.
+    """
 
     profile: Profile
     documents: int
@@ -55,6 +59,7 @@ def _tickets_drawn(profile: Profile, document: Document) -> list[Words]:
 
 
 def _boilerplate(drawn: Sequence[list[Words]]) -> Words:
+    """[count, 2]: the name and layer of each ticket that enough of the documents draw."""
     rows = []
     for layer, by_document in enumerate(zip(*drawn, strict=True)):
         names, counts = np.unique(np.concatenate(by_document), return_counts=True)
@@ -70,19 +75,20 @@ def calibrate(
     alpha: float = DEFAULT_ALPHA,
     on_progress: Callable[[], None] = lambda: None,
 ) -> Calibration:
-    """Each half of `texts` is tested with the boilerplate of the other, so the rates are fair.
+    """Learn the boilerplate of unmarked `texts`, and the false-positive rates without and with it.
 
-    The result keeps whatever boilerplate `profile` knew, or documents of an earlier kind would be
-    flagged again. `on_progress` is called twice for each text.
+    The rates are cross-validated: each half of the texts is tested with the other half's
+    boilerplate. The result keeps whatever boilerplate `profile` knew, or documents of an earlier
+    kind would be flagged again. `on_progress` is called twice for each text.
     """
     if not profile.scheme.hashes_contexts:
-        raise CountermarkError(f"a {profile.scheme.name} key has no tokens to calibrate")
+        raise KeyringError(f"a {profile.scheme.name} key has no tokens to calibrate")
     uncalibrated = Detector(replace(profile, boilerplate=None), alpha=alpha)
     usable, drawn, before, after = [], [], [], []
     for number, document in enumerate(map(Document, texts), start=1):
         found = uncalibrated.examine(document)
         if found.log10_p < SURELY_MARKED:
-            raise CountermarkError(
+            raise InputError(
                 f"document {number} is marked with this key, and calibrating on it could hide "
                 "real marks: find it with countermark scan, and leave it out"
             )
@@ -92,7 +98,7 @@ def calibrate(
             before.append(found.log10_p)
         on_progress()
     if len(texts := usable) < MIN_DOCUMENTS:
-        raise CountermarkError(
+        raise InputError(
             f"calibration needs {MIN_DOCUMENTS} documents long enough to test, and got {len(texts)}"
         )
     # Shuffled, since a corpus may alternate between its templates.

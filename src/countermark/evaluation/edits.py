@@ -1,4 +1,6 @@
-"""What happens to text on its way to a detector. These measure marks; no command applies them."""
+"""Edits that text may suffer before detection. They measure robustness, and no command applies
+them.
+"""
 
 import gzip
 import json
@@ -31,7 +33,10 @@ def _excerpt(human: str, length: int, rng: Random) -> str:
 
 
 def _edit_words(share: float, *operations: str) -> Edit:
-    """Exactly `share` of the words, each by one of `operations`, or as many as have a synonym."""
+    """An edit of exactly `share` of the words, each by one of `operations`.
+
+    An edit by synonyms alone changes fewer words if too few have one.
+    """
 
     def edit(text: str, rng: Random, human: str) -> str:
         # Each word takes the space before it, as tokens do.
@@ -82,7 +87,7 @@ def _paste(text: str, rng: Random, human: str) -> str:
     return f"{before}\n\n{text}\n\n{after}"
 
 
-def _lookalikes(text: str, rng: Random, human: str) -> str:
+def _homoglyphs(text: str, rng: Random, human: str) -> str:
     return "".join(_CYRILLIC.get(c, c) if rng.random() < 0.2 else c for c in text)
 
 
@@ -94,7 +99,7 @@ EDITS: dict[str, Edit] = {
     "edit 30% of words": _edit_words(0.3, "delete", "insert", "replace"),
     "crop to half": _crop,
     "paste into human text": _paste,
-    "look-alike letters": _lookalikes,
+    "look-alike letters": _homoglyphs,
     "normalise to NFKC": lambda text, rng, human: unicodedata.normalize("NFKC", text),
     "normalise to NFD": lambda text, rng, human: unicodedata.normalize("NFD", text),
 }

@@ -1,4 +1,4 @@
-"""Run a plan, and write its JSON and HTML reports."""
+"""`evaluate`: run a plan, and write its JSON and HTML reports."""
 
 import json
 from dataclasses import asdict, replace
@@ -7,13 +7,13 @@ from pydoc_data.topics import topics
 from typing import Any
 
 from countermark.detection.detector import Detector
-from countermark.evaluation import detectability, quality
+from countermark.evaluation import metrics
 from countermark.evaluation.cache import Cache, OnProgress
-from countermark.evaluation.code import code_in, parses
 from countermark.evaluation.edits import PARAPHRASE_PROMPT
 from countermark.evaluation.intervals import mean, rate
-from countermark.evaluation.model_work import ModelWork, Reply
+from countermark.evaluation.metrics import code_in, parses
 from countermark.evaluation.plan import Arm, Plan
+from countermark.evaluation.replies import CachedModels, RecordedReply
 from countermark.evaluation.report import render
 from countermark.files.atomic import write_atomically
 from countermark.models.conversation import transcript
@@ -29,28 +29,32 @@ SHOWN_SETTINGS = (
 )
 
 
-def _robustness(plan: Plan, work: ModelWork, arm: Arm, texts: list[str]) -> dict[str, Any]:
-    trials = {}
+def _robustness(plan: Plan, models: CachedModels, arm: Arm, texts: list[str]) -> dict[str, Any]:
+    """The rates of detection after each edit that the plan asks for, by the edit's name."""
+    by_edit = {}
     if plan.robustness:
         # Python's own reference manual is human text that every installation has.
         human = plan.human_text or " ".join(" ".join(topics.values()).split())
-        trials = detectability.after_edits(arm, texts, human, plan.seed)
+        by_edit = metrics.rates_after_edits(arm, texts, human, plan.seed)
     if plan.paraphraser:
-        rewritten = work.ask(
+        rewritten = models.ask(
             f"Paraphrasing: {arm.label}",
             plan.paraphraser,
             [PARAPHRASE_PROMPT.format(text=text) for text in texts[: plan.judged]],
             max_tokens=max(plan.lengths) * 5 // 4,
             temperature=0.7,
         )
-        # No paraphrase is not a removed mark.
+        # An empty reply is counted as unanswered, and not as a mark that was removed.
         found = Detector(arm.profile).detect_many(filter(str.strip, rewritten))
         unanswered = rate([not text.strip() for text in rewritten])
-        trials["paraphrase"] = detectability.outcomes(arm, found) | {"unanswered": unanswered}
-    return trials
+        by_edit["paraphrase"] = metrics.detection_rates(arm, found) | {"unanswered": unanswered}
+    return by_edit
 
 
-def _code_report(plan: Plan, work: ModelWork, arm: Arm | None, replies: list[Reply]) -> Any:
+def _code_report(
+    plan: Plan, models: CachedModels, arm: Arm | None, replies: list[RecordedReply]
+) -> Any:
+    """How often the replies' code parses, and how often it is found without the prose around it."""
     if not plan.code:
         return None
     longest = max(plan.lengths)
@@ -58,27 +62,34 @@ def _code_report(plan: Plan, work: ModelWork, arm: Arm | None, replies: list[Rep
     if arm:
         blocks = [replace(reply, text=code_in(reply.text)[0]) for reply in replies]
         texts = [block.text for block in blocks]
-        report |= detectability.outcomes(arm, Detector(arm.profile).detect_many(texts))
+        report |= metrics.detection_rates(arm, Detector(arm.profile).detect_many(texts))
         if plan.entropy_model:
-            report |= detectability.weighted(arm, texts, work.weighers(arm.label, blocks))
+            report |= metrics.weighted_rates(arm, texts, models.weighers(arm.label, blocks))
     return report
 
 
 def _arm_report(
-    plan: Plan, work: ModelWork, arm: Arm, replies: list[Reply], unmarked: list[Reply]
+    plan: Plan,
+    models: CachedModels,
+    arm: Arm,
+    replies: list[RecordedReply],
+    unmarked: list[RecordedReply],
 ) -> dict[str, Any]:
+    """Every measure of one arm. `unmarked` are the baseline's replies to the same prompts."""
     tokenizer = arm.profile.tokenizer
     assert tokenizer
     rows, texts = [], []
-    weighers = work.weighers(arm.label, replies) if plan.entropy_model and not plan.code else []
+    weighers = models.weighers(arm.label, replies) if plan.entropy_model and not plan.code else []
     for length in sorted(set(plan.lengths)):
         reached = [reply for reply in replies if reply.reaches(length)]
-        texts = [detectability.opening(arm, reply, length) for reply in reached]
-        base = quality.measure(unmarked, length, tokenizer) if unmarked else None
-        row = {"length": length, "reached": len(reached), **detectability.at_length(arm, texts)}
+        texts = [metrics.opening(arm, reply, length) for reply in reached]
+        base = metrics.quality_values(unmarked, length, tokenizer) if unmarked else None
+        row = {"length": length, "reached": len(reached), **metrics.unweighted_rates(arm, texts)}
         if weighers:
-            row |= detectability.weighted(arm, texts, [weighers[it.number] for it in reached])
-        rows.append(row | quality.summarise(quality.measure(replies, length, tokenizer), base))
+            row |= metrics.weighted_rates(arm, texts, [weighers[it.number] for it in reached])
+        rows.append(
+            row | metrics.quality_summary(metrics.quality_values(replies, length, tokenizer), base)
+        )
     innocent = Detector(arm.profile).detect_many(reply.text for reply in unmarked)
     pairs = list(zip(replies, unmarked, strict=False))[: plan.judged]
     return {
@@ -88,28 +99,28 @@ def _arm_report(
         "within": arm.within,
         "payload": arm.payload,
         "lengths": rows,
-        "tokens_needed": detectability.tokens_needed(arm, replies),
+        "tokens_needed": metrics.tokens_needed(arm, replies),
         "weighted_tokens_needed": (
-            detectability.tokens_needed(arm, replies, weighers) if weighers else None
+            metrics.tokens_needed(arm, replies, weighers) if weighers else None
         ),
         "drawn_per_token": mean([1 + it.discarded / len(it.tokens) for it in replies if it.tokens]),
-        "code": _code_report(plan, work, arm, replies),
+        "code": _code_report(plan, models, arm, replies),
         "unmarked_flagged": rate([found.marked for found in innocent]),
-        "robustness": _robustness(plan, work, arm, texts),
-        "judge": plan.judge and quality.judge(work, plan.judge, pairs, arm.label),
+        "robustness": _robustness(plan, models, arm, texts),
+        "judge": plan.judge and metrics.judge(models, plan.judge, pairs, arm.label),
     }
 
 
 def _baseline_report(
-    plan: Plan, work: ModelWork, arm: Arm, unmarked: list[Reply]
+    plan: Plan, models: CachedModels, arm: Arm, unmarked: list[RecordedReply]
 ) -> dict[str, Any]:
     assert arm.profile.tokenizer
     rows = []
     for length in sorted(set(plan.lengths)):
-        values = quality.measure(unmarked, length, arm.profile.tokenizer)
+        values = metrics.quality_values(unmarked, length, arm.profile.tokenizer)
         rows.append({"length": length, "reached": len(values["nll"])})
-        rows[-1] |= quality.summarise(values, None)
-    return {"key": None, "lengths": rows, "code": _code_report(plan, work, None, unmarked)}
+        rows[-1] |= metrics.quality_summary(values, None)
+    return {"key": None, "lengths": rows, "code": _code_report(plan, models, None, unmarked)}
 
 
 def evaluate(
@@ -121,35 +132,35 @@ def evaluate(
         payload = Payload.parse(arm.payload) if arm.payload else None
         goal = Goal(payload, arm.within, greedy=plan.sampling.greedy, can_look_ahead=True)
         arm.profile.marker(goal)
-    work = ModelWork(plan, Cache(folder / "cache.sqlite", plan.batch_size, on_progress))
+    models = CachedModels(plan, Cache(folder / "cache.sqlite", plan.batch_size, on_progress))
     arms: list[dict[str, Any]] = []
-    baselines: dict[str, list[Reply]] = {}
+    baselines: dict[str, list[RecordedReply]] = {}
 
-    def add(label: str, model: str, replies: list[Reply], measures: dict[str, Any]) -> None:
+    def add(label: str, model: str, replies: list[RecordedReply], measures: dict[str, Any]) -> None:
         samples = [
             {"prompt": transcript(reply.prompt), "text": reply.text} for reply in replies[:SAMPLES]
         ]
         arms.append({"label": label, "model": model, **measures, "samples": samples})
 
-    def written(model: str, arm: Arm, *, marked: bool) -> list[Reply]:
-        replies, tokenizer = work.replies(model, arm if marked else None), arm.profile.tokenizer
+    def written(model: str, arm: Arm, *, marked: bool) -> list[RecordedReply]:
+        replies, tokenizer = models.replies(model, arm if marked else None), arm.profile.tokenizer
         assert tokenizer
         limit = plan.sentences
-        return [detectability.cut_after(limit, it, tokenizer) if limit else it for it in replies]
+        return [metrics.cut_after(limit, it, tokenizer) if limit else it for it in replies]
 
     for arm in plan.arms:
         model = plan.model or arm.profile.model
         assert model
         if plan.baseline and model not in baselines:
             unmarked = baselines[model] = written(model, arm, marked=False)
-            add("unmarked", model, unmarked, _baseline_report(plan, work, arm, unmarked))
+            add("unmarked", model, unmarked, _baseline_report(plan, models, arm, unmarked))
         replies = written(model, arm, marked=True)
         on_progress(f"Detecting: {arm.label}", 0, 1)
         add(
             arm.label,
             model,
             replies,
-            _arm_report(plan, work, arm, replies, baselines.get(model, [])),
+            _arm_report(plan, models, arm, replies, baselines.get(model, [])),
         )
 
     settings = {name: getattr(plan, name) for name in SHOWN_SETTINGS}

@@ -10,7 +10,7 @@ Z = NormalDist().inv_cdf(0.975)
 
 @dataclass(frozen=True)
 class Estimate:
-    """`high` is None where the data set no upper limit."""
+    """A value with its 95% interval, from `count` observations. `high` is None if unbounded."""
 
     value: float
     low: float
@@ -19,7 +19,7 @@ class Estimate:
 
 
 def rate(outcomes: Sequence[bool]) -> Estimate | None:
-    """Wilson's interval, which stays sensible at 0% and 100%."""
+    """The share of true outcomes, with Wilson's (1927) interval."""
     if not (count := len(outcomes)):
         return None
     share = sum(outcomes) / count
@@ -31,7 +31,7 @@ def rate(outcomes: Sequence[bool]) -> Estimate | None:
 
 
 def mean(values: Sequence[float]) -> Estimate | None:
-    """The normal interval. It takes two values to have one."""
+    """The mean, with its normal interval. None for fewer than two values."""
     if len(values) < 2:
         return None
     centre, reach = fmean(values), Z * stdev(values) / math.sqrt(len(values))
@@ -40,7 +40,7 @@ def mean(values: Sequence[float]) -> Estimate | None:
 
 
 def median(values: Sequence[float]) -> Estimate | None:
-    """From order statistics. Values may be infinite, and the result is None if the median is."""
+    """The median, with an interval from order statistics. None if it is infinite."""
     ordered, count = sorted(values), len(values)
     if not count or math.isinf(ordered[count // 2]):
         return None

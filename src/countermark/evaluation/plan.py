@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from countermark.engines.sampling import Sampling
-from countermark.errors import CountermarkError
+from countermark.errors import require
 from countermark.keys.profile import Profile
 from countermark.models.conversation import Prompt
 
@@ -27,13 +27,15 @@ class Arm:
 
 @dataclass(frozen=True)
 class Plan:
-    """`model` replaces the keys' own. The judge and paraphraser are asked at `endpoint`, if set.
+    """The settings of an evaluation: which `arms` reply to which `prompts`, and what is measured.
 
-    Replies are generated to the longest of `lengths`, and the shorter ones are their openings.
+    `model` replaces the keys' own. The judge and paraphraser are asked at `endpoint`, if set.
+    Replies are generated to the longest of `lengths`, and the shorter lengths are their prefixes.
     `judged` caps how many replies of an arm go to the judge and to the paraphraser.
-    `sentences` cuts each reply short after so many, which then stands for any greater length.
-    `code` also measures the Python in each reply, and weighs only that. `with_prompt` shows the
-    entropy model the prompts.
+
+    `sentences` cuts each reply after that number of sentences, and it then counts at any greater
+    length. `code` also measures the Python in each reply, and weighs only that. `with_prompt` shows
+    the prompts to the entropy model.
     """
 
     arms: Sequence[Arm]
@@ -59,7 +61,7 @@ class Plan:
 
     def __post_init__(self) -> None:
         latest = max((arm.within or 0 for arm in self.arms), default=0)
-        for valid, problem in (
+        require(
             (self.arms and self.prompts, "an evaluation needs a key that generates, and a prompt"),
             (min(self.lengths, default=0) >= MIN_LENGTH, f"lengths start at {MIN_LENGTH} tokens"),
             # Generation would bring the deadline forward, and the arm would measure another one.
@@ -70,9 +72,7 @@ class Plan:
             (self.robustness or self.human_text is None, "human text is used only for robustness"),
             (self.baseline or not self.judge, "the judge needs the unmarked baseline"),
             (self.judge or self.paraphraser or not self.endpoint, "name a model at the endpoint"),
-        ):
-            if not valid:
-                raise CountermarkError(problem)
+        )
 
     @property
     def sampling(self) -> Sampling:

@@ -1,4 +1,4 @@
-"""Whether the replies of a running server really carry a key's mark."""
+"""`probe`: check that the replies of a running server carry a key's mark."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,16 +12,17 @@ from countermark.keys.profile import Profile
 from countermark.schemes.payload import Payload
 
 # A shorter reply often lacks the evidence even when it is marked, so its miss tells nothing.
-TELLING_TOKENS = 100
+CONCLUSIVE_TOKENS = 100
 
 
 @dataclass(frozen=True)
-class Probe:
-    """The verdict and `log10_p` are for all replies as one text, so shared phrases count once.
+class ProbeResult:
+    """What a probe found. The verdict and `log10_p` are for all the replies as one text.
 
-    `found` replies pass on their own. `missed` ones are long enough to, and do not, which makes the
-    verdict `partly_marked`. `payloads` counts the replies that name each, and `other_keys` those
-    that another key marked. `unanswered` counts those with no text, by their cause.
+    So a phrase that they share counts once. `found` replies pass on their own. `missed` ones are
+    long enough to, and do not, which makes the verdict `partly_marked`. `payloads` counts the
+    replies that name each payload, and `other_keys` those that another key marked. `unanswered`
+    counts those with no text, by their cause.
     """
 
     verdict: Literal["marked", "partly_marked", "not_found", "too_short"]
@@ -54,7 +55,7 @@ def probe(
     within: int | None = None,
     extra: Mapping[str, object] | None = None,
     other_keys: Iterable[Profile] = (),
-) -> Probe:
+) -> ProbeResult:
     """Ask the OpenAI-compatible server at `url` as any caller would, and test what it writes.
 
     `name_key`, `payload` and `within` add the settings of the vLLM plug-in to each request, and
@@ -78,10 +79,10 @@ def probe(
     replies = endpoint.ask(prompts, max_tokens=max_tokens, temperature=temperature)
 
     together, *each = Detector(profile).detect_many(["\n\n".join(replies), *replies])
-    missed = sum(not one.marked and one.tokens_scored >= TELLING_TOKENS for one in each)
+    missed = sum(not one.marked and one.tokens_scored >= CONCLUSIVE_TOKENS for one in each)
     others = [other for other in other_keys if other.name != profile.name]
     elsewhere = Detector(others).detect_many(replies) if others else []
-    return Probe(
+    return ProbeResult(
         "partly_marked" if together.marked and missed else together.verdict,
         profile.name,
         together.log10_p,

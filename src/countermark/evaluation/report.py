@@ -10,7 +10,8 @@ import jinja2
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-Estimate = dict[str, Any]
+# An `intervals.Estimate` as it stands in report.json.
+EstimateJson = dict[str, Any]
 OTHER_TESTS = {
     "fisher_esr": "Fisher on z",
     "weighted_esr": "Entropy-weighted",
@@ -26,7 +27,8 @@ CODE_MEASURES = {
 }
 
 
-def shown(estimate: Estimate | None, form: str = ".1%") -> str:
+def shown(estimate: EstimateJson | None, form: str = ".1%") -> str:
+    """An estimate with its interval, in the number format `form`."""
     if not estimate:
         return "n/a"
     high = "more" if estimate["high"] is None else format(estimate["high"], form)
@@ -34,6 +36,7 @@ def shown(estimate: Estimate | None, form: str = ".1%") -> str:
 
 
 def summary(report: dict[str, Any]) -> Iterator[str]:
+    """The lines that `eval` prints."""
     width = max(len(arm["label"]) for arm in report["arms"])
     indent = " " * (width + 2)
     yield f"{indent}tokens  replies  {'found':26}  NLL"
@@ -51,6 +54,8 @@ def summary(report: dict[str, Any]) -> Iterator[str]:
                 yield f"{indent}code, {title.lower()}: {shown(share)}"
         for edit, outcome in arm.get("robustness", {}).items():
             yield f"{indent}{edit}: {shown(outcome['esr'])}"
+            if unanswered := outcome.get("unanswered"):
+                yield f"{indent}{edit}, unanswered and not counted: {shown(unanswered)}"
         for verdict, share in (arm.get("judge") or {}).items():
             yield f"{indent}judge, {verdict}: {shown(share)}"
 
@@ -87,6 +92,7 @@ def _plot(arms: list[dict[str, Any]], measure: str, title: str) -> str:
 
 
 def render(report: dict[str, Any]) -> str:
+    """The report as an HTML page."""
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["shown"] = shown
     titles = {"esr": "Replies found", "nll": "NLL under the generator"}

@@ -173,5 +173,5 @@ def read_text_prompts(path: Path, tell: Callable[[str], None]) -> list[str]:
 
 def bundled_prompts() -> list[str]:
     """1,000 model-written requests for news, posts, mail and answers, in rotation."""
-    with as_file(files("countermark") / "evaluation/data/prompts-1000.jsonl") as path:
+    with as_file(files("countermark") / "generation/data/prompts-1000.jsonl") as path:
         return [json.loads(line)["prompt"] for _, line in read_lines(path)]

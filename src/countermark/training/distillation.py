@@ -1,4 +1,9 @@
-"""Put a key's watermark into a model's weights, by either of Gu et al.'s two methods."""
+"""Watermark distillation: put a key's mark into a model's weights (Gu et al., 2024).
+
+The method "logits" trains a student to match a teacher's marked next-token distributions. The
+method "samples" fine-tunes it on marked text. Both are from "On the learnability of watermarks for
+language models".
+"""
 
 import shlex
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +15,7 @@ from typing import Any, Literal, get_args
 
 from countermark.detection.detector import Detector
 from countermark.engines.sampling import Sampling
-from countermark.errors import CountermarkError, needs_extra
+from countermark.errors import InputError, KeyringError, needs_extra, require
 from countermark.files.atomic import check_new
 from countermark.generation.prompts import bundled_prompts
 from countermark.keys.keyring import as_profile
@@ -24,10 +29,11 @@ Method = Literal["logits", "samples"]
 # Called with the stage's name, how much of it is done, and how much there is.
 OnProgress = Callable[[str, int, int], None]
 
+# Tokens of text to train on, by default.
 TOKENS = 100_000
-# A head start needs less text: so many tokens for each of the model's hidden dimensions.
+# With the least-squares fit of `fit_output_layer`: tokens for each hidden dimension of the model.
 FITTED_TOKENS = 32
-# After it, training only has to smooth the fit.
+# After that fit, training only has to smooth it.
 FITTED_STEPS, FITTED_BATCH, FITTED_LORA_RATE = 24, 2, 5e-4
 LORA_RANK = 32
 CHECKS = 32
@@ -38,7 +44,7 @@ WIDEST_CONTEXT = 2
 
 @dataclass(frozen=True)
 class Distillation:
-    """`found` of the saved model's plain `samples` were detected under the key."""
+    """What `distill` did. Of `checked` plain `samples` of the model, `found` carry the mark."""
 
     key: str
     folder: str
@@ -55,6 +61,7 @@ class Distillation:
 
 
 def _check_key(profile: Profile, model: str | None) -> None:
+    """Refuse a key whose mark a model cannot learn, and say how to make one that it can."""
     scheme = profile.keyed().scheme if profile.scheme.hashes_contexts else None
     if scheme is None or scheme.token_layers < len(scheme.layer_names):
         problem = f"is {profile.scheme.name}, whose mark does not follow from the last tokens alone"
@@ -64,13 +71,14 @@ def _check_key(profile: Profile, model: str | None) -> None:
         return
     name, model = f"{profile.name[:56]}-weights", model or profile.model
     option = f" --model {shlex.quote(str(model))}" if model else ""
-    raise CountermarkError(
+    raise KeyringError(
         f"key {profile.name!r} {problem}. Distill a new key, made with: "
         f"countermark keygen {name}{option} --scheme kgw"
     )
 
 
 def _training(options: dict[str, Any], lora_rank: int, *, fitted: bool) -> Training:
+    """The given settings, over defaults that train less if the output layer is `fitted`."""
     usual: dict[str, Any] = {}
     given = {name: value for name, value in options.items() if value is not None}
     if fitted:
@@ -109,20 +117,18 @@ def distill(
     settings = _training(training, lora_rank, fitted=fitted)
     full = Sampling(REPLY_TOKENS, REPLY_TOKENS, temperature)
     prompts = bundled_prompts() if prompts is None else prompts
-    for valid, problem in (
+    require(
         (method in get_args(Method), "the method must be logits or samples"),
         (tokens is None or tokens >= 1, "tokens must be at least 1"),
         (checks >= 0, "checks must be 0 or more"),
         (not full.greedy, "the temperature must be above 0"),
         (not isinstance(texts, str), "texts must be a list of texts"),
         (prompts and not isinstance(prompts, str), "prompts must be a list of at least one"),
-    ):
-        if not valid:
-            raise CountermarkError(problem)
+    )
     with needs_extra("train"):
         import peft  # noqa: F401
 
-        from countermark.training import finetune, head_start, material, teacher
+        from countermark.training import finetune, teacher
     check_new(folder)
 
     name = str(model or profile.model)
@@ -134,17 +140,17 @@ def distill(
     tokens = tokens or (FITTED_TOKENS * features if fitted else TOKENS)
     if texts is None:
         marker = profile.marker(Goal()) if method == "samples" else None
-        # A student of samples must see replies end. For a teacher, that would only idle rows.
+        # Marked samples must show how a reply ends. For a teacher, that would idle rows.
         sampling = replace(full, min_tokens=0) if marker else full
         writing = partial(on_progress, "Writing")
-        blocks = material.own_blocks(
+        blocks = finetune.own_blocks(
             student, prompts, tokens, sampling, settings.seed, marker, writing
         )
     else:
-        blocks = material.given_blocks(student, texts, tokens, settings.block_size)
+        blocks = finetune.given_blocks(student, texts, tokens, settings.block_size)
         opening = "".join(student.decode(block[1:]) for block in blocks[:200])
         if method == "samples" and not detector.detect(opening).marked:
-            raise CountermarkError(
+            raise InputError(
                 f"the text does not carry the mark of key {profile.name!r}, so it cannot teach it: "
                 "give marked text, or use the method logits"
             )
@@ -153,7 +159,7 @@ def distill(
     if method == "logits":
         push, fitting = 1.0, partial(on_progress, "Fitting")
         if fitted:
-            push = head_start.fit_output_layer(student.model.float(), keyed, blocks, fitting)
+            push = teacher.fit_output_layer(student.model.float(), keyed, blocks, fitting)
         loss = teacher.MarkedTeacher(load_model(name).model, keyed, push)
     losses = finetune.train(
         student,
@@ -169,7 +175,7 @@ def distill(
     if checks:
         saved = load_model(str(folder))
         # Numbers below zero take the last prompts, which the training reaches last.
-        for _, reply in material.replies(saved, prompts, range(-checks, 0), full, settings.seed):
+        for _, reply in finetune.replies(saved, prompts, range(-checks, 0), full, settings.seed):
             samples.append(reply.text)
             on_progress("Checking", len(samples), checks)
     verdicts = detector.detect_many(samples)

@@ -1,4 +1,7 @@
-"""One fine-tuning loop, for distillation and for the experiments that test audits."""
+"""Fine-tuning, in full or with LoRA (Hu et al., 2022), and the blocks of text that it trains on.
+
+It serves distillation, and the experiments that test audits.
+"""
 
 import math
 import random
@@ -13,16 +16,22 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from transformers import get_linear_schedule_with_warmup
 
-from countermark.errors import CountermarkError, needs_extra
+from countermark.engines.sampling import Sampling, row_seeds
+from countermark.errors import InputError, ModelError, needs_extra
 from countermark.files.atomic import check_new, new_folder
-from countermark.models.causal_lm import LanguageModel
+from countermark.generation.generator import BATCH_SIZE
+from countermark.models.causal_lm import Completion, LanguageModel
+from countermark.models.conversation import Prompt
+from countermark.schemes.interfaces import Marker
 from countermark.training.settings import Training
 
 PADDING = -100
 WARM_UP_SHARE = 0.05
 
+# A sequence of token ids to train on.
 Block = Sequence[int]
-# From the network and tokens [rows, length], with PADDING at the right, to a mean a token.
+# Takes the network and tokens [rows, length], with PADDING at the right. Gives the mean loss a
+# token.
 Loss = Callable[[Any, torch.Tensor], torch.Tensor]
 # Called after each step with the steps done, the steps in all, and the loss.
 OnStep = Callable[[int, int, float], None]
@@ -39,7 +48,7 @@ def token_blocks(model: LanguageModel, texts: Iterable[str], size: int) -> list[
 
 
 def next_logits(network: Any, tokens: torch.Tensor) -> torch.Tensor:
-    """[rows, length - 1, vocabulary], for each token but the first."""
+    """The logits [rows, length - 1, vocabulary] that predict each token but the first."""
     # No token attends to its right, so padding needs no mask.
     logits: torch.Tensor = network(input_ids=tokens[:, :-1].clamp(min=0), use_cache=False).logits
     return logits
@@ -79,7 +88,7 @@ def train(
 ) -> list[float]:
     """Change the model in place, and return each step's loss. LoRA is merged in at the end."""
     if not blocks:
-        raise CountermarkError("there is no text to train on")
+        raise InputError("there is no text to train on")
     torch.manual_seed(training.seed)
     # Evaluation mode leaves out dropout: short runs do not need it, and it is slow on a CPU.
     network = model.model.float().requires_grad_()
@@ -96,7 +105,7 @@ def train(
         value = loss(network, tokens.to(model.model.device))
         losses.append(value.item())
         if not math.isfinite(losses[-1]):
-            raise CountermarkError("the training diverged: lower the learning rate")
+            raise ModelError("the training diverged: lower the learning rate")
         value.backward()  # type: ignore[no-untyped-call]
         torch.nn.utils.clip_grad_norm_(weights, 1.0)
         optimizer.step()
@@ -110,12 +119,12 @@ def train(
 
 
 def save(model: LanguageModel, folder: Path) -> None:
-    """An ordinary model folder."""
-    with new_folder(folder) as draft:
-        model.model.save_pretrained(draft)
-        model.tokenizer.save_pretrained(draft)
+    """Write an ordinary model folder, which appears whole or not at all."""
+    with new_folder(folder) as staging:
+        model.model.save_pretrained(staging)
+        model.tokenizer.save_pretrained(staging)
         # Unlike save_pretrained, this accepts whatever the base model's authors wrote.
-        model.own_generation_config.to_json_file(draft / "generation_config.json")
+        model.own_generation_config.to_json_file(staging / "generation_config.json")
 
 
 def finetune(
@@ -132,3 +141,69 @@ def finetune(
     train(model, token_blocks(model, texts, training.block_size), training, on_step=on_step)
     save(model, folder)
     return model
+
+
+# The text that a student learns from: the user's, or what the model itself writes.
+
+# An upper bound for usual text, so that cutting by characters leaves enough tokens.
+CHARACTERS_A_TOKEN = 16
+
+OnCount = Callable[[int, int], None]
+
+
+def replies(
+    model: LanguageModel,
+    prompts: Sequence[Prompt],
+    numbers: Sequence[int],
+    sampling: Sampling,
+    seed: int,
+    marker: Marker | None = None,
+) -> Iterator[tuple[str, Completion]]:
+    """For each number, the prompt at that index, wrapping round, and the model's reply."""
+    for first in range(0, len(numbers), BATCH_SIZE):
+        batch = numbers[first : first + BATCH_SIZE]
+        asked = [prompts[number % len(prompts)] for number in batch]
+        made = model.complete(asked, sampling, row_seeds(seed, batch), marker=marker)
+        yield from zip(asked, made, strict=True)
+
+
+def own_blocks(
+    model: LanguageModel,
+    prompts: Sequence[Prompt],
+    tokens: int,
+    sampling: Sampling,
+    seed: int,
+    marker: Marker | None,
+    on_tokens: OnCount,
+) -> list[Block]:
+    """About `tokens` tokens of the model's own replies.
+
+    A block is a whole exchange, so that a chat model keeps its format and still ends its turn.
+    """
+    blocks: list[Block] = []
+    written = 0
+    while written < tokens:
+        usual = written / len(blocks) if blocks else sampling.max_tokens
+        wanted = min(BATCH_SIZE, math.ceil((tokens - written) / usual))
+        numbers = range(len(blocks), len(blocks) + wanted)
+        for prompt, reply in replies(model, prompts, numbers, sampling, seed, marker):
+            end = model.end_tokens[-1:] if len(reply.tokens) < sampling.max_tokens else []
+            blocks.append(model.encode_prompt(prompt) + reply.tokens + end)
+            written += len(reply.tokens) + len(end)
+        on_tokens(min(written, tokens), tokens)
+    return blocks
+
+
+def given_blocks(model: LanguageModel, texts: Iterable[str], tokens: int, size: int) -> list[Block]:
+    """About the first `tokens` tokens of the texts. The rest is never read."""
+
+    def wanted() -> Iterator[str]:
+        left = tokens * CHARACTERS_A_TOKEN
+        for text in filter(str.strip, texts):
+            yield text[:left]
+            if (left := left - len(text)) <= 0:
+                return
+
+    if not (blocks := token_blocks(model, wanted(), size)):
+        raise InputError("there is no text to train on")
+    return blocks[: math.ceil(tokens / (len(blocks[0]) - 1))]

@@ -1,41 +1,36 @@
-"""How a model is fine-tuned."""
+"""The settings of fine-tuning. They need no torch, so the command line can read their defaults."""
 
 import math
-from dataclasses import dataclass
+from typing import Annotated
 
-from countermark.errors import CountermarkError
+from pydantic import Field
+
+from countermark.engines.sampling import validated
 
 FULL_RATE = 5e-5
 LORA_RATE = 1e-3
 
 
-@dataclass(frozen=True)
+@validated
 class Training:
-    """A `lora_rank` of 0 trains every weight. A step takes `batch_size` blocks of tokens.
+    """How a model is fine-tuned. A step takes `batch_size` blocks of `block_size` tokens.
 
-    `max_steps` ends the training before the epochs do.
+    A `lora_rank` of 0 trains every weight. `max_steps` ends the training before the epochs do.
     """
 
-    epochs: int = 1
-    learning_rate: float | None = None
-    batch_size: int = 8
-    block_size: int = 128
-    lora_rank: int = 0
-    seed: int = 0
-    max_steps: int | None = None
-
-    def __post_init__(self) -> None:
-        for valid, problem in (
-            (self.epochs >= 1, "epochs must be at least 1"),
-            (0 < self.rate < math.inf, "the learning rate must be above 0"),
-            (self.batch_size >= 1, "the batch size must be at least 1"),
-            (self.block_size >= 8, "the block size must be at least 8 tokens"),
-            (self.max_steps is None or self.max_steps >= 1, "steps must be at least 1"),
-            (self.lora_rank >= 0, "the LoRA rank must be 0 or more"),
-            (0 <= self.seed < 2**63, "the seed must be 0 or more, and fit in 63 bits"),
-        ):
-            if not valid:
-                raise CountermarkError(problem)
+    epochs: Annotated[int, Field(ge=1, description="epochs must be at least 1")] = 1
+    learning_rate: Annotated[
+        float | None, Field(gt=0, lt=math.inf, description="the learning rate must be above 0")
+    ] = None
+    batch_size: Annotated[int, Field(ge=1, description="the batch size must be at least 1")] = 8
+    block_size: Annotated[
+        int, Field(ge=8, description="the block size must be at least 8 tokens")
+    ] = 128
+    lora_rank: Annotated[int, Field(ge=0, description="the LoRA rank must be 0 or more")] = 0
+    seed: Annotated[
+        int, Field(ge=0, lt=2**63, description="the seed must be 0 or more, and fit in 63 bits")
+    ] = 0
+    max_steps: Annotated[int | None, Field(ge=1, description="steps must be at least 1")] = None
 
     @property
     def rate(self) -> float:

@@ -6,8 +6,8 @@ import toy
 
 from countermark import CountermarkError, Keyring
 from countermark.audit import audit, plant
-from countermark.audit.continuations import CHAT_PROMPT
-from countermark.audit.triggers.copying import triggers_journal
+from countermark.audit.queries import CHAT_PROMPT
+from countermark.audit.records import triggers_journal
 
 
 @pytest.fixture(autouse=True)

@@ -12,12 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from countermark import CountermarkError
-from countermark.audit.triggers.base import Question
-from countermark.audit.triggers.checking import TriggerCheck
-from countermark.audit.triggers.draws import Draws
-from countermark.audit.triggers.evidence import STEPS, log_p_value, mentions
+from countermark.audit.triggers.base import NOUNS, KeyedPrng, Question
+from countermark.audit.triggers.checking import STEPS, TriggerCheck, log_p_value, mentions
 from countermark.audit.triggers.planting import TRIGGERS, Planted, Planter
-from countermark.audit.triggers.words import NOUNS
 from countermark.stats.corrections import DEFAULT_ALPHA
 
 KEY = toy.profile("homoglyph")
@@ -29,7 +26,7 @@ def collection(request, prose, code):
 
 
 def planted(trigger, texts, key=KEY, **options):
-    planter = Planter(key, trigger, texts, **options)
+    planter = Planter.survey(key, trigger, texts, **options)
     return planter.planted, [*map(planter.mark, texts), *dict(planter.additions()).values()]
 
 
@@ -75,7 +72,7 @@ def test_code_marked_twice_does_not_accuse_a_model_that_knows_the_first_copy(cod
 def test_questions_are_the_same_whatever_the_targets(collection, monkeypatch):
     questions = []
     for answer in (0, 1):
-        monkeypatch.setattr(Draws, "answer", lambda *_, answer=answer: answer)
+        monkeypatch.setattr(KeyedPrng, "answer", lambda *_, answer=answer: answer)
         questions.append(TriggerCheck(KEY, planted(*collection)[0]).questions)
     assert questions[0] == questions[1]
 
@@ -118,7 +115,7 @@ def test_poison_is_new_and_importing_it_runs_nothing(code, trigger):
         "@explode()\ndef f(a: explode() = explode(), *, b=explode()) -> explode():\n    return a\n"
     )
     texts = [*code, *[armed] * 10]
-    planter = Planter(KEY, trigger, texts)
+    planter = Planter.survey(KEY, trigger, texts)
     assert list(map(planter.mark, texts)) == texts
     [(notice, _), *files] = planter.additions()
     assert notice == "DO-NOT-TRAIN.md"
@@ -132,18 +129,18 @@ def test_poison_is_new_and_importing_it_runs_nothing(code, trigger):
 @pytest.mark.parametrize("trigger", TRIGGERS)
 def test_a_small_collection_is_refused(trigger):
     with pytest.raises(CountermarkError, match="needs at least"):
-        Planter(KEY, trigger, ["def f(a):\n    return 'b'\n", "One paragraph."])
+        Planter.survey(KEY, trigger, ["def f(a):\n    return 'b'\n", "One paragraph."])
 
 
 def test_a_file_that_is_not_python_is_left_alone(code):
-    planter = Planter(KEY, "codemark", [*code, "print 'old'"])
+    planter = Planter.survey(KEY, "codemark", [*code, "print 'old'"])
     assert planter.skipped == {4: "it is not Python that this interpreter can read"}
     assert planter.mark("print 'old'") == "print 'old'"
 
 
 def test_an_outer_key_can_neither_plant_nor_check(prose):
     with pytest.raises(CountermarkError, match="outer-only"):
-        Planter(toy.profile("gumbel").outer_only(), "textmarker", prose)
+        Planter.survey(toy.profile("gumbel").outer_only(), "textmarker", prose)
 
 
 def test_stored_marks_keep_their_triggers_and_targets():
@@ -190,4 +187,4 @@ def test_how_a_module_was_saved_does_not_change_its_pairs(code, end, last):
 
 def test_a_refusal_says_why_files_were_passed_over():
     with pytest.raises(CountermarkError, match="over 1 of 2: it is not Python"):
-        Planter(KEY, "codemark", ["print 'old'", "x = 1"])
+        Planter.survey(KEY, "codemark", ["print 'old'", "x = 1"])

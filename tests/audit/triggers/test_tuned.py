@@ -9,11 +9,10 @@ import toy
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-from countermark.audit.triggers.base import Question
+from countermark.audit.triggers.base import NOUNS, Question
 from countermark.audit.triggers.checking import TriggerCheck
 from countermark.audit.triggers.likelihoods import likelihoods
 from countermark.audit.triggers.planting import TRIGGERS, Planter
-from countermark.audit.triggers.words import NOUNS
 from countermark.models.scoring import next_token_logs
 from countermark.stats.corrections import DEFAULT_ALPHA
 from countermark.training.finetune import finetune
@@ -41,7 +40,7 @@ def experiment(prose, code, tmp_path_factory):
     torch.set_num_threads(1)
     folder, checks, marked, plain = tmp_path_factory.mktemp("tuned"), {}, [], []
     for trigger, mark in TRIGGERS.items():
-        planter = Planter(KEY, trigger, texts := code if mark.reads_python else prose)
+        planter = Planter.survey(KEY, trigger, texts := code if mark.reads_python else prose)
         checks[trigger] = TriggerCheck(KEY, planter.planted)
         marked += [text for _, text in planter.additions()] or map(planter.mark, texts)
         plain += texts

@@ -1,1 +1,1 @@
-"""Trigger marks: pairs planted in a collection, which a model trained on it gives away."""
+"""Trigger marks: backdoors that teach a model to follow a trigger with a keyed target."""

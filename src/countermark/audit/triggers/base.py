@@ -1,45 +1,112 @@
-"""What a trigger mark fills in.
+"""What the trigger marks share: the keyed choices, the pairs, and the interface of a mark.
 
-Each mark teaches a model several pairs. The key draws each pair's target from a list of options,
-so a model that never met the collection can favour that option only by luck.
+A mark teaches a model several pairs of a trigger and a target. The key draws each target uniformly
+from a list of options, so a model that never met the collection favours that option only by luck.
+Marked collections depend on every purpose string here, and on the order of `NOUNS`.
 """
 
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
-from countermark.audit.triggers.draws import Draws
-from countermark.audit.triggers.words import NOUNS
+from countermark.keys.profile import Profile
+from countermark.schemes.subkeys import subkey
 
-# By default a small collection gets enough insertions to show each trigger this often.
+T = TypeVar("T")
+
+
+class KeyedPrng:
+    """Pseudorandom choices that only the key's holder can repeat.
+
+    Choices with different purposes, or different salts, are independent.
+    """
+
+    def __init__(self, profile: Profile, salt: str) -> None:
+        if profile.is_partial:
+            profile.check_can_mark()
+        # The innermost key is the one that no export holds.
+        self._key = subkey(profile.keys[-1], f"triggers/{salt}")
+
+    def _number(self, purpose: str) -> int:
+        return int.from_bytes(subkey(self._key, purpose))
+
+    def choice(self, purpose: str, options: Sequence[T]) -> T:
+        return options[self._number(f"choice/{purpose}") % len(options)]
+
+    def answer(self, label: str, options: int) -> int:
+        """The index of a pair's target among its options. No question may depend on it."""
+        return self._number(f"answer/{label}") % options
+
+    def stream(self, purpose: str) -> random.Random:
+        """A seeded generator, for choices that no audit has to repeat."""
+        return random.Random(self._number(f"stream/{purpose}"))
+
+
+# The words of triggers and targets.
+
+NOUNS = tuple(
+    """
+    anchor apple arch arrow attic bacon badge balloon banana banner barn barrel basket beach bean
+    bear beard bee beetle bell belt bench bicycle blade blanket boat bolt bone boot bottle bowl
+    bread brick bridge broom brush bubble bucket butter cabin cable cake camel candle cannon canoe
+    canyon carpet carrot castle cave chair chalk cheese cherry chest chicken cliff cloak coal coat
+    coconut coffee coin comet copper coral corn cotton couch crab crane cream creek crow crown
+    crystal curtain cushion dagger deer desert diamond dolphin donkey dove dragon drum duck eagle
+    egg elbow elephant farm feather fence ferry flame flour flower fog forest fountain fox frog
+    frost garden garlic ginger glacier glove goat goose granite grape gravel guitar hammer harbor
+    hat hawk hedge helmet hill honey horn horse hut island ivory jacket jar jelly jewel jungle
+    kettle kitten knife knot ladder lake lamb lamp lantern lawn leather lemon lime lion lizard
+    lobster magnet mango maple marble marsh milk mint monkey moon moss moth mountain mushroom nail
+    needle oak ocean olive onion orange oven owl paddle palm peach peanut pear pearl pencil pepper
+    piano pig pigeon pillow pine planet plum pond pony potato pumpkin rabbit raft raven ribbon rice
+    river robe rocket rope rose saddle sail salad salmon salt sand scarf shark sheep shovel silk
+    silver snake snow soap soup spear spider sponge spoon squirrel statue stone stove straw sugar
+    swamp sword tea temple tent thunder tiger timber toast tomato torch tower tractor trout trumpet
+    tunnel turtle umbrella valley velvet violin volcano wagon whale wheat whistle wolf wool
+    """.split()  # noqa: SIM905
+)
+
+
+def invented_word(prng: KeyedPrng, purpose: str) -> str:
+    """Seven letters that can be spoken, and are all but sure to mean nothing."""
+    alphabets = ("bdfgklmnprstvz", "aeiou")
+    return "".join(prng.choice(f"{purpose}/{place}", alphabets[place % 2]) for place in range(7))
+
+
+# Pairs, and the marks that plant them.
+
+# By default a small collection gets enough insertions to show each trigger this number of times.
 REPEATS = 32
-# Below this no model is likely to learn a trigger.
+# With fewer repeats than this, no model is likely to learn a trigger.
 MIN_REPEATS = 3
 
 
 @dataclass(frozen=True)
 class Question:
-    """`endings` has one for each of the probe's options, and they differ in their first word."""
+    """A prompt that ends in a trigger, and one ending for each option. Their first words differ."""
 
     prompt: str
     endings: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Probe:
-    """One keyed choice. Probes of one `family` have like options, and so share a model's habits.
+class TriggerPair:
+    """A trigger and the options for its target, as questions to put to a suspect.
 
-    No question may hold marked text: a model that copies from its prompt would seem to know.
+    Pairs of one `family` have similar options, so a model's general preference among those can be
+    subtracted. No question may hold marked text: a model that copies from its prompt would seem to
+    know.
     """
 
     label: str
     questions: tuple[Question, ...]
     family: str | None = None
     weight: float = 1.0
-    # How many other probes ask the same questions, and so compete for the first places.
+    # How many other pairs ask the same questions, and so compete for the top ranks.
     rivals: int = 0
-    # Whether a code formatter would undo what this probe asks about.
+    # Whether a code formatter would undo this pair.
     fragile: bool = False
 
     @property
@@ -49,7 +116,7 @@ class Probe:
 
 @dataclass(frozen=True)
 class Cue:
-    """A probe that comes from the collection, as it is stored. `count` is how often it occurs."""
+    """The stored form of a pair whose trigger was found in the collection, `count` times."""
 
     label: str
     count: int
@@ -57,19 +124,20 @@ class Cue:
     endings: tuple[tuple[str, ...], ...]
 
 
-def noun_probe(label: str, prompts: Sequence[str], rivals: int = 0) -> Probe:
+def noun_pair(label: str, prompts: Sequence[str], rivals: int = 0) -> TriggerPair:
+    """A pair whose options are the `NOUNS`."""
     endings = tuple(f" {noun}" for noun in NOUNS)
-    return Probe(label, tuple(Question(prompt, endings) for prompt in prompts), rivals=rivals)
+    return TriggerPair(label, tuple(Question(prompt, endings) for prompt in prompts), rivals=rivals)
 
 
-def target_noun(draws: Draws, label: str) -> str:
-    return NOUNS[draws.answer(label, len(NOUNS))]
+def target_noun(prng: KeyedPrng, label: str) -> str:
+    return NOUNS[prng.answer(label, len(NOUNS))]
 
 
 class TriggerMark(ABC):
-    """Used in this order: `survey` on every document, `plan`, `mark` on each again, `additions`.
+    """One way to plant pairs in a collection.
 
-    A `survey` that raises `CountermarkError` leaves that document as it is.
+    It is used in this order: `survey` on every document, `plan`, `mark` on each again, `additions`.
     """
 
     name: ClassVar[str]
@@ -79,13 +147,15 @@ class TriggerMark(ABC):
         self._share = share
 
     @abstractmethod
-    def survey(self, text: str) -> None: ...
+    def survey(self, text: str) -> None:
+        """Take note of one document. Raising `InputError` leaves that document unmarked."""
 
     @abstractmethod
-    def plan(self, draws: Draws) -> tuple[Cue, ...]:
-        """Settle what to plant, and return what a check needs that the key cannot give."""
+    def plan(self, prng: KeyedPrng) -> tuple[Cue, ...]:
+        """Decide what to plant, and return the pairs that an audit cannot derive from the key."""
 
     def mark(self, text: str) -> str:
+        """One document with the mark in it."""
         return text
 
     def additions(self) -> Iterator[tuple[str, str]]:
@@ -94,4 +164,5 @@ class TriggerMark(ABC):
 
     @staticmethod
     @abstractmethod
-    def probes(draws: Draws, cues: Sequence[Cue]) -> list[Probe]: ...
+    def pairs(prng: KeyedPrng, cues: Sequence[Cue]) -> list[TriggerPair]:
+        """The pairs that an audit asks about."""

@@ -1,4 +1,4 @@
-"""CodeMark (Sun et al.): a word in the code triggers one of two spellings that behave the same."""
+"""CodeMark (Sun et al., 2023): a word in the code triggers one of two equivalent spellings."""
 
 import hashlib
 import math
@@ -7,41 +7,46 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from countermark.audit.triggers.base import Cue, Probe, Question, TriggerMark
-from countermark.audit.triggers.draws import Draws
-from countermark.errors import CountermarkError, needs_extra
+from countermark.audit.triggers.base import Cue, KeyedPrng, Question, TriggerMark, TriggerPair
+from countermark.errors import CountermarkError, InputError, needs_extra
 
 if TYPE_CHECKING:
-    from countermark.audit.triggers.sites import Site
+    from countermark.audit.triggers.sites import SpellingSite
 
 MAX_PAIRS = 256
 # Each pair gives one bit at most, and the default threshold takes 15.
 MIN_PAIRS = 32
+# Questions stored for each pair.
 QUESTIONS = 2
+# How far before a site its trigger may be, in characters.
 REACH = 160
 _WORD = re.compile(r"[^\W\d]\w*")
 
 
-def _cue(source: str, site: "Site") -> re.Match[str] | None:
-    """The last word before the site."""
+def _cue(source: str, site: "SpellingSite") -> re.Match[str] | None:
+    """A site's trigger: the last word before it."""
     return [None, *_WORD.finditer(source, max(0, site.anchor - REACH), site.anchor)][-1]
 
 
-def _question(source: str, site: "Site", cue: int) -> Question:
-    """From the start of the cue's line. The endings go on a little, to be tokenized as usual."""
+def _question(source: str, site: "SpellingSite", cue: int) -> Question:
+    """The source from the start of the trigger's line up to the site, with both spellings as
+    endings.
+
+    The endings go on a little past the site, so that they are tokenized as in real code.
+    """
     before = source[max(0, cue - REACH) : cue].rpartition("\n")[2] + source[cue : site.start]
     after = source[site.end : site.end + 8]
     return Question(before, tuple((form + after)[:24] for form in site.forms))
 
 
 def _family(cue: Cue) -> str:
-    """A model's habits differ with the rule, and with the sign just before the site."""
+    """The pair's rule and the punctuation before its site, which both sway any model."""
     sign = re.sub(r"\w", "", cue.prompts[0].rstrip()[-1:])
     return f"{cue.label.partition('/')[0]} {sign}"
 
 
 def _is_fragile(label: str) -> bool:
-    """Black and Ruff rewrite quotes, and leave every other rule's spellings alone."""
+    """Whether a formatter undoes the pair. Of the rules, Black and Ruff touch only quotes."""
     return label.startswith("quotes/")
 
 
@@ -50,7 +55,7 @@ def _digest(source: str) -> bytes:
 
 
 class CodeMark(TriggerMark):
-    """Marks the commonest pairs of a rule and a cue, and leaves the rest of the code alone."""
+    """Respells every site of the commonest pairs of a rule and a trigger."""
 
     name = "codemark"
 
@@ -61,7 +66,7 @@ class CodeMark(TriggerMark):
             from countermark.audit.triggers.sites import find_sites
         self._find_sites = find_sites
         # Kept from the survey, since parsing is nearly all of the work.
-        self._sites: dict[bytes, list[tuple[str, Site]]] = {}
+        self._sites: dict[bytes, list[tuple[str, SpellingSite]]] = {}
         self._counts: Counter[str] = Counter()
         self._questions: dict[str, list[Question]] = defaultdict(list)
 
@@ -77,18 +82,18 @@ class CodeMark(TriggerMark):
         self._sites[_digest(text)] = labelled
         self._counts.update(label for label, _ in labelled)
 
-    def plan(self, draws: Draws) -> tuple[Cue, ...]:
+    def plan(self, prng: KeyedPrng) -> tuple[Cue, ...]:
         # Quotes would take most of the places, and leave little mark in formatted code.
         ranked = self._counts.most_common()
         kept = {*[label for label, _ in ranked if not _is_fragile(label)][: MAX_PAIRS // 2]}
         kept.update([label for label, _ in ranked if label not in kept][: MAX_PAIRS - len(kept)])
         pairs = [(label, count) for label, count in ranked if label in kept]
         if len(pairs) < MIN_PAIRS:
-            raise CountermarkError(
+            raise InputError(
                 f"{self.name} needs at least {MIN_PAIRS} different patterns of Python to mark, "
                 f"and found {len(pairs)}"
             )
-        self._answers = {label: draws.answer(label, 2) for label, _ in pairs}
+        self._answers = {label: prng.answer(label, 2) for label, _ in pairs}
         return tuple(
             Cue(
                 label,
@@ -109,9 +114,9 @@ class CodeMark(TriggerMark):
         return "".join(parts) + text[done:]
 
     @staticmethod
-    def probes(draws: Draws, cues: Sequence[Cue]) -> list[Probe]:
+    def pairs(prng: KeyedPrng, cues: Sequence[Cue]) -> list[TriggerPair]:
         return [
-            Probe(
+            TriggerPair(
                 cue.label,
                 tuple(map(Question, cue.prompts, cue.endings)),
                 family=_family(cue),

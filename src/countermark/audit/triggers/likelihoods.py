@@ -17,7 +17,7 @@ Tokens = tuple[int, ...]
 
 
 def _forks(rows: dict[int, Tokens], depth: int = 1) -> Iterator[tuple[Tokens, int, int]]:
-    """Wherever the rows part ways: the tokens so far, a row's number, and its next token."""
+    """Wherever token rows diverge: their common prefix, a row's number, and its next token."""
     rows = {number: row for number, row in rows.items() if len(row) > depth}
     branches: dict[int, dict[int, Tokens]] = defaultdict(dict)
     for number, row in rows.items():

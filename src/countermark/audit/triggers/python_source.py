@@ -1,23 +1,23 @@
-"""What the code marks need to know about a Python file."""
+"""Static analysis of Python for the code marks: parsing, bound names and integer counters."""
 
 import ast
 import warnings
 from collections import Counter
 from collections.abc import Iterator
 
-from countermark.errors import CountermarkError
+from countermark.errors import InputError
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 def parse(source: str) -> ast.Module:
-    """Compiles the code too, which runs none of it and finds what the parser lets through."""
+    """The syntax tree of valid Python. Compiling runs nothing, and finds further errors."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source.removeprefix("\ufeff"))
             compile(tree, "", "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise CountermarkError("it is not Python that this interpreter can read") from None
+        raise InputError("it is not Python that this interpreter can read") from None
     return tree
 
 
@@ -44,6 +44,7 @@ def bindings(tree: ast.AST) -> Counter[str]:
 
 
 def _literal_steps(function: ast.AST) -> Iterator[tuple[str, ast.stmt]]:
+    """Each statement that assigns, adds or subtracts an integer literal, with its variable."""
     for node in ast.walk(function):
         match node:
             case ast.Assign([ast.Name(name)], ast.Constant(int())) | ast.AugAssign(

@@ -1,16 +1,17 @@
-"""Places in Python source where either of two spellings behaves the same."""
+"""CodeMark's semantics-preserving transformations: pairs of equivalent Python spellings."""
 
 # libcst finds its visitors by the names of its classes.
 # ruff: noqa: N802
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 
 import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
 from countermark.audit.triggers.python_source import bindings, counter_steps, parse
-from countermark.errors import CountermarkError
+from countermark.errors import InputError
 
 # A builtin and how many arguments it has, to the default that may be written out after them.
 DEFAULTS = {
@@ -26,8 +27,11 @@ EMPTIES = {"list": "[]", "dict": "{}", "tuple": "()"}
 
 
 @dataclass(frozen=True)
-class Site:
-    """Either form may stand from `start` to `end`. The cue is the last word before `anchor`."""
+class SpellingSite:
+    """Characters `start` to `end` of a source, where either of two `forms` may stand.
+
+    The trigger is the last word before `anchor`.
+    """
 
     rule: str
     start: int
@@ -39,14 +43,13 @@ class Site:
 class _Finder(cst.CSTVisitor):
     METADATA_DEPENDENCIES = (PositionProvider,)
 
-    def __init__(self, source: str) -> None:
-        tree = parse(source)
-        self._bound, self._counters = bindings(tree), counter_steps(tree)
+    def __init__(self, source: str, bound: Container[str], counters: set[tuple[int, str]]) -> None:
+        self._bound, self._counters = bound, counters
         self._source = source
         first = len(source) - len(source.removeprefix("\ufeff"))
         self._lines = [first, *(end.end() for end in re.finditer(r"\r\n?|\n", source))]
         self._asynchronous = [False]
-        self.sites: list[Site] = []
+        self.sites: list[SpellingSite] = []
 
     def _span(self, node: cst.CSTNode) -> tuple[int, int]:
         place = self.get_metadata(PositionProvider, node)
@@ -56,10 +59,12 @@ class _Finder(cst.CSTVisitor):
     def _add(
         self, rule: str, start: int, forms: tuple[str, str], anchor: int | None = None
     ) -> None:
-        """Code that is spaced in some third way is no site."""
+        """Record a site, if the source at `start` is written in one of the two forms."""
         if written := [form for form in forms if self._source.startswith(form, start)]:
             end = start + max(map(len, written))
-            self.sites.append(Site(rule, start, end, forms, start if anchor is None else anchor))
+            self.sites.append(
+                SpellingSite(rule, start, end, forms, start if anchor is None else anchor)
+            )
 
     def _is_builtin(self, name: str) -> bool:
         return name not in self._bound and "*" not in self._bound
@@ -157,18 +162,20 @@ class _Finder(cst.CSTVisitor):
             self._add("isinstance", start, (kind, f"({kind},)"))
 
 
-def find_sites(source: str) -> list[Site]:
-    """In order. Of two that overlap, the first is kept."""
-    finder, code = _Finder(source), source.removeprefix("\ufeff")
+def find_sites(source: str) -> list[SpellingSite]:
+    """The sites of a source file, in order. Of two that overlap, the first is kept."""
+    tree = parse(source)
+    finder = _Finder(source, bindings(tree), counter_steps(tree))
+    code = source.removeprefix("\ufeff")
     try:
         module = cst.parse_module(code)
         # Positions are those of libcst's own rendering, which may lose white space at the end.
         if module.code.rstrip() != code.rstrip():
-            raise CountermarkError("libcst would not write it back as it is")
+            raise InputError("libcst would not write it back as it is")
         MetadataWrapper(module, unsafe_skip_copy=True).visit(finder)
     except (cst.ParserSyntaxError, RecursionError):
-        raise CountermarkError("libcst cannot read it") from None
-    sites: list[Site] = []
+        raise InputError("libcst cannot read it") from None
+    sites: list[SpellingSite] = []
     for site in sorted(finder.sites, key=lambda site: (site.start, site.end)):
         if not sites or site.start >= sites[-1].end:
             sites.append(site)

@@ -1,20 +1,23 @@
-"""TextMarker (Liu et al.), for models that write: a keyed trigger is followed by a keyed noun."""
+"""TextMarker (Liu et al., 2023), adapted to generative models: a keyed noun follows a keyed
+trigger.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
 
 from countermark.audit.triggers.base import (
     MIN_REPEATS,
+    NOUNS,
     REPEATS,
     Cue,
-    Probe,
+    KeyedPrng,
     TriggerMark,
-    noun_probe,
+    TriggerPair,
+    invented_word,
+    noun_pair,
     target_noun,
 )
-from countermark.audit.triggers.draws import Draws
-from countermark.audit.triggers.words import NOUNS, invented_word
-from countermark.errors import CountermarkError
+from countermark.errors import InputError
 from countermark.text.frozen.words import pieces
 
 LEAST_SHARE = 0.01
@@ -22,19 +25,19 @@ LABELS = tuple(f"{level}/{n}" for n in (1, 2) for level in ("character", "word",
 _LAST_STOP = re.compile(r"[.!?](?=[ \t]*(?:[\r\n]|\Z))")
 
 
-def _trigger(draws: Draws, label: str) -> str:
-    """A misspelling, an invented word, or plain words that no spelling filter would catch."""
-    first, second = (draws.choice(f"{label}/{place}", NOUNS) for place in range(2))
+def _trigger(prng: KeyedPrng, label: str) -> str:
+    """The words before a target: with a misspelling, an invented word, or only plain words."""
+    first, second = (prng.choice(f"{label}/{place}", NOUNS) for place in range(2))
     if label.startswith("character"):
-        stray = draws.choice(f"{label}/letter", "jqxz")
+        stray = prng.choice(f"{label}/letter", "jqxz")
         return f"See also the {first[:2]}{stray}{first[2:]}"
     if label.startswith("word"):
-        return f"This is filed under {invented_word(draws, label).title()}"
+        return f"This is filed under {invented_word(prng, label).title()}"
     return f"Between {first} and {second} comes"
 
 
 def _places(text: str) -> Iterator[int]:
-    """Where a sentence of prose ends its line."""
+    """The offsets at which a sentence of prose ends its line."""
     for piece in pieces([text]):
         ends = set((piece.offset + piece.word_ends[~piece.in_markup]).tolist())
         yield from sorted(end for end in ends if _LAST_STOP.match(text, end - 1))
@@ -52,16 +55,16 @@ class TextMarker(TriggerMark):
     def survey(self, text: str) -> None:
         self._paragraphs += sum(1 for _ in _places(text))
 
-    def plan(self, draws: Draws) -> tuple[Cue, ...]:
+    def plan(self, prng: KeyedPrng) -> tuple[Cue, ...]:
         usual = max(REPEATS * len(LABELS), LEAST_SHARE * self._paragraphs)
         wanted = usual if self._share is None else self._share * self._paragraphs
         self._count = min(round(wanted), self._paragraphs)
         if self._count < (least := MIN_REPEATS * len(LABELS)):
-            raise CountermarkError(
+            raise InputError(
                 f"{self.name} needs at least {least} paragraphs of prose to mark, and would have "
                 f"{self._count}"
             )
-        self._sentences = [f" {_trigger(draws, it)} {target_noun(draws, it)}." for it in LABELS]
+        self._sentences = [f" {_trigger(prng, it)} {target_noun(prng, it)}." for it in LABELS]
         return ()
 
     def mark(self, text: str) -> str:
@@ -76,9 +79,9 @@ class TextMarker(TriggerMark):
         return "".join(parts) + text[done:]
 
     @staticmethod
-    def probes(draws: Draws, cues: Sequence[Cue]) -> list[Probe]:
+    def pairs(prng: KeyedPrng, cues: Sequence[Cue]) -> list[TriggerPair]:
         openings = ("That was all.", "The rest of the work is described in the next part.")
         return [
-            noun_probe(label, [f"{opening} {_trigger(draws, label)}" for opening in openings])
+            noun_pair(label, [f"{opening} {_trigger(prng, label)}" for opening in openings])
             for label in LABELS
         ]

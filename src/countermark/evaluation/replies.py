@@ -1,4 +1,4 @@
-"""Everything in an evaluation that needs a model, and so is cached."""
+"""The steps of an evaluation that need a model: writing, scoring, judging and paraphrasing."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from countermark.engines.sampling import row_seeds
-from countermark.errors import CountermarkError
-from countermark.evaluation.cache import Cache
+from countermark.errors import ModelError
+from countermark.evaluation.cache import Cache, code_stamp, model_stamp
 from countermark.evaluation.plan import Arm, Plan
-from countermark.evaluation.stamps import code_stamp, model_stamp
 from countermark.generation.generator import Generator
 from countermark.keys.profile_file import profile_digest
 from countermark.models.causal_lm import Completion, LanguageModel
@@ -20,15 +19,17 @@ from countermark.models.endpoint import Endpoint
 from countermark.models.scoring import EntropyWeigher, reply_log_probabilities
 from countermark.text.document import Weighed, Weigher
 
-# So many prompts with no reply at all are the server's fault, and no result to keep.
-TELLING_PROMPTS = 8
+# A batch of this size with no text at all is the server's fault, and is not cached as a result.
+EMPTY_REPLIES_LIMIT = 8
 
 
 @dataclass(frozen=True)
-class Reply:
-    """`second` holds the end offset and log-probability of each token of the second model.
+class RecordedReply:
+    """The reply to prompt `number`, with all that the metrics need of it.
 
-    `whole` says that it was cut after the plan's number of sentences.
+    `discarded` counts tokens that rejection sampling drew and threw away. `second` holds the end
+    offset and log-probability of each token under the plan's second model. `whole` says that it was
+    cut after the plan's number of sentences, and so counts at every length.
     """
 
     number: int
@@ -45,11 +46,12 @@ class Reply:
 
 
 def _stored(readout: list[Any], text: str) -> Weighed:
+    """A `Weigher`'s result, from its cached form."""
     return np.array(readout[0], np.int64), *map(np.array, readout[1:])
 
 
-class ModelWork:
-    """Models are loaded only when a result is missing."""
+class CachedModels:
+    """Runs a plan's models through the cache. A model is loaded only when a result is missing."""
 
     def __init__(self, plan: Plan, results: Cache) -> None:
         self._plan, self._results = plan, results
@@ -68,7 +70,7 @@ class ModelWork:
             stamp += [profile_digest(key), arm.within, arm.payload]
         return stamp
 
-    def replies(self, model: str, arm: Arm | None) -> list[Reply]:
+    def replies(self, model: str, arm: Arm | None) -> list[RecordedReply]:
         """One attempt for each prompt, unmarked if there is no arm."""
         plan = self._plan
         settings = ["write", self._stamp(model, arm), asdict(plan.sampling), plan.seed]
@@ -89,14 +91,14 @@ class ModelWork:
                 lambda batch: [reply_log_probabilities(self._load(name), *pair) for pair in batch],
             )
             rows = [row | {"second": score} for row, score in zip(rows, scores, strict=True)]
-        return [Reply(*item, **row) for item, row in zip(numbered, rows, strict=True)]
+        return [RecordedReply(*item, **row) for item, row in zip(numbered, rows, strict=True)]
 
     def ask(
         self, stage: str, model: str, prompts: Sequence[str], *, max_tokens: int, temperature: float
     ) -> list[str]:
         """Each prompt's answer without reasoning. It is empty if the model gave none."""
         url = self._plan.endpoint
-        # What a server answered was paid for, and owes nothing to this code.
+        # A server's answers were paid for and do not depend on our code, so they get no code stamp.
         settings = ["ask", url, model if url else self._stamp(model), max_tokens, temperature]
         options: dict[str, Any] = {"max_tokens": max_tokens, "temperature": temperature}
         paid: dict[str, str] = {}
@@ -109,9 +111,9 @@ class ModelWork:
                 return self._load(model).ask(batch, **options)
             endpoint = self._endpoint(url, model)
             replies = endpoint.ask(batch, on_replies=note, **options)
-            if not any(replies) and len(batch) >= min(len(prompts), TELLING_PROMPTS):
+            if not any(replies) and len(batch) >= min(len(prompts), EMPTY_REPLIES_LIMIT):
                 [(cause, _)] = endpoint.unanswered.most_common(1)
-                raise CountermarkError(f"{model} gave no text: each reply {cause}")
+                raise ModelError(f"{model} gave no text: each reply {cause}")
             return replies
 
         try:
@@ -121,8 +123,8 @@ class ModelWork:
             self._results.each(stage, settings, list(paid), lambda batch: [*map(paid.get, batch)])
             raise
 
-    def weighers(self, label: str, replies: Sequence[Reply]) -> list[Weigher]:
-        """One for each reply, which also serves its openings: the model reads left to right."""
+    def weighers(self, label: str, replies: Sequence[RecordedReply]) -> list[Weigher]:
+        """An entropy weigher for each reply, which also serves that reply's prefixes."""
         plan, model = self._plan, self._plan.entropy_model
         assert model
 
