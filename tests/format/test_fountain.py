@@ -141,7 +141,7 @@ def test_spaces_only_leaves_every_word_searchable():
     assert restore(marked) == PROSE
 
 
-@pytest.mark.parametrize("spoiled", [1 / 256, 1 / 4])
+@pytest.mark.parametrize("corrupted", [1 / 256, 1 / 4])
 def test_the_likelihood_ratio_has_mean_one_by_chance(corrupted):
     for width, (miss, hit) in enumerate(2 ** equations.gains(corrupted)):
         assert hit / 2**width + miss * (1 - 2**-width) == pytest.approx(1)

@@ -81,7 +81,7 @@ def test_the_prefilter_spares_the_model_most_unmarked_text(scheme):
 
 def test_a_short_text_is_read_with_no_model(monkeypatch):
     monkeypatch.setattr("countermark.schemes.wording.syntax.parse", None)
-    monkeypatch.setattr("countermark.schemes.wording.substitution.masked_model", None)
+    monkeypatch.setattr("countermark.nlp.masked_lm.MaskedModel.predict_masks", None)
     keys = [toy.profile(name) for name in ("cals", "invariant", "syntax")]
     assert detect("The night trains usually show a big problem.", keys).verdict == "too_short"
 
