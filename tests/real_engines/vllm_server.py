@@ -19,12 +19,12 @@ URL = "http://127.0.0.1:8000/v1"
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory, folder):
-    ring = Keyring(tmp_path_factory.mktemp("keys"))
-    ring.add(toy.profile("gumbel").with_payload_bits(16))
+    keyring = Keyring(tmp_path_factory.mktemp("keys"))
+    keyring.add(toy.profile("gumbel").with_payload_bits(16))
     command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", folder]
     command += ["--host", "127.0.0.1", "--served-model-name", "toy", "--enforce-eager"]
     command += ["--logits-processors", "countermark.engines.vllm_plugin:Watermark"]
-    settings = {"KEYRING": str(ring.folder), "KEY": "gumbel-0", "ENFORCE": "1"}
+    settings = {"KEYRING": str(keyring.folder), "KEY": "gumbel-0", "ENFORCE": "1"}
     environment = os.environ | {f"COUNTERMARK_{name}": value for name, value in settings.items()}
     with subprocess.Popen([*command, "--dtype", "float32"], env=environment) as server:
         try:
@@ -34,7 +34,7 @@ def served(tmp_path_factory, folder):
                     break
                 time.sleep(1)
             assert server.poll() is None
-            yield ring
+            yield keyring
         finally:
             server.terminate()
 

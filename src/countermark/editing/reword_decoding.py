@@ -21,8 +21,6 @@ from countermark.schemes.interfaces import Marker
 # A step chooses among the top `CANDIDATES` tokens, of which it drops those that are less than
 # `LEAST_RATIO` times as likely as the best.
 CANDIDATES, LEAST_RATIO = 8, 0.1
-
-
 # The cost, in nats, of a token added, dropped or replaced.
 EDIT_COST = 1.0
 
@@ -139,7 +137,7 @@ class Beam:
 
     @property
     def whole(self) -> list[int]:
-        """The reply if it followed its source from here on."""
+        """The whole rewording, if it followed its source from here on."""
         return [*self.tokens, *self.task.source[self.reached :]]
 
     def then(self, token: int, log_probability: float) -> "Beam":

@@ -132,6 +132,7 @@ class Rewriter:
 
     def task(self, piece: str) -> "RewordingTask":
         model, prompt = self.model, self._prompt(piece)
+        # Imported only now: loading the model has reported a missing torch in plain words.
         from countermark.editing.reword_decoding import RewordingTask
 
         source = tuple(model.tokenizer.encode(piece, add_special_tokens=False))

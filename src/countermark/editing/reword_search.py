@@ -81,6 +81,7 @@ def _faithful(
     size = ROWS_AT_ONCE // (effort.width + 1)
     for first in range(0, len(pieces), size):
         tasks = list(map(rewriter.task, pieces[first : first + size]))
+        # Imported only now: loading the model has reported a missing torch in plain words.
         from countermark.editing.reword_decoding import search
 
         reward = partial(_reward, rewriter, effort.weight, cache(rewriter.lost))
@@ -106,7 +107,7 @@ def rewrite(rewriter: Rewriter, text: str) -> str:
         evidence = _evidence(rewriter, [wording for _, wording, _ in options])
         for weight in np.linspace(0, effort.weight, WEIGHT_STEPS + 1)[1:]:
             order = np.argsort(weight * evidence - [cost for *_, cost in options])
-            # Each piece's best wording comes last, and so stands.
+            # Each piece's best wording comes last, and so wins in the dict.
             marked = reworded(text, dict(options[place][:2] for place in order))
             found = detect(marked, rewriter.profile)
             if found.log10_p < ENOUGH and found.payload == payload:

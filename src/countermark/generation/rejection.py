@@ -32,9 +32,7 @@ from countermark.schemes.sentences.base import ACCEPTED, SentenceMarker, counted
 MIN_CANDIDATES = 16
 # Repeated rejection means that a sentence has few likely forms, so between these two tries the
 # temperature rises to 1.
-WARMING = (8, 24)
-
-
+HEATING_TRIES = (8, 24)
 # The grade of a later candidate that ends the reply with no sentence: worse than any sentence's.
 LAST_RESORT = -1.0
 LONGEST_LIST_MARKER = len("######")
@@ -228,16 +226,16 @@ class RejectionSampler:
         candidates, sampling, model = self._candidates, self._sampling, self._model
         raw, _ = self._batch.step(np.array([candidate.latest for candidate in candidates]))
         own, settled = np.array([(len(it.tokens), len(it.reply.tokens)) for it in candidates]).T
-        warm = sampling.temperature, max(sampling.temperature, 1)
-        cooling = sampling.temperature / np.interp([it.number for it in candidates], WARMING, warm)
-        # No end token before `min_tokens`, or as a later candidate's first token: the sentence
-        # before it was kept as one that does not end the reply.
-        goes_on = (own + settled < sampling.min_tokens) | ((own == 0) & (settled > 0))
-        heated = raw * torch.from_numpy(cooling[:, None]).to(raw)
-        logits = warped(heated, sampling, model.end_tokens, goes_on)
-        seeds = np.array([candidate.seed for candidate in candidates], np.uint64) + own.astype(
-            np.uint64
+        heat = sampling.temperature, max(sampling.temperature, 1)
+        scale = sampling.temperature / np.interp(
+            [it.number for it in candidates], HEATING_TRIES, heat
         )
+        # No end token before `min_tokens`, or as the first token after a settled sentence: that
+        # sentence was kept as one that does not end the reply.
+        goes_on = (own + settled < sampling.min_tokens) | ((own == 0) & (settled > 0))
+        heated = raw * torch.from_numpy(scale[:, None]).to(raw)
+        logits = warped(heated, sampling, model.end_tokens, goes_on)
+        seeds = np.array([it.seed for it in candidates], np.uint64) + own.astype(np.uint64)
         no_history = np.empty((len(candidates), 0), np.int64)
         tokens = torch_marker.choose(None, no_history, logits, seeds).numpy(force=True)
         logs, at_limit = log_probabilities_of(raw, tokens), own + settled + 1 == sampling.max_tokens
@@ -249,22 +247,14 @@ class RejectionSampler:
             if token not in model.end_tokens:
                 candidate.tokens.append(token)
                 candidate.log_probabilities.append(log)
-        return [
-            (row, candidate)
-            for row, candidate in enumerate(candidates)
-            if candidate.close(model.decode)
-        ]
+        return [(row, it) for row, it in enumerate(candidates) if it.close(model.decode)]
 
     def _judge(self, over: list[tuple[int, Candidate]]) -> None:
         """Have the marker grade these finished candidates, and cache each reply's best."""
-        if written := {
-            candidate: candidate.sentence for _, candidate in over if candidate.sentence
-        }:
+        if written := {it: it.sentence for _, it in over if it.sentence}:
             grades = self._marker.grades([*written.values()], [it.reply.regions for it in written])
             for candidate, graded in zip(written, grades, strict=True):
                 candidate.region, candidate.grade = graded
         for row, candidate in over:
-            if candidate.reply.consider(candidate):
-                self._batch.copy(
-                    row, candidate.reply.home_row, candidate.reply.cached + len(candidate.tokens)
-                )
+            if (reply := candidate.reply).consider(candidate):
+                self._batch.copy(row, reply.home_row, reply.cached + len(candidate.tokens))
