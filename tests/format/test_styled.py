@@ -14,10 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from countermark import CapacityError, CountermarkError, detect, mark_document
+from countermark.files import html
 from countermark.files.documents import extract
+from countermark.files.docx import WordFile
+from countermark.files.html import WebPage
 from countermark.files.rewritable import styled_file
-from countermark.files.styled.web_page import WebPage
-from countermark.files.styled.word_file import WordFile
 from countermark.schemes.format.homoglyph import restore
 
 each_scheme = pytest.mark.parametrize("name", ["whitesteg", "unispach", "homoglyph"])
@@ -74,6 +75,7 @@ def test_words_keep_their_styling(source, text, expected):
 
 
 TAGS = "<b> </b> <i> </i> <p> </p> <br/> <li> <a> </a> <!--c--> <pre> </pre> <script> </script>"
+TAGS += " <noscript> </noscript> <svg> <textarea> <input/value=v>"
 BITS = "<b></b> &amp; &ampx & < </> é word \ufeff"
 SCRAPS = st.sampled_from([*TAGS.split(), *BITS.split(), "\r\n", "\n", " ", "\t", "Two words."])
 
@@ -84,6 +86,7 @@ def test_any_page_is_saved_as_it_was_or_with_its_tags_in_order(scraps):
     source = "".join(scraps)
     page = WebPage("a.html", source.encode())
     assert page.saved_with(page.text).decode() == source
+    assert page.text == html.read("a.html", source.encode()).text
     changed = page.saved_with(page.text.replace("word", "longer")).decode()
     assert re.findall("</?[a-z]+", changed) == re.findall("</?[a-z]+", source) or "<word" in source
 
@@ -171,10 +174,10 @@ def test_a_word_file_holds_the_mark_and_keeps_all_else(name):
 
 def test_words_move_between_runs_with_their_styling():
     file = WordFile("a.docx", DOCX)
-    assert file.text == extract("a.docx", DOCX)
+    assert extract("a.docx", DOCX) == f"{file.text}\n\nA civil header"
     old, new = "In the spring, the clerk saw Ann & <me>.", "Ann & <me> were seen in the spring."
     saved = file.saved_with(file.text.replace(old, new))
-    assert extract("a.docx", saved) == file.text.replace(old, new)
+    assert WordFile("a.docx", saved).text == file.text.replace(old, new)
     line = docx.Document(io.BytesIO(saved)).paragraphs[1]
     assert [run.text for run in line.runs if run.italic] == ["the spring"]
     assert [link.text for link in line.hyperlinks] == ["Ann"]

@@ -15,7 +15,7 @@ from countermark.errors import InputError
 from countermark.files.reading import MAX_BYTES
 
 MAX_UNPACKED_BYTES = 8 * MAX_BYTES
-MAX_WORD_XML_BYTES = 3 * MAX_BYTES
+MAX_XML_BYTES = 3 * MAX_BYTES
 MAX_NODES = 2_000_000
 # Editing keeps Python objects for every node.
 MAX_NODES_TO_EDIT = 1_000_000
@@ -65,12 +65,12 @@ def _xml_blocks(name: str, data: bytes) -> Iterator[tuple[str, bytes, bytes]]:
                     yield from ((member.filename, first, block) for block in blocks)
 
 
-def checked_word_file(name: str, data: bytes, limit: int = MAX_NODES) -> io.BytesIO:
+def checked_package(name: str, data: bytes, limit: int = MAX_NODES) -> io.BytesIO:
     nodes = size = 0
     for _, _, block in _xml_blocks(name, data):
         nodes, size = nodes + nodes_in(block), size + len(block)
         check_nodes(name, nodes, limit)
-        _check_bytes(name, size, MAX_WORD_XML_BYTES)
+        _check_bytes(name, size, MAX_XML_BYTES)
     return io.BytesIO(data)
 
 

@@ -12,11 +12,11 @@ def styled_file(name: str, data: bytes) -> StyledFile | None:
     suffix = suffix_of(name)
     with parsing(name):
         if suffix in WEB_PAGES:
-            from countermark.files.styled.web_page import WebPage
+            from countermark.files.html import WebPage
 
             return WebPage(name, data)
         if suffix == ".docx":
-            from countermark.files.styled.word_file import WordFile
+            from countermark.files.docx import WordFile
 
             return WordFile(name, data)
     if suffix in EXTRACTORS:

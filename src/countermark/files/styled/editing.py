@@ -1,19 +1,104 @@
-"""Gives a line of fragments a new text. Each word keeps its styling, wherever it goes."""
+"""Gives a line of a styled file a new text, in which each word keeps its styling.
 
+The new words are aligned with the old ones, sentence by sentence. A new word takes the styling of
+the word that it replaces, and a word that moves takes its own along.
+"""
+
+import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from difflib import SequenceMatcher
 from itertools import accumulate, chain, groupby, pairwise
 
-from countermark.files.styled.alignment import Words, origins, sentence_pairs
 from countermark.files.styled.fragments import Fragment, Hold, text_of
+from countermark.text.frozen.homoglyphs import HOMOGLYPHS
+from countermark.text.frozen.sentences import sentence_spans
+
+_WORD = re.compile(r"(\w+(?:['\u2019]\w+)*|\S)")
+_PLAIN = str.maketrans({twin: plain for plain, twin in HOMOGLYPHS.items()})
 
 # The source that gives this text.
 Escape = Callable[[str], str]
 # The fragments of one word or gap.
-Slot = list[Fragment]
+Segment = list[Fragment]
+
+
+class Words:
+    """A line cut into words and signs. `parts` holds a gap, a word, and so on to a last gap."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.parts = _WORD.split(text)
+        # Equal for a word and for its capitalised or character-marked form.
+        self.keys = " ".join(self.parts[1::2]).translate(_PLAIN).lower().split()
+
+    def sentence_bounds(self) -> list[int]:
+        ends = list(accumulate(map(len, self.parts)))[1::2]
+        numbers = {end: number for number, end in enumerate(ends, 1)}
+        return [0, *(numbers[end] for _, end in sentence_spans(self.text))]
+
+
+def sentence_pairs(old: Words, new: Words) -> Iterator[tuple[range, range]]:
+    """The words of each old sentence and of its new form. If in doubt, the line is one sentence."""
+    bounds = [0, len(old.keys)], [0, len(new.keys)]
+    if old.keys != new.keys:
+        sentences = old.sentence_bounds(), new.sentence_bounds()
+        bounds = sentences if len(sentences[0]) == len(sentences[1]) else bounds
+    for before, after in zip(*map(pairwise, bounds), strict=True):
+        yield range(*before), range(*after)
+
+
+def origins(old: Sequence[str], new: Sequence[str]) -> list[int | None]:
+    """For each new word, the old one that it is or stands in for. None if it was added."""
+    if old == new:
+        return list(range(len(old)))
+    found: list[int | None] = [None] * len(new)
+    matcher = SequenceMatcher(None, old, new, autojunk=False)
+    for start, at, length in matcher.get_matching_blocks():
+        found[at : at + length] = range(start, start + length)
+    _find_moved(old, new, found)
+    taken = set(found)
+    for kind, old_start, old_end, start, end in matcher.get_opcodes():
+        if kind == "replace":
+            gone = [at for at in range(old_start, old_end) if at not in taken and _is_word(old[at])]
+            come = [at for at in range(start, end) if found[at] is None and _is_word(new[at])]
+            for number, at in enumerate(come if gone else ()):
+                found[at] = gone[min(number, len(gone) - 1)]
+    return found
+
+
+def _is_word(key: str) -> bool:
+    return key[0].isalnum()
+
+
+def _find_moved(old: Sequence[str], new: Sequence[str], found: list[int | None]) -> None:
+    """Longest phrases first, so that a moved "the" goes with its noun."""
+    free = set(range(len(old))) - set(found)
+    places = defaultdict(list)
+    for start in sorted(free):
+        places[old[start]].append(start)
+
+    def length(start: int, at: int) -> int:
+        count = 0
+        while start + count in free and at + count < len(new):
+            if found[at + count] is not None or old[start + count] != new[at + count]:
+                break
+            count += 1
+        return count
+
+    pairs = [
+        (start, at) for at, key in enumerate(new) if found[at] is None for start in places[key]
+    ]
+    for start, at in sorted(pairs, key=lambda pair: -length(*pair)):
+        count = length(start, at)
+        # A comma that comes and one that goes are not the same comma.
+        if count > 1 or (count and _is_word(new[at])):
+            found[at : at + count] = range(start, start + count)
+            free -= set(range(start, start + count))
 
 
 def edited(line: list[Fragment], text: str, escape: Escape) -> list[Fragment]:
-    """A change that would harm what is held or pinned is left out, with all that belongs to it."""
+    """The fragments of `line` with a new text, less any change to what is held or pinned."""
     before = text_of(line)
     margins = len(before) - len(before.lstrip(" ")), len(before) - len(before.rstrip(" "))
     text = " " * margins[0] + text.strip(" ") + " " * margins[1]
@@ -25,37 +110,39 @@ def edited(line: list[Fragment], text: str, escape: Escape) -> list[Fragment]:
 
 
 class _Edit:
+    """One line, cut into the segments of its words and gaps, and its new wording."""
+
     def __init__(self, line: list[Fragment], old: Words, new: Words, escape: Escape) -> None:
         self._old, self._new, self._escape = old, new, escape
-        slots = self._cut(line)
-        self._gaps, self._words = slots[0::2], slots[1::2]
+        segments = self._cut(line)
+        self._gaps, self._words = segments[0::2], segments[1::2]
 
     def fragments(self) -> list[Fragment]:
         sentences = (self._sentence(*pair) for pair in sentence_pairs(self._old, self._new))
         return [*chain.from_iterable(chain.from_iterable(sentences)), *self._gaps[-1]]
 
-    def _cut(self, line: list[Fragment]) -> list[Slot]:
+    def _cut(self, line: list[Fragment]) -> list[Segment]:
         """Markup goes with the word that it follows directly, and else with the gap."""
         ends = list(accumulate(map(len, self._old.parts)))
-        slots: list[Slot] = [[] for _ in ends]
-        slot = at = 0
+        segments: list[Segment] = [[] for _ in ends]
+        segment = at = 0
         for fragment in line:
             start, end = at, at + len(fragment.text)
             if start == end:
-                slots[slot].append(fragment)
+                segments[segment].append(fragment)
             while at < end:
-                while ends[slot] <= at:
-                    slot += 1
-                part = fragment.text[at - start : ends[slot] - start]
+                while ends[segment] <= at:
+                    segment += 1
+                part = fragment.text[at - start : ends[segment] - start]
                 if len(part) == end - start:
-                    slots[slot].append(fragment)
+                    segments[segment].append(fragment)
                 else:
                     source = part if fragment.source == fragment.text else self._escape(part)
-                    slots[slot].append(Fragment(source, part, *fragment[2:]))
+                    segments[segment].append(Fragment(source, part, *fragment[2:]))
                 at += len(part)
-        return slots
+        return segments
 
-    def _sentence(self, old: range, new: range) -> Iterator[Slot]:
+    def _sentence(self, old: range, new: range) -> Iterator[Segment]:
         found = origins(self._old.keys[old.start : old.stop], self._new.keys[new.start : new.stop])
         sources = [None if it is None else old[it] for it in found]
         if sources == list(old):
@@ -64,7 +151,7 @@ class _Edit:
             return self._reordered(old, new, sources)
         return chain.from_iterable((self._gaps[at], self._words[at]) for at in old)
 
-    def _in_place(self, old: range, new: range) -> Iterator[Slot]:
+    def _in_place(self, old: range, new: range) -> Iterator[Segment]:
         def is_replaced(pair: tuple[int, int]) -> bool:
             return self._old.keys[pair[0]] != self._new.keys[pair[1]]
 
@@ -79,7 +166,7 @@ class _Edit:
 
     def _may_reorder(self, old: range, new: range, sources: Sequence[int | None]) -> bool:
         inside = [*self._words[old.start : old.stop], *self._gaps[old.start + 1 : old.stop]]
-        if not new or any(it.pinned for slot in inside for it in slot):
+        if not new or any(it.pinned for segment in inside for it in segment):
             return False
         places = dict(zip(sources, new, strict=True))
         held = [source for source in old if self._hold(source)]
@@ -91,7 +178,9 @@ class _Edit:
             return False
         return all(places[b] == places[a] + 1 for a, b in pairwise(held) if b == a + 1)
 
-    def _reordered(self, old: range, new: range, sources: Sequence[int | None]) -> Iterator[Slot]:
+    def _reordered(
+        self, old: range, new: range, sources: Sequence[int | None]
+    ) -> Iterator[Segment]:
         texts = (it for source in old for it in self._words[source] if it.text)
         plain = min(texts, key=lambda it: (it.hold, sum(len(tag.opening) for tag in it.style)))
         # For each word, then for the end of the sentence: the old fragment that it looks like.
@@ -116,24 +205,24 @@ class _Edit:
     def _hold(self, source: int) -> Hold:
         return max(fragment.hold for fragment in self._words[source])
 
-    def _like(self, model: Fragment, text: str) -> Slot:
+    def _like(self, model: Fragment, text: str) -> Segment:
         return [Fragment(self._escape(text), text, model.style)] if text else []
 
-    def _respelled(self, word: Slot, text: str) -> Slot:
+    def _respelled(self, word: Segment, text: str) -> Segment:
         old = text_of(word)
         if len(old) != len(text):
             return self._replaced(word, text)
         if old == text:
             return word
         # Letter for letter, so that a change of style inside the word stays where it is.
-        slot, at = [], 0
+        segment, at = [], 0
         for fragment in word:
             part, at = text[at : at + len(fragment.text)], at + len(fragment.text)
             stays = part == fragment.text or fragment.hold == Hold.CHARACTERS
-            slot.append(fragment if stays else Fragment(self._escape(part), part, *fragment[2:]))
-        return slot
+            segment.append(fragment if stays else Fragment(self._escape(part), part, *fragment[2:]))
+        return segment
 
-    def _respaced(self, gap: Slot, text: str, beside: Slot) -> Slot:
+    def _respaced(self, gap: Segment, text: str, beside: Segment) -> Segment:
         old = text_of(gap)
         if old == text:
             return gap
@@ -146,13 +235,17 @@ class _Edit:
             return [Fragment(source, text, *gap[0][2:])] if text else []
         return self._replaced(gap, text)
 
-    def _replaced(self, slot: Slot, text: str) -> Slot:
-        if any(it.text and it.hold == Hold.CHARACTERS for it in slot):
-            return slot
-        at = slot.index(_main(slot))
-        markup = ([it for it in side if not it.text] for side in (slot[:at], slot[at:]))
-        return [*next(markup), *self._like(slot[at], text), *next(markup)]
+    def _replaced(self, segment: Segment, text: str) -> Segment:
+        if any(it.text and it.hold == Hold.CHARACTERS for it in segment):
+            return segment
+        at = segment.index(_main(segment))
+        # White space that a browser collapsed would show beside the new text.
+        markup = (
+            [it._replace(source="") if it.source.isspace() else it for it in side if not it.text]
+            for side in (segment[:at], segment[at:])
+        )
+        return [*next(markup), *self._like(segment[at], text), *next(markup)]
 
 
-def _main(slot: Slot) -> Fragment:
-    return max(slot, key=lambda fragment: len(fragment.text))
+def _main(segment: Segment) -> Fragment:
+    return max(segment, key=lambda fragment: len(fragment.text))

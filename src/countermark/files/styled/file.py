@@ -6,9 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 
 from countermark.errors import InputError
-from countermark.files.documents import tidied
 from countermark.files.styled.editing import edited
-from countermark.files.styled.fragments import Fragment, Hold, lines_of, source_of, text_of
+from countermark.files.styled.fragments import Fragment, Hold, lines_of, source_of, text_of, tidied
 
 _TAG = re.compile(r"<(?!!--)[^<>]*>")
 _PARAGRAPH_END = re.compile(r"</(?:(?:\w+:)?p|title|script)>")
@@ -23,7 +22,7 @@ def text_in_markup(source: str) -> str:
 
 
 class StyledFile(ABC):
-    """`text` is what `documents.extract` gives, but for Word's notes, text boxes and moved text."""
+    """A file as a row of fragments, whose `text` can be replaced while its markup stays."""
 
     def __init__(self, fragments: list[Fragment]) -> None:
         self._fragments = fragments
@@ -51,11 +50,11 @@ class StyledFile(ABC):
         """Names for what the file shows that `text` alone would lose or misstate."""
 
     def saved_with(self, text: str) -> bytes:
-        """`text` must have the paragraphs that `self.text` has."""
+        """The file's bytes with a new `text`, which must have as many paragraphs as the old."""
         return self._packed(source_of(self._edited(text)))
 
     def paragraphs_if_saved_with(self, text: str) -> list[str]:
-        """These differ from those of `text` where a change is left out, in whole or in part."""
+        """The paragraphs that `saved_with` would write, which lack the changes it leaves out."""
         return tidied(text_of(self._edited(text))).split("\n\n")
 
     def _edited(self, text: str) -> list[Fragment]:

@@ -1,5 +1,6 @@
 """A file's source as a flat row of fragments, each of which knows its inline styling."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
@@ -29,6 +30,8 @@ Style = tuple[Element, ...]
 
 
 class Fragment(NamedTuple):
+    """A piece of a file's source, with the text that it shows and its inline styling."""
+
     source: str
     # What a reader sees: nothing for markup, and line feeds alone for a break.
     text: str = ""
@@ -38,12 +41,17 @@ class Fragment(NamedTuple):
     pinned: bool = False
 
 
+def tidied(text: str) -> str:
+    """`text` with one blank line between paragraphs, and no lone space beside a line end."""
+    return re.sub(r"\n{3,}", "\n\n", text.replace(" \n", "\n").replace("\n ", "\n")).strip("\n ")
+
+
 def text_of(fragments: Iterable[Fragment]) -> str:
     return "".join([fragment.text for fragment in fragments])
 
 
 def source_of(fragments: Iterable[Fragment]) -> str:
-    """For fragments as they were read, this is the source as it was."""
+    """The markup of these fragments, which for unedited ones is the file's own."""
     parts: list[str] = []
     now: Style = ()
     for fragment in (*fragments, Fragment("")):
@@ -58,7 +66,7 @@ def source_of(fragments: Iterable[Fragment]) -> str:
 
 
 def lines_of(fragments: Iterable[Fragment]) -> Iterator[tuple[list[Fragment], list[Fragment]]]:
-    """The fragments of each line of text, less those at its ends, which come before the next."""
+    """For each line of text: the markup and white space before it, and its own fragments."""
     before: list[Fragment] = []
     line: list[Fragment] = []
     after: list[Fragment] = []
