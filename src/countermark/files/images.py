@@ -1,24 +1,46 @@
-"""Images of the pages of a PDF or a picture, at the size that the page schemes measure."""
+"""Screenshots and scans: their text by OCR, and the page images that the page schemes measure."""
 
 import io
+import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import partial
-from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from countermark.errors import InputError, needs_extra
+from countermark.files import ocr
 from countermark.files.content import Content
 from countermark.files.formats import parsing
+from countermark.files.reading_order import in_reading_order
 from countermark.text.extracted import Gray, Printed
 from countermark.text.frozen import grid
 
 # Every pair of pages holds the whole mark, so more would only take time.
 MOST_PAGES = 16
 MOST_PIXELS = 80_000_000
+_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF")
 
 LONG_SIDE = round(grid.HEIGHT / grid.STEP)
+
+
+def read(name: str, data: bytes) -> Content:
+    """The text is `Printed`. If it is empty, `unread` says why."""
+    text, unread = (
+        _by_ocr(name, data) if ocr.is_installed() else ("", (f"the picture: {ocr.MISSING}",))
+    )
+    return Content(with_pages(name, text, data, picture_pages), unread=unread)
+
+
+def _by_ocr(name: str, data: bytes) -> tuple[str, tuple[str, ...]]:
+    recognizer = ocr.Recognizer()
+    with parsing(name), _opened(data) as file:
+        # A camera's JPEG may have a preview for a second frame.
+        count = 1 if file.format == "MPO" else getattr(file, "n_frames", 1)
+        pages = [recognizer.lines(at + 1, partial(_gray, file, at)) for at in range(count)]
+    text, unread = in_reading_order(pages), recognizer.unread(paged=count > 1)
+    return text, unread if text or unread else ("the picture: OCR found no text in it",)
 
 
 def with_pages(
@@ -42,22 +64,41 @@ def shrunk(page: Gray, factor: int) -> Gray:
 
 
 def picture_pages(data: bytes) -> Generator[Gray]:
+    """The first `MOST_PAGES` frames, at about the size that the page schemes measure."""
+    with _opened(data) as file:
+        for frame in range(min(getattr(file, "n_frames", 1), MOST_PAGES)):
+            page = _gray(file, frame)
+            factor = max(round(max(page.shape) / LONG_SIDE - 0.4), 1)
+            yield shrunk(page, min(factor, *page.shape))
+
+
+def _opened(data: bytes) -> Any:
     with needs_extra("pages"):
-        from PIL import Image, ImageOps, ImageSequence
+        from PIL import Image
 
-    with Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "TIFF", "WEBP", "BMP")) as file:
-        for frame in islice(ImageSequence.Iterator(file), MOST_PAGES):
-            if frame.width * frame.height > MOST_PIXELS:
-                raise InputError(f"a page image may have {MOST_PIXELS:,} pixels at most")
-            image = ImageOps.exif_transpose(frame)
-            if image.has_transparency_data:
-                paper = Image.new("RGBA", image.size, "white")
-                image = Image.alpha_composite(paper, image.convert("RGBA"))
-            if image.mode.startswith("I;16"):
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            factor = max(round(max(image.size) / LONG_SIDE - 0.4), 1)
-            yield shrunk(np.asarray(image.convert("L")), min(factor, *image.size))
+    # Pillow warns of a large picture, and refuses a larger one. Both are over our limit.
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        try:
+            return Image.open(io.BytesIO(data), formats=_FORMATS)
+        except Image.DecompressionBombError:
+            raise _too_large() from None
 
 
-def read(name: str, data: bytes) -> Content:
-    return Content(with_pages(name, "", data, picture_pages))
+def _too_large() -> InputError:
+    return InputError(f"a page image may have {MOST_PIXELS:,} pixels at most")
+
+
+def _gray(file: Any, frame: int) -> Gray:
+    """One frame, upright, with white paper behind what is transparent."""
+    from PIL import Image, ImageOps
+
+    file.seek(frame)
+    if file.width * file.height > MOST_PIXELS:
+        raise _too_large()
+    image = ImageOps.exif_transpose(file)
+    if image.has_transparency_data:
+        paper = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(paper, image.convert("RGBA"))
+    if image.mode.startswith("I;16"):
+        return (np.asarray(image) >> 8).astype(np.uint8)
+    return np.asarray(image.convert("L"))

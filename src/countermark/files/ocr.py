@@ -1,0 +1,154 @@
+"""Optical character recognition (OCR) of screenshots and scans, by RapidOCR.
+
+Its wheel holds the models (PaddleOCR's PP-OCR), so nothing is downloaded. Lengths are in pixels.
+"""
+
+import os
+import re
+import unicodedata
+from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from countermark.files.reading_order import Line
+from countermark.text.extracted import Gray
+
+# A wider picture is scaled down, and a taller one is read in tiles that overlap.
+WIDEST, _TILE_HEIGHT, _OVERLAP = 2560, 2400, 200
+# What one file may take. A page is one tile, and costs some seconds.
+MOST_TILES = 30
+MISSING = 'needs OCR: run pip install "countermark[ocr]"'
+
+# Text in a script that the model lacks, or upside down, scores below this. Print scores near 1.
+_LEGIBLE = 0.85
+# A shorter box is often an icon. Its length is in line heights.
+_SHORTEST_LINE = 5
+_FULL_WIDTH = re.compile("[\uff01-\uff5e]")
+_CHINESE_OR_JAPANESE = re.compile("[\u3040-\u9fff]")
+
+
+def is_installed() -> bool:
+    return all(map(find_spec, ("rapidocr", "onnxruntime")))
+
+
+class Recognizer:
+    """Reads the pictures of one file, within `MOST_TILES`. `unread` says what it left out."""
+
+    def __init__(self) -> None:
+        self._tiles_left = MOST_TILES
+        self._places: dict[str, list[int]] = {}
+
+    def unread(self, *, paged: bool) -> tuple[str, ...]:
+        """One entry for each reason, such as "pages 2-4, 7: ..." if the file is `paged`."""
+        return tuple(
+            f"{_pages(numbers) if paged else 'the picture'}: {reason}"
+            for reason, numbers in self._places.items()
+        )
+
+    def lines(self, number: int, draw: Callable[[], Gray]) -> list[Line]:
+        """The lines of page `number`. `draw` is called only if it can be read."""
+        if not is_installed():
+            self._skip(number, MISSING)
+            return []
+        if not self._may_go_on(number):
+            return []
+        image = draw()
+        lines, illegible = self._read(number, image)
+        for turns in (1, 3, 2):
+            if len(lines) >= illegible or not illegible or not self._tiles_left:
+                break
+            turned, missed = self._read(number, np.rot90(image, turns))
+            if len(turned) > max(missed, len(lines)):
+                lines, illegible = turned, missed
+        if illegible:
+            self._skip(number, "some lines are not legible to OCR")
+        return lines
+
+    def _skip(self, number: int, reason: str) -> None:
+        if number not in (numbers := self._places.setdefault(reason, []))[-1:]:
+            numbers.append(number)
+
+    def _may_go_on(self, number: int) -> bool:
+        if not self._tiles_left:
+            self._skip(number, f"beyond the {MOST_TILES} pages that OCR reads of a file: split it")
+        return self._tiles_left > 0
+
+    def _read(self, number: int, image: Gray) -> tuple[list[Line], int]:
+        """The legible lines, and the number of the others."""
+        image = _fitted(image)
+        lines: list[Line] = []
+        illegible = 0
+        for top in range(0, max(len(image) - _OVERLAP, 1), _TILE_HEIGHT - _OVERLAP):
+            if not self._may_go_on(number):
+                break
+            self._tiles_left -= 1
+            # A line belongs to the tile in which it lies further from the cut.
+            first = _OVERLAP / 2 if top else 0
+            last = _TILE_HEIGHT - (_OVERLAP / 2 if top + _TILE_HEIGHT < len(image) else 0)
+            for line, legible in _recognized(image[top : top + _TILE_HEIGHT]):
+                if first <= line.y < last:
+                    lines += [line._replace(y=line.y + top)] * legible
+                    illegible += not legible
+        return lines, illegible
+
+
+def _pages(numbers: list[int]) -> str:
+    listed = set(numbers)
+    firsts, lasts = ([it for it in numbers if it + step not in listed] for step in (-1, 1))
+    spans = (f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))
+    return f"page{'s' * (len(numbers) > 1)} {', '.join(spans)}"
+
+
+def _fitted(image: Gray) -> Gray:
+    from PIL import Image
+
+    height, width = image.shape
+    if width <= WIDEST:
+        return image
+    size = WIDEST, max(height * WIDEST // width, 1)
+    return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.LANCZOS))
+
+
+@cache
+def _engine() -> Any:
+    from rapidocr import RapidOCR
+
+    # It would otherwise take every core, even in a worker that was given one.
+    threads = int(os.environ.get("OMP_NUM_THREADS") or -1)
+    return RapidOCR(
+        params={
+            "Global.log_level": "critical",
+            "Global.text_score": 0.0,
+            # Its test for upside-down text works line by line, and also turns upright lines.
+            "Global.use_cls": False,
+            "Global.use_preprocess_img": False,
+            "Global.use_vertical_padding": False,
+            "Det.limit_type": "max",
+            "Det.limit_side_len": WIDEST,
+            "Rec.rec_batch_num": 1,
+            "EngineConfig.onnxruntime.intra_op_num_threads": threads,
+        }
+    )
+
+
+def _recognized(tile: Gray) -> list[tuple[Line, bool]]:
+    """Each line from top to bottom, and whether it is legible."""
+    # Text is missed if it touches the edge, as in a tight crop.
+    margin, paper = 32, int(np.median(tile[::8, ::8]))
+    found = _engine()(np.pad(tile, margin, constant_values=paper))
+    if not getattr(found, "txts", None):
+        return []
+    lines = []
+    for corners, text, score in zip(found.boxes - margin, found.txts, found.scores, strict=True):
+        (left, top), (right, _), _, (_, bottom) = corners.tolist()
+        width, height = max(right - left, 1), max(bottom - top, 1)
+        legible = score >= _LEGIBLE and height < 2 * width + 8
+        if legible or max(width / height, height / width) >= _SHORTEST_LINE:
+            if not _CHINESE_OR_JAPANESE.search(text):
+                text = _FULL_WIDTH.sub(lambda it: unicodedata.normalize("NFKC", it[0]) + " ", text)
+            line = Line(" ".join(text.split()), left, right, (top + bottom) / 2, height)
+            lines.append((line, legible))
+    return lines
