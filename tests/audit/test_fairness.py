@@ -112,9 +112,9 @@ def test_doubtful_rows_never_help_whichever_of_them_are_innocent():
         texts = [opened.tokenizer.decode(it.tokens) for it in drafts]
         rows = [(prompt, " ".join(texts[n::4])) for n, prompt in enumerate(prompts)]
         sure = [("zzz", " ".join(texts[3::4]))]
-        bound = weighed(opened, sure + rows).draws.log_p
+        bound = weighed(opened, sure + rows).draws_test.log_p
         for innocent in product((False, True), repeat=3):
             fair = sure + [
                 ("zzz", text) for (_, text), it in zip(rows, innocent, strict=True) if it
             ]
-            assert bound >= weighed(opened, fair).draws.log_p - 1e-9
+            assert bound >= weighed(opened, fair).draws_test.log_p - 1e-9

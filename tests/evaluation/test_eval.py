@@ -12,6 +12,7 @@ from countermark.evaluation import intervals
 from countermark.evaluation.edits import EDITS
 from countermark.evaluation.experiment import evaluate
 from countermark.evaluation.plan import Arm, Plan
+from countermark.evaluation.report import summary
 from countermark.generation.prompts import bundled_prompts
 from countermark.models.causal_lm import LanguageModel
 
@@ -88,7 +89,7 @@ def test_swapping_the_order_cancels_a_judges_bias(key, server, tmp_path):
     for liked, outcome in ((marked, "win"), (unmarked, "loss")):
         firsts = [f"Reply A:\n{sample['text']}\n" for sample in liked["samples"]]
         server.answer = lambda asked, firsts=firsts: (
-            "**A**" if any(first in asked for first in firsts) else "RecordedReply B."
+            "**A**" if any(first in asked for first in firsts) else "Reply B."
         )
         assert evaluate(plan, tmp_path / outcome)["arms"][1]["judge"][outcome]["value"] == 1
 
@@ -115,9 +116,12 @@ def test_no_paraphrase_is_not_a_removed_mark_and_paid_ones_are_kept(key, server,
     with pytest.raises(CountermarkError, match="401"):
         evaluate(plan, tmp_path)
     server.seen, server.answer, server.intercept = [], lambda prompt: None, lambda _: None
-    outcome = evaluate(plan, tmp_path)["arms"][0]["robustness"]["paraphrase"]
+    report = evaluate(plan, tmp_path)
+    outcome = report["arms"][0]["robustness"]["paraphrase"]
     assert (outcome["esr"]["value"], outcome["esr"]["count"], len(server.seen)) == (1, 3, 1)
     assert outcome["unanswered"]["value"] == 0.25
+    assert "paraphrase, unanswered and not counted: 25.0%" in "\n".join(summary(report))
+    assert "unanswered and not counted 25.0%" in (tmp_path / "report.html").read_text()
 
 
 def test_word_edits_touch_the_stated_share():
