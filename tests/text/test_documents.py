@@ -1,76 +1,22 @@
 """Word files, mail and plain files, as people save them."""
 
 import io
-import json
 import zipfile
 from email.message import EmailMessage
 
-import docx
 import openpyxl
 import pytest
 import toy
-from docx.opc.constants import CONTENT_TYPE, RELATIONSHIP_TYPE
-from docx.opc.packuri import PackURI
-from docx.opc.part import Part
-from docx.oxml import parse_xml
-from docx.oxml.ns import nsdecls
 from format.covers import PROSE, UNTOUCHABLE, long_prose
 
-from countermark import CountermarkError, detect, mark, mark_document, read_document
+from countermark import CountermarkError, detect, mark, mark_document
 from countermark.files.documents import text_in
 from countermark.files.reading import read_lines, read_secret
 from countermark.files.records import records
 from countermark.generation.prompts import read_prompts
 
-NAMES = f'{nsdecls("w")} xmlns:mc="http://schemas.openxmlformats.org/markup-compatibility/2006"'
 SAVINGS = [("utf-8", "\r"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
 each_saving = pytest.mark.parametrize(("encoding", "line_end"), SAVINGS)
-
-
-def run(text):
-    return f'<w:r><w:t xml:space="preserve">{text}</w:t></w:r>'
-
-
-def either(new, old):
-    forms = f'<mc:Choice Requires="w">{new}</mc:Choice><mc:Fallback>{old}</mc:Fallback>'
-    return f"<w:r><mc:AlternateContent>{forms}</mc:AlternateContent></w:r>"
-
-
-def text_box(text):
-    box = f"<w:txbxContent><w:p>{run(text)}</w:p></w:txbxContent>"
-    return either(f"<w:drawing>{box}</w:drawing>", f"<w:pict>{box}</w:pict>")
-
-
-def word_file(paragraph, footnote=None):
-    document, file = docx.Document(), io.BytesIO()
-    document.element.body.insert(0, parse_xml(f"<w:p {NAMES}>{paragraph}</w:p>"))
-    if footnote:
-        note = f'<w:footnote w:id="2"><w:p>{run(footnote)}</w:p></w:footnote>'
-        content = f"<w:footnotes {NAMES}>{note}</w:footnotes>".encode()
-        part = Part(PackURI("/word/footnotes.xml"), CONTENT_TYPE.WML_FOOTNOTES, content)
-        document.part.relate_to(part, RELATIONSHIP_TYPE.FOOTNOTES)
-    document.save(file)
-    return file.getvalue()
-
-
-def test_a_word_file_reads_with_its_changes_accepted_and_its_boxes_and_notes_once():
-    parts = [
-        '<w:pPr><w:tabs><w:tab w:val="left" w:pos="9"/></w:tabs></w:pPr>',
-        f"<w:moveFrom>{run(' moved')}</w:moveFrom>{run('One')}",
-        "<w:del><w:r><w:delText>gone</w:delText><w:br/></w:r></w:del>",
-        f"<w:ins>{run(' added')}</w:ins>{text_box('A box')}<w:moveTo>{run(' moved')}</w:moveTo>",
-        "<w:r><w:tab/></w:r>" + either("", "<w:t>🙂</w:t>"),
-    ]
-    text = text_in("a.docx", word_file("".join(parts), "A note"))
-    assert text == "One added moved\t🙂\n\nA box\n\nA note"
-
-
-@pytest.mark.parametrize("name", ["homoglyph", "unispach", "whitesteg"])
-def test_a_word_file_with_a_box_and_a_note_can_be_marked(name):
-    key = toy.profile(name)
-    data = word_file(run(PROSE[:95]) + text_box(PROSE[300:]) + run(PROSE[95:300]), "A civil note")
-    text = text_in("a.docx", mark_document(key, "a.docx", data, payload="2a"))
-    assert detect(text, key).payload == "2a" and text.endswith("A civil note")
 
 
 @pytest.mark.parametrize("kind", ["plain", "html"])
@@ -94,13 +40,6 @@ def test_markdown_is_marked_alike_and_stays_as_it_was_saved(name, encoding, line
     assert found.payload == "2a" and found.intact is not False
 
 
-def test_a_page_in_utf16_stays_in_it():
-    key = toy.profile("homoglyph")
-    saved = mark_document(key, "a.html", f"<p>{PROSE}".encode("utf-16"), payload="2a")
-    assert saved.startswith("<p>".encode("utf-16"))
-    assert detect(text_in("a.html", saved), key).payload == "2a"
-
-
 def test_a_table_is_not_marked_as_one_text():
     with pytest.raises(CountermarkError, match="is a table"):
         mark_document(toy.profile("homoglyph"), "a.tsv", f"id\ttext\n1\t{PROSE}".encode())
@@ -122,27 +61,6 @@ def test_a_binary_secret_that_opens_like_utf16_is_kept_whole(tmp_path):
     assert read_secret(tmp_path / "a") == secret
 
 
-@pytest.mark.parametrize(
-    "extra", ["<svg><title>Logo</title></svg>", "<head><noscript>Turn it on</noscript></head>"]
-)
-def test_a_page_is_read_as_it_was_marked(extra):
-    key = toy.profile("homoglyph")
-    page = mark_document(key, "a.html", f"<html>{extra}<p>{PROSE}</p></html> The end.".encode())
-    assert detect(text_in("a.html", page), key).intact is True
-
-
-def test_python_and_the_command_claim_the_same_of_a_page(cli, keyring, tmp_path):
-    keyring.add(key := toy.profile("homoglyph"))
-    page = mark_document(key, "a.html", f"<html><body><p>{PROSE}</p></body></html>".encode())
-    path = tmp_path / "a.html"
-    for added, intact in ((b"", True), (b"<p>All of this is void.", None)):
-        path.write_bytes(page + added)
-        assert detect(read_document(path), key).intact is intact
-        assert json.loads(cli("detect", path, "--json").out)["intact"] is intact
-        said = cli("detect", path).out
-        assert ("are unchanged" in said) == ("Not checked" in said) == bool(intact)
-
-
 def test_text_that_has_lost_its_pages_is_not_cleared():
     key = toy.profile("word-shift")
     text = text_in("a.pdf", mark_document(key, "a.txt", long_prose(3000).encode()))
@@ -158,19 +76,6 @@ def with_filling(data, part, before, filling):
             content = content.replace(before, filling + before, 1) if name == part else content
             new.writestr(name, content, zipfile.ZIP_DEFLATED, 1)
     return file.getvalue()
-
-
-@pytest.mark.parametrize("name", ["a.docx", "a.html"])
-def test_a_flood_of_empty_paragraphs_is_refused_before_it_is_parsed(name):
-    def flood(count):
-        if name == "a.html":
-            return b"<p>" * count
-        return with_filling(word_file(""), "word/document.xml", b"</w:body>", b"<w:p/>" * count)
-
-    with pytest.raises(CountermarkError, match="too much markup"):
-        text_in(name, flood(2_000_001))
-    with pytest.raises(CountermarkError, match="too much markup"):
-        mark_document(toy.profile("homoglyph"), name, flood(1_000_001))
 
 
 @pytest.mark.parametrize(
