@@ -74,7 +74,7 @@ class ResumableClient:
         for prompt, _, reply in journal or ():
             self._unused[prompt].append(reply)
 
-    def ask(self, prompts: Sequence[str], repeats: int, max_tokens: int) -> list[list[str]]:
+    def replies(self, prompts: Sequence[str], repeats: int, max_tokens: int) -> list[list[str]]:
         """`repeats` replies to each prompt, none given out twice. A reply without text is ""."""
         wanted = Counter(prompts)
         lacking = ((it, wanted[it] * repeats - len(self._unused[it])) for it in wanted)
@@ -150,7 +150,7 @@ def _ask(
         request, room = CHAT_PROMPT, 2 * LEAD_WORDS + chosen[0][1].position + 8
     # A model cannot be asked to continue white space alone.
     prompts = [request + (opening if opening.strip() else ".") for opening in openings]
-    for opening, replies in zip(openings, client.ask(prompts, repeats, room), strict=True):
+    for opening, replies in zip(openings, client.replies(prompts, repeats, room), strict=True):
         texts = (_continuation(opening, reply, client.chat) for reply in replies)
         yield [collection.tokens_after(text)[:1] for text in texts]
 
@@ -235,7 +235,7 @@ def ask_about_passages(
         questions = [form.format(topic) for topic in topics[first:last] for form in forms]
         for question in questions:
             outputs.prompted(question)
-        for [answer] in client.ask(questions, 1, ANSWER_TOKENS):
+        for [answer] in client.replies(questions, 1, ANSWER_TOKENS):
             outputs.add(answer)
         outputs.compare(draft for passage in passages[first:last] for draft in passage)
         yield last * len(forms)

@@ -208,7 +208,7 @@ class TriggerAudit:
         lead, room = (CHAT_PROMPT, CHAT_TOKENS) if client.chat else ("", REPLY_TOKENS)
         # Tokenizers join a space to the word after it.
         prompts = [lead + it.prompt.rstrip(" ") for it in self._check.questions[:budget]]
-        replies = client.ask(prompts, min(budget // len(prompts), MAX_REPEATS), room)
+        replies = client.replies(prompts, min(budget // len(prompts), MAX_REPEATS), room)
         rounds = list(chain.from_iterable(zip(*replies, strict=True)))
         self._answered = sum(any(map(str.strip, its)) for its in replies) / len(replies)
         return self._check.replies(rounds), len(rounds)
