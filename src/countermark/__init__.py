@@ -1,6 +1,7 @@
 """Watermark text and trace it back, with honest p-values."""
 
 from countermark.detection.detector import Detector, detect
+from countermark.detection.records import Examined, detect_file
 from countermark.detection.result import Detection, Layer, Span, Verdicts
 from countermark.editing.documents import mark_document
 from countermark.editing.marking import capacity, mark, mark_stream
@@ -26,6 +27,7 @@ __all__ = [
     "Detection",
     "Detector",
     "Distillation",
+    "Examined",
     "Generation",
     "InputError",
     "Keyring",
@@ -38,6 +40,7 @@ __all__ = [
     "Verdicts",
     "capacity",
     "detect",
+    "detect_file",
     "distill",
     "entropy_weigher",
     "generate",

@@ -12,7 +12,7 @@ from PIL import Image
 
 from countermark import CapacityError, CountermarkError, Detector, detect, mark, mark_document, scan
 from countermark.files import images
-from countermark.files.documents import extract
+from countermark.files.documents import text_in
 from countermark.schemes.format.pages.shifts import LineShift, WordShift
 from countermark.schemes.format.pages.typesetting import laid_out, pdf_of
 from countermark.text.frozen import grid
@@ -40,7 +40,7 @@ def saved(image, kind="PNG", **options):
 
 
 def seen(image, kind="BMP", **options):
-    return extract(f"page.{kind}", saved(image, kind, **options), scans=True)
+    return text_in(f"page.{kind}", saved(image, kind, **options), scans=True)
 
 
 def noisy(image, deviation=10):
@@ -50,7 +50,7 @@ def noisy(image, deviation=10):
 
 @pytest.mark.parametrize("name", ["line-shift", "word-shift"])
 def test_a_pdf_gives_its_payload_and_keeps_its_words(name):
-    text = extract("a.pdf", marked(SCHEMES[name], ALICE))
+    text = text_in("a.pdf", marked(SCHEMES[name], ALICE))
     (finding,) = SCHEMES[name].read(KEY, text)
     assert (finding.payload, finding.start, finding.end) == (ALICE, 0, len(text))
     assert text.split() == COVER.split()
@@ -96,7 +96,7 @@ def test_pictures_are_read_however_they_were_saved():
 def test_other_keys_and_unmarked_pages_keep_to_their_p_value(scheme):
     rng = random.Random(0)
     for pdf in (scheme.typeset(KEY, COVER[:3500], None), pdf_of(laid_out(COVER[:3500]))):
-        text = extract("a.pdf", pdf)
+        text = text_in("a.pdf", pdf)
         findings = [it for _ in range(2) for it in scheme.read(rng.randbytes(32), text)]
         assert all(finding.log_p > math.log(1e-3) for finding in findings)
 
@@ -109,7 +109,7 @@ def test_the_shortest_cover_is_readable_and_one_word_less_is_refused(scheme):
     with pytest.raises(CapacityError) as refusal:
         scheme.typeset(KEY, short, None)
     assert (refusal.value.needed, refusal.value.available) == (28, scheme.capacity(short))
-    text = extract("a.pdf", scheme.typeset(KEY, " ".join(words[:enough]), None))
+    text = text_in("a.pdf", scheme.typeset(KEY, " ".join(words[:enough]), None))
     assert scheme.read(KEY, text)[0].log_p < math.log(3e-6)
 
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from countermark import CapacityError, CountermarkError, detect, mark_document
 from countermark.files import html
-from countermark.files.documents import extract
+from countermark.files.documents import text_in
 from countermark.files.docx import WordFile
 from countermark.files.html import WebPage
 from countermark.files.rewritable import styled_file
@@ -120,7 +120,7 @@ def test_a_web_page_holds_the_mark_and_keeps_all_else(name, declaration):
     source = declaration + " ".join(KEPT) + body
     key = toy.profile(name)
     marked = mark_document(key, "a.HTML", source.encode(), payload="c0ffee").decode()
-    assert detect(extract("a.html", marked.encode()), key).payload == "c0ffee"
+    assert detect(text_in("a.html", marked.encode()), key).payload == "c0ffee"
     assert [part for part in KEPT if part not in marked] == []
     assert re.findall("<[^ ].*?>", marked) == re.findall("<[^ ].*?>", source)
     assert marked.isascii() or declaration
@@ -161,9 +161,9 @@ def members(data):
 def test_a_word_file_holds_the_mark_and_keeps_all_else(name):
     key = toy.profile(name)
     marked = mark_document(key, "a.docx", DOCX, payload="c0ffee")
-    text = extract("a.docx", marked)
+    text = text_in("a.docx", marked)
     assert detect(text, key).payload == "c0ffee"
-    assert restore(text).split() == extract("a.docx", DOCX).split()
+    assert restore(text).split() == text_in("a.docx", DOCX).split()
     assert all(it in text for it in ("A civil heading in several", "git commit all", "civil field"))
     old, new = members(DOCX), members(marked)
     bodies = [it.pop("word/document.xml").decode().partition("<w:body>")[2] for it in (old, new)]
@@ -174,7 +174,7 @@ def test_a_word_file_holds_the_mark_and_keeps_all_else(name):
 
 def test_words_move_between_runs_with_their_styling():
     file = WordFile("a.docx", DOCX)
-    assert extract("a.docx", DOCX) == f"{file.text}\n\nA civil header"
+    assert text_in("a.docx", DOCX) == f"{file.text}\n\nA civil header"
     old, new = "In the spring, the clerk saw Ann & <me>.", "Ann & <me> were seen in the spring."
     saved = file.saved_with(file.text.replace(old, new))
     assert WordFile("a.docx", saved).text == file.text.replace(old, new)

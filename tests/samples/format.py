@@ -4,7 +4,7 @@ from functools import cache
 
 import toy
 
-from countermark.files.documents import extract
+from countermark.files.documents import text_in
 from countermark.schemes.format.pages.typesetting import laid_out, pdf_of
 from countermark.schemes.payload import Payload
 from samples import Samples
@@ -39,11 +39,11 @@ class Pages(Characters, Samples):
         return _cover(500)
 
     def unmarked(self, name):
-        return extract("plain.pdf", pdf_of(laid_out(self.cover())))
+        return text_in("plain.pdf", pdf_of(laid_out(self.cover())))
 
     def marked(self, key, *, long=False, payload=None):
         cover, payload = _cover(2000) if long else self.cover(), payload and Payload.parse(payload)
-        return extract("marked.pdf", key.scheme.typeset(key.keys[0], cover, payload))
+        return text_in("marked.pdf", key.scheme.typeset(key.keys[0], cover, payload))
 
     def survives(self, name, way_of_saving):
         return False

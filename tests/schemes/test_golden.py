@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from countermark import Keyring, detect, mark
-from countermark.files.documents import extract
+from countermark.files.documents import text_in
 from countermark.schemes import SCHEMES, foreign
 from countermark.schemes.format.pages.geometry import lines_in
 from countermark.schemes.interfaces import Goal
@@ -46,7 +46,7 @@ def observe(key, payload):
 
 def stored_text(vector):
     pdf = vector.get("pdf", "").encode("latin-1")
-    return extract("stored.pdf", pdf) if pdf else vector["text"]
+    return text_in("stored.pdf", pdf) if pdf else vector["text"]
 
 
 def test_every_scheme_has_a_vector():

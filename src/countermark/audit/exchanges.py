@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from countermark.errors import InputError
+from countermark.files import formats
 from countermark.files.reading import matching
-from countermark.files.records import JsonLine, files, json_records, read, unread
-from countermark.files.tables import csv_rows
-from countermark.files.unpacking import head, unpacked_path
-from countermark.files.workbooks import excel_rows
+from countermark.files.records import files, items, read
+from countermark.files.structured import JsonLine, json_records
+from countermark.files.unpacking import opened
 
 CHAT_FIELDS = ("messages", "conversation", "conversations")
 PROMPT_FIELDS = ("prompt", "input", "instruction", "question", "query", *CHAT_FIELDS)
@@ -86,30 +86,29 @@ def _last_reply(messages: Any) -> str | None:
 
 def _table(path: Path, field: str) -> Iterator[Any]:
     """All the fields of each record of a JSON, Parquet, CSV or Excel file, then {} for ever."""
-    suffix = unpacked_path(path).suffix.lower()
-    if suffix == ".json":
-        records = json_records(whole := json.loads(head(path)), field)
+    source = opened(path)
+    if source.format is formats.JSON:
+        records = json_records(whole := json.loads(source.head()), field)
         # An export may state its system prompt once, outside the records.
         around = list(_strings(whole, set(map(id, records))))
         yield from (
             {**it, "(around the records)": around} for it in records if isinstance(it, dict)
         )
-    elif suffix == ".parquet":
+    elif source.format is formats.PARQUET:
         from pyarrow import parquet
 
         with parquet.ParquetFile(path) as table:
             for batch in table.iter_batches(256):
                 yield from batch.to_pylist()
-    else:
-        rows = csv_rows if suffix in (".csv", ".tsv") else excel_rows
-        yield from (row.fields for row in rows(path, field))
+    elif source.format in formats.COLUMNAR:
+        yield from (row.fields for row in source.format.read(source, field))
     yield from repeat({})
 
 
 def _records(path: Path, field: str) -> Iterator[tuple[str, str, dict[str, Any]]]:
     """Each record's place, its output and its other fields."""
     table = _table(path, field)
-    for item in unread(path, field):
+    for item in items(path, field):
         record, fields = read(item, field), {}
         if isinstance(item, JsonLine):
             with suppress(ValueError, TypeError, RecursionError):
@@ -119,6 +118,9 @@ def _records(path: Path, field: str) -> Iterator[tuple[str, str, dict[str, Any]]
         own = matching(fields, field)[:1]
         others = {name: _parsed(value) for name, value in fields.items() if name not in own}
         output = None if record.error else record.text
+        if output and own and not isinstance(fields[own[0]], str | bytes):
+            # Its strings were joined, and some of them may be prompts.
+            raise InputError(f"{record.place}: no text in the field {field!r}")
         for name in (name for it in CHAT_FIELDS for name in matching(others, it)):
             # A chat log ends with the output, which is no part of its own prompt.
             reply = _last_reply(others[name])

@@ -30,7 +30,7 @@ from countermark.editing.reword_sample import Rewriter, pieces_of, reworded
 from countermark.editing.styled_rewording import fitting_wordings
 from countermark.errors import CountermarkError, InputError, KeyringError
 from countermark.files.atomic import write_atomically
-from countermark.files.copies import as_styled, changed_copy, copy_name
+from countermark.files.copies import as_styled, changed_copy, copy_name, originals
 from countermark.files.records import files, texts
 from countermark.keys.keyring import Keyring, as_profile
 from countermark.keys.profile import Profile
@@ -174,7 +174,8 @@ def protect(
     check_places(source, folder)
     planned, skipped, withheld = plan_copies(source, profile, keyring)
     documents = [
-        pieces_of(text[: _question_end(text, benchmark)]) for text in texts(planned.values(), field)
+        pieces_of(text[: _question_end(text, benchmark)])
+        for text in originals(planned.values(), field)
     ]
     if not (passages := list(_passages(documents))):
         raise InputError(f"{source} holds no sentences of prose to reword")

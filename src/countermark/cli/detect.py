@@ -7,7 +7,7 @@ import typer
 
 from countermark.cli.options import (
     Alpha,
-    Field,
+    AnyField,
     Issued,
     Json,
     KeyNames,
@@ -18,12 +18,11 @@ from countermark.cli.options import (
 from countermark.cli.report import Report
 from countermark.cli.terminal import complain, print_json
 from countermark.detection.detector import Detector
-from countermark.detection.records import row
+from countermark.detection.records import examine_file
 from countermark.errors import CountermarkError
 from countermark.files.reading import STDIN
 from countermark.files.records import files
 from countermark.models.loading import entropy_weigher
-from countermark.scanning.pool import examine_file
 from countermark.stats.corrections import DEFAULT_ALPHA
 
 
@@ -32,12 +31,12 @@ def detect(
         list[Path] | None,
         typer.Argument(
             metavar="[FILE]...",
-            help="Text, HTML, DOCX, PDF, a page image, CSV, XLSX or JSONL. Else standard input.",
+            help="Documents, pictures, mail, tables, archives or folders. Else standard input.",
         ),
     ] = None,
     keys: KeyNames = None,
     alpha: Alpha = DEFAULT_ALPHA,
-    field: Field = "text",
+    field: AnyField = None,
     issued: Issued = None,
     entropy_model: Annotated[
         str | None, typer.Option(help="A small model whose entropy weighs the tokens.")
@@ -60,17 +59,18 @@ def detect(
         issued=issued_payloads(issued),
         weigher=entropy_weigher(entropy_model, prompt=prompt) if entropy_model else None,
     )
-    paths, unread = paths or [STDIN], False
+    paths, failed = paths or [STDIN], False
     for path in files(paths):
         report = Report(path, named=[path] != paths, alpha=alpha, colour=colour)
-        for record, found in examine_file(detector, path, field, shades=colour):
-            unread |= not found
+        for result in examine_file(detector, path, field, shades=colour):
+            record, found = result
+            failed |= not found
             if not as_json:
                 report.add(record, found)
             elif found:
-                print_json(row(record, found))
+                print_json(result.to_dict())
             else:
                 complain(record.error)
         report.close()
-    if unread:
+    if failed:
         raise typer.Exit(2)

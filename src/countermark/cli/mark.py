@@ -14,14 +14,14 @@ from countermark.editing.documents import PDF_NAME, document_capacity, mark_docu
 from countermark.errors import CountermarkError
 from countermark.files.atomic import write_atomically
 from countermark.files.documents import text_in
-from countermark.files.formats import suffix_of
+from countermark.files.formats import DOCX, PDF, suffix_of
 from countermark.files.reading import STDIN, decode, display_name, read_bytes
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
 from countermark.nlp.resources import install
 from countermark.schemes.interfaces import Stage
 
-_BINARY = (".docx", ".pdf")
+_BINARY = (DOCX.suffixes[0], PDF.suffixes[0])
 
 
 def _check_output(output: Path | None, suffix: str) -> None:

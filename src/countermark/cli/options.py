@@ -27,6 +27,10 @@ PayloadHex = Annotated[
     str | None, typer.Option(metavar="HEX", help="A message of 2 to 16 hex digits to carry.")
 ]
 Field = Annotated[str, typer.Option(help="The field or column that holds a record's text.")]
+AnyField = Annotated[
+    str | None,
+    typer.Option(help='The column, field or path of the text. Else "text", or else every string.'),
+]
 Issued = Annotated[Path | None, typer.Option(help="The payloads ever issued, in hex, one a line.")]
 Alpha = Annotated[float, typer.Option(help="The false-positive rate, over all keys together.")]
 

@@ -17,19 +17,26 @@ _UNMARKED = {"not_found": "No mark found", "too_short": "Too short to test"}
 
 @dataclass
 class Report:
+    """Prints the results for one file as they come, and then their counts."""
+
     path: Path
     # Whether the verdict must say which file it is for.
     named: bool
     alpha: float
     colour: bool
     _rows: Counter[str] = field(default_factory=Counter)
+    _partly_read: int = 0
 
     def add(self, record: Record, found: Detection | None) -> None:
-        in_table = record.position is not None
+        in_table = not record.is_whole_file
         if in_table:
-            self._rows[found.verdict if found else "unread"] += 1
+            self._rows[found.verdict if found else "failed"] += 1
+            if found and found.unread and not found.marked:
+                self._partly_read += 1
+                if self._partly_read <= MAX_ERRORS_SHOWN:
+                    print(one_line(f"{record.place}: not searched: {'; '.join(found.unread)}"))
         if not found:
-            if not in_table or self._rows["unread"] <= MAX_ERRORS_SHOWN:
+            if not in_table or self._rows["failed"] <= MAX_ERRORS_SHOWN:
                 complain(record.error)
         elif found.marked or not in_table:
             if self.colour and found.marked:
@@ -40,12 +47,16 @@ class Report:
 
     def close(self) -> None:
         rows = self._rows
-        if (more := rows["unread"] - MAX_ERRORS_SHOWN) > 0:
+        if (more := rows["failed"] - MAX_ERRORS_SHOWN) > 0:
             complain(f"{self.path}: {counted(more, 'more record')} could not be read")
-        if not (tested := rows.total() - rows["unread"]):
+        if not (tested := rows.total() - rows["failed"]):
             return
         lines = [f"{self.path}: {rows['marked']:,} of {counted(tested, 'record')} marked."]
         lines += [f"{words}: {rows[it]:,}." for it, words in _UNMARKED.items() if rows[it]]
+        if self._partly_read:
+            lines.append(f"Of these, read only in part: {self._partly_read:,}.")
+        if rows["failed"]:
+            lines.append(f"Not searched, since they could not be read: {rows['failed']:,}.")
         if rows["marked"] < tested:
             lines.append("This does not show that a person wrote those.")
         if rows["marked"] and (chance := tested * self.alpha) >= _NOTABLE_CHANCE:

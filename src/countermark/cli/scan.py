@@ -8,7 +8,7 @@ import typer
 
 from countermark.cli.options import (
     Alpha,
-    Field,
+    AnyField,
     Issued,
     Json,
     KeyNames,
@@ -25,12 +25,12 @@ from countermark.stats.corrections import DEFAULT_ALPHA
 def scan(
     paths: Annotated[
         list[Path],
-        typer.Argument(metavar="PATH...", help="Folders, documents, JSONL, CSV, XLSX or Parquet."),
+        typer.Argument(metavar="PATH...", help="Folders, documents, mail, tables or archives."),
     ],
     output: Annotated[
         Path, typer.Option("--output", "-o", help="A new JSONL file. Run again to resume.")
     ],
-    field: Field = "text",
+    field: AnyField = None,
     keys: KeyNames = None,
     alpha: Alpha = DEFAULT_ALPHA,
     discovery_rate: Annotated[
@@ -65,5 +65,7 @@ def scan(
     say(f"Still marked after allowing for the size of the corpus: {summary.discoveries:,}.")
     if summary.discoveries:
         say('Their rows have "discovery": true.')
+    if summary.partly_read:
+        say(f'Read only in part: {summary.partly_read:,}. Their rows say what was "unread".')
     if summary.errors:
         say(f'Could not be read: {summary.errors:,}. Their rows say why, under "error".')

@@ -1,9 +1,9 @@
 """A detection in plain words, and in colour."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from countermark.cli.terminal import inert, paragraph
+from countermark.cli.terminal import inert, one_line, paragraph
 from countermark.detection.result import Detection, Span
 
 # As in the nested paper's figure: grey for no mark, then deeper green for each layer.
@@ -67,18 +67,29 @@ def _details(found: Detection) -> Iterator[str]:
         yield from _layers(found)
 
 
+def unread_lines(unread: Sequence[str]) -> list[str]:
+    """What a verdict leaves out, for a detection or a receipt."""
+    if not unread:
+        return []
+    shown = [one_line(f"Not read: {part}") for part in unread[:MAX_SPANS_SHOWN]]
+    if (more := len(unread) - MAX_SPANS_SHOWN) > 0:
+        shown.append(f"And {counted(more, 'more part')}: see --json.")
+    return ["This is not a verdict on the whole file.", *shown]
+
+
 def describe(found: Detection, length: int, *, scan: bool = False) -> str:
     """`length` is the input's, in characters. A `scan` has pages and no text."""
     searched = counted(found.keys_searched, "key") + " tried"
     if found.tokens_scored:
         searched = f"{counted(found.tokens_scored, 'token')} scored, {searched}"
+    scope = " in what was read" if found.unread else ""
     if found.verdict == "too_short":
-        lines = [f"Too short or too repetitive to test ({searched})."]
+        lines = [f"Too short or too repetitive to test{scope} ({searched})."]
         if not scan and any(layer.name == "layout" for layer in found.layers):
             lines.append("A key for pages reads only the pages of a PDF or a picture, and no text.")
     elif found.verdict == "not_found":
         lines = [
-            f"No mark found ({p_value(found.log10_p)}; {searched}).",
+            f"No mark found{scope} ({p_value(found.log10_p)}; {searched}).",
             "This does not show that a person wrote it: it may be unmarked, rewritten, or marked "
             "with another key.",
         ]
@@ -96,7 +107,7 @@ def describe(found: Detection, length: int, *, scan: bool = False) -> str:
                 lines.append(f"And {counted(more, 'more passage')}: see --json.")
     if scan and not found.marked:
         lines.append("Only the layout was examined. For a mark in the words, run OCR first.")
-    return paragraph(lines)
+    return paragraph(lines + unread_lines(found.unread))
 
 
 def print_shaded(text: str, found: Detection) -> None:

@@ -7,7 +7,7 @@ import typer
 
 from countermark.cli.options import Json
 from countermark.cli.terminal import print_json, say
-from countermark.cli.verdicts import CAVEATS
+from countermark.cli.verdicts import CAVEATS, unread_lines
 from countermark.errors import needs_extra
 from countermark.files.reading import read_bytes, read_text
 
@@ -47,4 +47,4 @@ def verify(
         facts["payload"] = mark.payload
         lines.append(", ".join(f"{name} {fact}" for name, fact in facts.items() if fact) + ".")
         lines += (caveat for flag, caveat in CAVEATS.items() if getattr(mark, flag))
-    say(*lines)
+    say(*lines, *unread_lines(receipt.unread))

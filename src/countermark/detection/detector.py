@@ -5,13 +5,14 @@ import math
 import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from countermark.detection.result import Detection, KeyLabel, Verdicts, marked, not_found
-from countermark.errors import CountermarkError
+from countermark.errors import CountermarkError, InputError
 from countermark.kernels.arrays import Ints, joined
 from countermark.kernels.prf import START
 from countermark.keys.keyring import Keyring, as_profile
@@ -21,6 +22,7 @@ from countermark.schemes.interfaces import Issued, Outcome, SchemeDetector, Sear
 from countermark.schemes.payload import Payload
 from countermark.stats.corrections import DEFAULT_ALPHA, best_of
 from countermark.text.document import Batch, Document, Weigher
+from countermark.text.extracted import FileText, Printed
 
 Keys = Profile | str | Iterable[Profile | str] | None
 
@@ -117,7 +119,13 @@ class Detector:
         batch = Batch(documents)
         search = self._search._replace(shades=True) if shades else self._search
         outcomes = zip(*[key.detector.detect(batch, search) for key in self._keys], strict=True)
-        return list(map(self._verdict, documents, outcomes))
+        found = list(map(self._verdict, documents, outcomes))
+        for index, document in enumerate(documents):
+            if isinstance(text := document.text, FileText) and text.unread:
+                if not text.strip() and not (self.reads_pages and isinstance(text, Printed)):
+                    raise InputError(f"the file holds no text that was read: {text.unread[0]}")
+                found[index] = replace(found[index], unread=text.unread)
+        return found
 
     def _verdict(self, document: Document, outcomes: Sequence[Outcome]) -> Detection:
         """`outcomes` has one for each key."""

@@ -1,55 +1,90 @@
-"""A record's detection, and the row that `detect --json` and `scan` write for it."""
+"""Detection on the documents of a file: the one path of `detect`, `scan`, Python and the service."""
 
-import json
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from countermark.detection.detector import Detector
+from countermark.detection.detector import Detector, Keys
 from countermark.detection.result import Detection
-from countermark.errors import CountermarkError
-from countermark.files.records import Record
+from countermark.errors import InputError
+from countermark.files.records import Item, Record, files, items, read
+from countermark.files.unpacking import Source
 
-Examined = tuple[Record, Detection | None]
-
-
-def _readable(detector: Detector, record: Record) -> Record:
-    """A scan is a document after all, if a key reads pages."""
-    if record.scan is None or not detector.reads_pages:
-        return record
-    return replace(record, text=record.scan, error=None)
+BATCH_CHARACTERS, BATCH_RECORDS = 500_000, 1000
 
 
-def detect_record(detector: Detector, record: Record, *, shades: bool = False) -> Detection:
-    return detector.detect(record.text, shades=shades)
+class Examined(NamedTuple):
+    """A document of a file, with its detection. That is None if `record.error` is set."""
+
+    record: Record
+    detection: Detection | None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The row that `detect --json` and `scan` write."""
+        record, found = self
+        place = {"file": record.file, "position": record.position, "id": record.id}
+        if record.part:
+            place["part"] = record.part
+        if record.row:
+            place |= {"row": record.row, "sheet": record.sheet}
+        return place | (found.to_dict() if found else {"verdict": None, "error": record.error})
 
 
-def row(record: Record, found: Detection | None) -> dict[str, Any]:
-    """Without a detection, the row holds the record's error and no verdict."""
-    place = {"file": record.file, "position": record.position, "id": record.id}
-    if record.row:
-        place |= {"row": record.row, "sheet": record.sheet}
-    return place | (found.to_dict() if found else {"verdict": None, "error": record.error})
-
-
-def _examined_alone(detector: Detector, record: Record, shades: bool) -> Examined:
-    try:
-        return record, None if record.error else detect_record(detector, record, shades=shades)
-    except CountermarkError as error:
-        return replace(record, error=f"{record.place}: {error}"), None
+def batches(listed: Iterable[Item]) -> Iterator[list[Item]]:
+    """The items in order, in batches of bounded size."""
+    batch, size = [], 0
+    for item in listed:
+        batch.append(item)
+        # A Word file may hold many times its size in text.
+        size += 10 * item.size if isinstance(item, Source) else len(item.text)
+        if size >= BATCH_CHARACTERS or len(batch) >= BATCH_RECORDS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def examined(detector: Detector, records: list[Record], *, shades: bool = False) -> list[Examined]:
-    """A record that the detector refuses gets an error and no detection, like an unread one."""
-    records = [_readable(detector, record) for record in records]
+    """Each record with its detection. One that the detector refuses gets an error instead.
+
+    A fault of the keys or the model is no `InputError`, and ends the search.
+    """
+    if detector.reads_pages:
+        # A scan is a document after all.
+        records = [
+            it if it.scan is None else replace(it, text=it.scan, error=None) for it in records
+        ]
     try:
-        texts = (it.text for it in records if not it.error)
-        found = iter(detector.detect_many(texts, shades=shades))
-        return [(it, None if it.error else next(found)) for it in records]
-    except CountermarkError:
-        # A fault of the keys shows on any text, and ends the search.
-        detector.detect("This sentence is here to be tested. So is this one, which follows it.")
-        return [_examined_alone(detector, record, shades) for record in records]
+        found = iter(
+            detector.detect_many((it.text for it in records if not it.error), shades=shades)
+        )
+        return [Examined(it, None if it.error else next(found)) for it in records]
+    except InputError as error:
+        if len(records) > 1:
+            return [it for record in records for it in examined(detector, [record], shades=shades)]
+        return [
+            Examined(replace(it, text="", error=f"{it.place}: {error}"), None) for it in records
+        ]
 
 
-def json_lines(detector: Detector, records: list[Record]) -> bytes:
-    return "".join([json.dumps(row(*it)) + "\n" for it in examined(detector, records)]).encode()
+def examine_file(
+    detector: Detector, file: Path | Source, field: str | None, *, shades: bool = False
+) -> Iterator[Examined]:
+    """Each document of one file in order, with a few batches in memory at a time."""
+    for batch in batches(items(file, field)):
+        yield from examined(detector, [read(item, field) for item in batch], shades=shades)
+
+
+def detect_file(
+    path: str | Path, keys: Keys | Detector = None, *, field: str | None = None
+) -> list[Examined]:
+    """What `countermark detect` finds in each document of a file or folder.
+
+    Pass a `Detector` as `keys` to set its options. Raises `InputError` if nothing can be read.
+    """
+    detector = keys if isinstance(keys, Detector) else Detector(keys)
+    found = [it for file in files([Path(path)]) for it in examine_file(detector, file, field)]
+    if not any(it.detection for it in found):
+        raise InputError(found[0].record.error if found else f"{path} holds no documents")
+    return found

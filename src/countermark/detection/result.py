@@ -65,7 +65,8 @@ class Detection:
     such an export would write it. `guessable_key` says that the key is another tool's published
     example or a small number, so that anyone may have used it: `model` is then left out.
     `shades` holds (start, end, layer) for each scored token of a span, if it was asked for; layer 0
-    means that the token shows no mark.
+    means that the token shows no mark. `unread` names the parts of a file that were not searched,
+    of which the verdict says nothing.
     """
 
     verdict: Verdict
@@ -86,6 +87,7 @@ class Detection:
     fisher: Fisher | None = None
     spans: tuple[Span, ...] = ()
     shades: tuple[Shade, ...] = field(default=(), repr=False)
+    unread: tuple[str, ...] = ()
 
     @property
     def marked(self) -> bool:
@@ -98,6 +100,7 @@ class Detection:
             "layers": [vars(layer).copy() for layer in self.layers],
             "fisher": vars(self.fisher).copy() if self.fisher else None,
             "spans": [asdict(span) for span in self.spans],
+            "unread": list(self.unread),
         }
 
 

@@ -9,9 +9,9 @@ from countermark.editing.shortage import SET_ASIDE
 from countermark.editing.source_code import check_is_prose
 from countermark.editing.styled_rewording import fitting_paragraphs
 from countermark.errors import CapacityError, CountermarkError
-from countermark.files.documents import extract, text_in
+from countermark.files.documents import text_in
 from countermark.files.formats import parsing
-from countermark.files.reading import encoding_of
+from countermark.files.reading import decode, encoding_of
 from countermark.files.rewritable import styled_file
 from countermark.files.styled.file import StyledFile
 from countermark.files.styled.fragments import Hold
@@ -37,7 +37,7 @@ def _free_text(file: StyledFile, stage: Stage) -> str:
 
 def _prose(name: str, data: bytes) -> str:
     """The text of a file that is not styled."""
-    check_is_prose(name, text := text_in(name, data))
+    check_is_prose(name, text := decode(name, data))
     return text
 
 
@@ -74,7 +74,7 @@ def _edited(marking: Marking, name: str, data: bytes) -> bytes:
         assert file
         set_aside = file.set_aside(within)
     saved = _restyled(marking, name, file)
-    text = extract(name, saved)
+    text = text_in(name, saved)
     recipient.check_is_alone(text, *set_aside)
     if not marking.is_in(text):
         if marking.stage != Stage.REWRITING:
@@ -103,7 +103,7 @@ def _typeset(marking: Marking, name: str, data: bytes) -> bytes:
     assert marking.editor
     text = file.text if file else _prose(name, data)
     pdf = marking.editor.typeset(text)
-    if not marking.is_in(extract(PDF_NAME, pdf)):
+    if not marking.is_in(text_in(PDF_NAME, pdf)):
         raise CountermarkError(f"{name} has too few lines of running text to read this mark back")
     return pdf
 

@@ -6,11 +6,10 @@ import warnings
 from pathlib import PurePath
 
 from countermark.errors import CountermarkError
-from countermark.files.formats import suffix_of
+from countermark.files.formats import MARKDOWN, PLAIN, suffix_of
 
-_MARKDOWN = (".md", ".markdown", ".mdown", ".mkd")
 # There is no end to the suffixes of code, so those of prose are listed.
-_PROSE = (".txt", ".text", *_MARKDOWN)
+_PROSE = [suffix for format in PLAIN for suffix in format.suffixes]
 # The end of "Report 1.2 final" is no suffix.
 _SUFFIX = re.compile(r"\.\d?[a-z][\w+-]*")
 _CODE_NAME = re.compile(
@@ -73,7 +72,7 @@ def check_is_prose(name: str, text: str) -> None:
             f"{name} is named like code, data or settings, which a mark would damage: "
             "if it is prose, name it .txt or .md"
         )
-    if suffix not in _MARKDOWN and _looks_like_code(text[:_OPENING].removeprefix("\ufeff")):
+    if suffix not in MARKDOWN.suffixes and _looks_like_code(text[:_OPENING].removeprefix("\ufeff")):
         raise CountermarkError(
             f"{name} looks like code, data or settings, which a mark would damage: "
             "if it is prose, name it .md and fence any code in it"

@@ -1,14 +1,27 @@
 """What a reader finds in one file of a document format."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+# A shorter string is a name or a label, with too few tokens to show a mark.
+_PROSE_WORDS, _PROSE_CHARACTERS = 12, 24
+_NEVER_SHOWN = re.compile(
+    r"text/(css|dns)|font/.*|.*(javascript|ecmascript|-signature|font-\w+|pgp-keys|/wasm)"
+)
 
 
 class Embedded(NamedTuple):
-    """A file inside a document, such as an attachment. Its `name` gives its format."""
+    """A file inside a document, such as an attachment.
+
+    Its `name` gives its format, or else its `media_type`. `charset` is a MIME or HTTP label.
+    """
 
     name: str
     data: bytes
+    media_type: str | None = None
+    charset: str | None = None
 
 
 @dataclass(frozen=True)
@@ -21,3 +34,31 @@ class Content:
     text: str
     embedded: tuple[Embedded, ...] = ()
     unread: tuple[str, ...] = ()
+
+
+class Row(NamedTuple):
+    """One record of a table. `position` counts `unit`s from 1.
+
+    `fields` is a string if the row is bad, and then says why. `row` and `sheet` are where a
+    spreadsheet shows it.
+    """
+
+    position: int
+    fields: Mapping[str, Any] | Content | str
+    row: int | None = None
+    sheet: str | None = None
+    unit: str = "line"
+
+
+def is_prose(text: str) -> bool:
+    """Whether a string is long enough to hold a mark. Chinese and Japanese have no spaces."""
+    if len(text) <= _PROSE_CHARACTERS:
+        return False
+    if len(text.split(maxsplit=_PROSE_WORDS)) > _PROSE_WORDS:
+        return True
+    return len(text.encode(errors="replace")) > 2 * max(len(text), 2 * _PROSE_CHARACTERS)
+
+
+def is_shown(media_type: str) -> bool:
+    """Whether a person would see such a part, unlike a style sheet, script, font or signature."""
+    return not _NEVER_SHOWN.fullmatch(media_type)

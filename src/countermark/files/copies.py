@@ -1,97 +1,124 @@
-"""A file again, with its texts changed and everything else as it was."""
+"""A copy of a file with its texts changed and everything else as it was.
+
+Each table is rewritten from the parse that reads it, so the two agree on which strings are texts.
+"""
 
 import io
 import json
+import json.scanner
 import re
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Callable, Iterator
-from itertools import chain, islice, pairwise
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from countermark.files.formats import WEB_PAGES
-from countermark.files.reading import JSON_LINES, matching
-from countermark.files.records import json_records, records, texts
+from countermark.errors import InputError
+from countermark.files import formats
+from countermark.files.reading import NOT_TEXT, decode, matching
+from countermark.files.records import records, texts
 from countermark.files.rewritable import styled_file
+from countermark.files.structured import json_records, selected
 from countermark.files.styled.file import StyledFile
-from countermark.files.tables import Row, csv_rows
-from countermark.files.unpacking import head, lines, unpacked_path
+from countermark.files.tables import CsvRow, parsed_csv
+from countermark.files.unpacking import Source, flaw, opened, unpacked_name
+from countermark.text.extracted import Extracted
 
 Change = Callable[[str], str]
 
-PROSE = ("", ".txt", ".text", ".md", ".markdown", ".rst")
-STYLED = (*WEB_PAGES, ".docx")
-
-_STRING = r'"(?:[^"\\]++|\\.)*+"'
-_JSON_PART = re.compile(rf"[\[\]{{}}]|({_STRING})(?:(\s*:\s*)({_STRING}))?")
+_PROSE = (formats.TEXT, formats.MARKDOWN, formats.RST)
+_ROW_END = ("", "\r", "\n")
 
 
-def _spliced(source: str, whole: Any, field: str, change: Change) -> str:
+class _Located(str):
+    """A JSON string that knows its `span` in the source, quotes included."""
+
+    span: tuple[int, int]
+
+
+def _located_json(source: str) -> Any:
+    """`json.loads`, with every string value as a `_Located`."""
+    decoder: Any = json.JSONDecoder()
+    scan_string = decoder.parse_string
+
+    def parse_string(text: str, start: int, strict: bool) -> tuple[str, int]:
+        value, end = scan_string(text, start, strict)
+        located = _Located(value)
+        located.span = start - 1, end
+        return located, end
+
+    # The scanner in C takes no notice of `parse_string`.
+    decoder.parse_string = parse_string
+    decoder.scan_once = json.scanner.py_make_scanner(decoder)  # type: ignore[attr-defined]
+    return decoder.decode(source.replace("\ufeff", " ", source.startswith("\ufeff")))
+
+
+def _json_texts(source: str, field: str) -> list[_Located]:
+    found = [selected(row, field) for row in json_records(_located_json(source), field)]
+    if any(len(values) != 1 or not isinstance(values[0], str) for values in found):
+        raise InputError(f"to be rewritten, the field {field!r} must be one string in each record")
+    return [values[0] for values in found]
+
+
+def _spliced(source: str, field: str, change: Change) -> str:
     """Writing the JSON anew would respell its numbers and its layout."""
-    rows = json_records(whole, field)
-    changed = {old: change(old) for old in (row[matching(row, field)[0]] for row in rows)}
-    # The brackets that are open within a record.
-    in_record = re.compile(r"\{" if rows[0] is whole else r"\{*\[\{").fullmatch
-    escaped, brackets = source.isascii(), ""
-
-    def part(found: re.Match[str]) -> str:
-        nonlocal brackets
-        name, colon, value = found.groups()
-        if not name:
-            brackets = brackets + found[0] if found[0] in "[{" else brackets[:-1]
-        elif value and in_record(brackets) and matching([json.loads(name)], field):
-            old = json.loads(value)
-            if (new := changed.get(old, old)) != old:
-                return f"{name}{colon}{json.dumps(new, ensure_ascii=escaped)}"
-        return found[0]
-
-    return _JSON_PART.sub(part, source)
+    edits = [
+        (old.span, new) for old in _json_texts(source, field) if (new := change(str(old))) != old
+    ]
+    parts, done = [], 0
+    for (start, end), new in sorted(edits):
+        parts += [source[done:start], json.dumps(new, ensure_ascii=source.isascii())]
+        done = end
+    return "".join([*parts, source[done:]])
 
 
-def _json_lines(path: Path, field: str, change: Change) -> Iterator[str]:
-    for line in lines(path):
-        row = line.strip() and json.loads(line.removeprefix("\ufeff"))
-        yield _spliced(line, row, field, change) if row else line
+def _json_lines(source: Source, field: str, change: Change) -> Iterator[str]:
+    return (line if line.isspace() else _spliced(line, field, change) for line in source.lines())
 
 
-def _json(path: Path, field: str, change: Change) -> Iterator[str]:
-    if (first := next(records([path], field))).position is None:
+def _json(source: Source, field: str, change: Change) -> Iterator[str]:
+    if (first := next(records([Path(source.file)], field))).position is None:
         return iter([first.text])
     try:
-        whole = json.loads(head(path))
+        json.loads(source.head())
     except ValueError:
-        return _json_lines(path, field, change)
-    return iter([_spliced("".join(lines(path)), whole, field, change)])
+        return _json_lines(source, field, change)
+    return iter([_spliced("".join(source.lines()), field, change)])
 
 
 def _quoted(cell: str) -> str:
     return '"' + cell.replace('"', '""') + '"'
 
 
-def _with_cell(row: str, old: str, new: str, separator: str, column: int) -> str:
-    sign = re.escape(separator)
-    before = rf'(?:(?: *(?:"[^"]*+")++|[^{sign}]*+){sign}){{{column}}}'
-    own = rf" *?({re.escape(_quoted(old))}|{re.escape(old)})(?![^{sign}\r\n])"
-    cell = re.match(before + own, row)
-    assert cell
-    # Many readers of tab-separated files take no notice of quotes.
-    bare = cell[1] == old and separator == "\t" and not re.search(r'^"|[\t\r\n]', new)
-    return row[: cell.start(1)] + (new if bare else _quoted(new)) + row[cell.end(1) :]
+def _cell_span(row: CsvRow) -> tuple[int, int]:
+    """Where the row's text stands in its written form. Each cell is there quoted, or as it is."""
+    written, start, end = row.written, 0, -1
+    for cell in row.cells[: row.column + 1]:
+        padded = len(written) - len(written[end + 1 :].lstrip(" "))
+        start, end = next(
+            (at, at + len(form))
+            for at in (end + 1, padded)
+            for form in (_quoted(cell), cell)
+            if written.startswith(form, at)
+            and written[at + len(form) :][:1] in (row.separator, *_ROW_END)
+        )
+    return start, end
 
 
-def _csv(path: Path, field: str, change: Change) -> Iterator[str]:
+def _csv(source: Source, field: str, change: Change) -> Iterator[str]:
     # Excel takes a file without its byte-order mark for another encoding.
-    yield "\ufeff" if head(path).startswith((BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE)) else ""
-    raw, taken = lines(path), 0
-    rows = chain(csv_rows(path, field), [Row(0, "")])
-    for own, (following, *_) in pairwise(rows):
-        number, cells = own.position, own.fields
-        assert not isinstance(cells, str)
-        yield from islice(raw, number - 1 - taken)
-        row, taken = "".join(islice(raw, following - number if following else None)), following - 1
-        if (new := change(old := cells[matching(cells, field)[0]])) != old:
-            row = _with_cell(row, old, new, own.separator, own.column)
-        yield row
+    yield "\ufeff" if source.head(3).startswith((BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE)) else ""
+    for row in parsed_csv(source, field):
+        if not row.cells or (new := change(old := row.cells[row.column])) == old:
+            yield row.written
+            continue
+        start, end = _cell_span(row)
+        # Many readers of tab-separated files take no notice of quotes.
+        bare = row.separator == "\t" and end - start == len(old)
+        cell = new if bare and not re.search(r'^"|[\t\r\n]', new) else _quoted(new)
+        yield row.written[:start] + cell + row.written[end:]
 
 
 def _parquet(path: Path, field: str, change: Change) -> bytes:
@@ -110,29 +137,64 @@ def _parquet(path: Path, field: str, change: Change) -> bytes:
     return sink.getvalue()
 
 
-_TABLES = {**dict.fromkeys(JSON_LINES, _json_lines), ".json": _json, ".csv": _csv, ".tsv": _csv}
+_TABLES = {
+    formats.JSON_LINES: _json_lines,
+    formats.JSON: _json,
+    formats.CSV: _csv,
+    formats.TSV: _csv,
+}
 
 
 def copy_name(name: Path) -> Path | None:
     """Copies come out unpacked, and a PDF as its text. None for a file of any other kind."""
-    name = unpacked_path(name)
-    if (suffix := name.suffix.lower()) == ".pdf":
-        return name.with_name(f"{name.name}.txt")
-    return name if suffix in (*_TABLES, ".parquet", *PROSE, *STYLED) else None
+    name = Path(unpacked_name(str(name)))
+    format = formats.declared_format(name.name) if name.suffix else formats.TEXT
+    if format is formats.PDF:
+        return name.with_name(name.name + formats.TEXT.suffixes[0])
+    return name if format in (*_TABLES, formats.PARQUET, *_PROSE, *formats.STYLED) else None
+
+
+def _original(path: Path) -> Source:
+    """The file in the format that its name gives, which its copy will have."""
+    source = opened(path)
+    named = formats.format_named(source.name)
+    if source.format is not named and (source.format.binary or source.format.member):
+        raise InputError(f"{path} is not in the format that its name gives: rename it")
+    return replace(source, format=named)
+
+
+def originals(paths: Iterable[Path], field: str) -> Iterator[str]:
+    """The texts that `changed_copy` will change. A file that it could garble is refused.
+
+    That is one whose encoding would have to be guessed, or whose field is not one string.
+    """
+    for path in paths:
+        source = _original(path)
+        if source.format in _PROSE:
+            yield decode(source.name, source.data())
+            continue
+        yield from texts([path], field)
+        if source.format in _TABLES:
+            if any(map(flaw, source.lines())):
+                raise InputError(f"{path} is {NOT_TEXT}")
+            deque(_TABLES[source.format](source, field, str), maxlen=0)
+        elif source.format is formats.PARQUET:
+            if any(isinstance(text, Extracted) for text in texts([path], field)):
+                raise InputError(f"to be rewritten, {field!r} must be a column of strings")
 
 
 def as_styled(path: Path) -> StyledFile | None:
-    inner = unpacked_path(path)
-    return styled_file(str(inner), head(path)) if inner.suffix.lower() in STYLED else None
+    source = _original(path)
+    return styled_file(source.name, source.data()) if source.format in formats.STYLED else None
 
 
 def changed_copy(path: Path, field: str, change: Change) -> Iterator[bytes]:
-    """For a file that has a `copy_name`, and whose every record can be read."""
-    if (suffix := unpacked_path(path).suffix.lower()) == ".parquet":
+    """For a file that has a `copy_name`, and that `originals` accepts."""
+    if (source := _original(path)).format is formats.PARQUET:
         return iter([_parquet(path, field, change)])
     if file := as_styled(path):
         return iter([file.saved_with(change(file.text))])
-    table = _TABLES.get(suffix)
-    parts = table(path, field, change) if table else map(change, texts([path]))
+    table = _TABLES.get(source.format)
+    parts = table(source, field, change) if table else map(change, originals([path], field))
     # A lone surrogate can only stand in a JSON string, where this is its escape.
     return (part.encode(errors="backslashreplace") for part in parts)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from countermark.errors import InputError
 from countermark.files.reading import matching
 
+DEFAULT_FIELD = "text"
 # Titles and notes may stand above a table's header.
 HEADER_WITHIN_ROWS = 20
 # A title or a note fills fewer cells than this.

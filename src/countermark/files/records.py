@@ -1,48 +1,35 @@
 """The documents in files and folders, one at a time. A bad one does not stop the rest.
 
-Finding the records is cheap and must go in order. Reading one can be left to another process.
+Listing a file's items must go in order. Reading an item can be left to another process.
+A `field` of None stands for "text" where a record has it, and else for all the record's strings.
 """
 
-import json
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from countermark.errors import CountermarkError, InputError
-from countermark.files.documents import ScanError, text_in
-from countermark.files.headers import no_such_field
-from countermark.files.reading import (
-    JSON_LINES,
-    MAX_BYTES,
-    display_name,
-    encoding_of,
-    matching,
-    read_bytes,
-)
-from countermark.files.tables import Row, csv_rows, parquet_rows
-from countermark.files.unpacking import content, flaw, head, lines, unpacked_path
-from countermark.files.workbooks import excel_rows
+from countermark.errors import InputError
+from countermark.files import formats
+from countermark.files.content import Content, Row, is_prose
+from countermark.files.formats import Kind, parsing
+from countermark.files.headers import DEFAULT_FIELD, no_such_field
+from countermark.files.reading import MAX_BYTES, decode_any, matching
+from countermark.files.structured import JsonLine, joined_strings, line_row, selected, strings
+from countermark.files.unpacking import Budget, LimitError, Source, flaw, recognised
+from countermark.text.extracted import Extracted, FileText, Printed, with_unread
 
-# How each kind of table is read, and what its positions count.
-_TABLES = {
-    **dict.fromkeys((".csv", ".tsv"), (csv_rows, "line")),
-    **dict.fromkeys((".xlsx", ".xlsm"), (excel_rows, "row")),
-    ".parquet": (parquet_rows, "row"),
-}
-# Settings files have arrays of objects too, but with shorter strings.
-_PROSE_WORDS = 12
-_OBJECT_ON_A_LINE = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]")
+MAX_UNREAD_LISTED = 100
 
 
 @dataclass(frozen=True)
 class Record:
-    """`position` counts lines of JSONL and CSV, and rows of other tables, from 1.
+    """One document with its place, or the reason why it could not be read.
 
-    `row` and `sheet` are where a spreadsheet shows it. Where `error` is set, it names the place and
-    `text` is empty. `scan` holds pages without text, which only a key for pages can read.
+    `part` is its path within an archive. `position` counts from 1: lines of JSON Lines and CSV,
+    rows of other tables, messages, or WARC records. `row` and `sheet` are where a spreadsheet
+    shows it. Where `error` is set, it names the place and `text` is empty. `scan` holds pages
+    without text, which only a key for pages can read.
     """
 
     file: str
@@ -53,190 +40,259 @@ class Record:
     scan: str | None = None
     row: int | None = None
     sheet: str | None = None
+    part: str | None = None
 
     @property
     def place(self) -> str:
         """As a person would look it up."""
+        file = f"{self.file}/{self.part}" if self.part else self.file
         if self.row:
             sheet = f", sheet {self.sheet}" if self.sheet else ""
-            return f"{self.file}{sheet}, row {self.row}"
-        return f"{self.file}:{self.position}" if self.position else self.file
+            return f"{file}{sheet}, row {self.row}"
+        return f"{file}:{self.position}" if self.position else file
+
+    @property
+    def is_whole_file(self) -> bool:
+        return self.position is None and self.part is None
 
 
-class JsonLine(NamedTuple):
-    file: str
-    number: int
-    text: str
+# A source stands for one document, which has not been parsed yet.
+Item = Record | JsonLine | Source
 
 
-# A path stands for a file that is one document.
-Unread = Record | JsonLine | Path
+def _other_prose(fields: Mapping[str, Any], text: str) -> tuple[str, ...]:
+    """The fields with prose that is not in `text`, as entries of `unread`."""
+    return tuple(
+        f"field {name!r}: only {DEFAULT_FIELD!r} was searched, so name it with --field"
+        for name, value in fields.items()
+        if value is not text
+        and (is_prose(value) if isinstance(value, str) else isinstance(value, dict | list))
+        and any(is_prose(it) and it not in text for it in strings(value))
+    )
 
 
-def _record(file: str, row: Row, field: str, unit: str = "line") -> Record:
+def _field_text(row: Row, fields: Mapping[str, Any], field: str | None) -> str:
+    values = selected(fields, field or DEFAULT_FIELD)
+    text = values[0] if len(values) == 1 else None
+    # Some writers of Parquet do not mark their strings as such.
+    if isinstance(text, bytes) and (problem := flaw(text := text.decode(errors="surrogateescape"))):
+        raise InputError(problem)
+    if isinstance(text, str):
+        others = _other_prose(fields, text) if len(fields) > 1 and not field else ()
+        return with_unread(text, others)
+    if not (found := joined_strings(values if field else fields)).text:
+        if not values and row.row is None:
+            raise InputError(no_such_field("field", field or DEFAULT_FIELD, [fields]))
+        raise InputError(f"no text in the field {field or DEFAULT_FIELD!r}")
+    return with_unread(Extracted(found.text), found.unread)
+
+
+def _row_record(file: str, part: str | None, row: Row, field: str | None) -> Record:
     position, fields = row.position, row.fields
-    if not isinstance(fields, str):
-        text, label = (
-            fields[name] if name in fields else next(map(fields.get, matching(fields, name)), None)
-            for name in (field, "id")
-        )
-        # Some writers of Parquet do not mark their strings as such.
-        if isinstance(text, bytes):
-            text = text.decode(errors="surrogateescape")
-            fields = flaw(text) or fields
-        if not isinstance(text, str):
-            absent = row.row is None and not matching(fields, field)
-            fields = (
-                no_such_field("field", field, [fields])
-                if absent
-                else f"no text in the field {field!r}"
-            )
-        elif not isinstance(fields, str):
-            label = label.decode(errors="backslashreplace") if isinstance(label, bytes) else label
-            label = None if label is None else str(label)
-            return Record(file, position, label, text, row=row.row, sheet=row.sheet)
-    error = f"{file}, {unit} {position}: {fields}"
-    return Record(file, position, error=error, row=row.row, sheet=row.sheet)
-
-
-def _json_lines(path: Path) -> Iterator[JsonLine]:
-    file = str(path)
-    for number, line in enumerate(lines(path), start=1):
-        if not line.isspace():
-            yield JsonLine(file, number, line)
-
-
-def _tables(whole: Any) -> list[list[Any]]:
-    """The arrays that lie in no other array."""
-    values = [whole]
-    for value in values:
-        values += value.values() if isinstance(value, dict) else ()
-    return [it for it in values if isinstance(it, list)]
-
-
-def json_records(whole: Any, field: str) -> list[Any]:
-    """An object that has the field, or else the items of each array in which any has it."""
-    if isinstance(whole, dict) and matching(whole, field):
-        return [whole]
-    return [
-        item
-        for items in _tables(whole)
-        if any(isinstance(it, dict) and matching(it, field) for it in items)
-        for item in items
-    ]
-
-
-def _holds_prose(item: Any) -> bool:
-    texts = (it for it in item.values() if isinstance(it, str)) if isinstance(item, dict) else ()
-    return any(len(text.split(maxsplit=_PROSE_WORDS)) > _PROSE_WORDS for text in texts)
-
-
-def _json_file(path: Path, field: str) -> Iterable[Unread]:
-    """Corpora ship JSON Lines under this name, and exports an array. Other JSON is plain text."""
-    data = head(path)
     try:
-        whole = json.loads(data)
-    except (ValueError, RecursionError) as error:
-        text = data.decode(encoding_of(data), "replace").removeprefix("\ufeff")
-        if _OBJECT_ON_A_LINE.match(text):
-            return _json_lines(path)
-        if len(data) > MAX_BYTES:
-            raise InputError("it is too large for one JSON value: write JSON Lines") from None
-        if f'"{field}":'.lower() in text.lower():
-            raise InputError(f"it is not valid JSON: {error}") from None
-        return [path]
-    if not (items := json_records(whole, field)):
-        # Read as one text, an export's escapes would hide the marks in its rows.
-        for item in chain.from_iterable(_tables(whole)):
-            if _holds_prose(item):
-                raise InputError(f"it has {no_such_field('field', field, [item])}")
-        return [path]
-    rows = (Row(at, it if isinstance(it, dict) else {}) for at, it in enumerate(items, start=1))
-    return (_record(str(path), row, field, "row") for row in rows)
+        if isinstance(fields, str):
+            raise InputError(fields)
+        assert not isinstance(fields, Content)
+        text = _field_text(row, fields, field)
+    except InputError as problem:
+        error = f"{file}{f'/{part}' if part else ''}, {row.unit} {position}: {problem}"
+        return Record(file, position, None, "", error, None, row.row, row.sheet, part)
+    label = fields["id"] if "id" in fields else next(map(fields.get, matching(fields, "id")), None)
+    label = label.decode(errors="backslashreplace") if isinstance(label, bytes) else label
+    label = None if label is None else str(label)
+    return Record(file, position, label, text, None, None, row.row, row.sheet, part)
 
 
-def document_record(name: str, data: bytes) -> Record:
-    """A file that is one document, in the format that its name gives."""
-    return Record(name, text=text_in(name, data))
+def _placed(source: Source, **fields: Any) -> Record:
+    return Record(source.file, source.position, source.id, part=source.part, **fields)
 
 
-def _document(path: Path) -> Record:
-    inner = unpacked_path(path)
-    data = read_bytes(path) if inner == path else content(path)
-    return replace(document_record(display_name(inner), data), file=str(path))
-
-
-def _unreadable(path: Path, error: Exception) -> Record:
+def _unreadable(source: Source, error: Exception) -> Record:
     reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-    named = reason.startswith(str(unpacked_path(path)) + " ")
-    return Record(str(path), error=reason if named else f"cannot read {path}: {reason}")
+    named = reason.startswith((source.name, "cannot read ")) or isinstance(error, LimitError)
+    return _placed(source, error=reason if named else f"cannot read {source.name}: {reason}")
 
 
-def _contents(path: Path, field: str) -> Iterator[Unread]:
-    suffix = unpacked_path(path).suffix.lower()
-    try:
-        if path.is_dir():
-            yield Record(str(path), error=f"{path} is a folder with no file that can be read")
-        elif suffix in JSON_LINES:
-            yield from _json_lines(path)
-        elif suffix == ".json":
-            yield from _json_file(path, field)
-        elif suffix in _TABLES:
-            rows, unit = _TABLES[suffix]
-            yield from (_record(str(path), it, field, unit) for it in rows(path, field))
-        else:
-            yield path
-    except Exception as error:
-        # Each unpacker has errors of its own for a damaged file.
-        yield _unreadable(path, error)
+def joined(records: Iterable[Record], unread: Iterable[str] = ()) -> str:
+    """Several records as one text, which lists what was not read. A repeated text counts once.
+
+    It has the page images of the first record that has any.
+    """
+    texts: dict[str, str] = {}
+    skipped, pages, length = list(unread), None, 0
+    for record in records:
+        text, where = record.scan or record.text, f"{record.place}: " if record.place else ""
+        if pages is None and isinstance(found := record.text or record.scan, Printed):
+            pages = found
+        skipped += [record.error] if record.error else []
+        skipped += [where + it for it in text.unread] if isinstance(text, FileText) else []
+        if (key := text.replace("\r\n", "\n").strip("\n ")) and key not in texts:
+            if (length := length + len(text) + 2) > MAX_BYTES:
+                skipped.append(f"{where}this and the rest: over {MAX_BYTES:,} characters in all")
+                break
+            texts[key] = text
+    whole = "\n\n".join(texts.values())
+    if (more := len(skipped := list(dict.fromkeys(skipped))) - MAX_UNREAD_LISTED) > 0:
+        skipped[MAX_UNREAD_LISTED:] = [f"and {more:,} more"]
+    # A name in an archive or a mail header may hold bytes that are not UTF-8.
+    entries = tuple(it.encode(errors="replace").decode() for it in skipped)
+    result = Extracted(whole) if pages is None else pages.with_text(whole)
+    result.unread = entries
+    return result
 
 
-def unread(path: Path, field: str) -> Iterator[Unread]:
-    """One item for each record of a file, and at least one."""
-    found = _contents(path, field)
-    yield next(found, Record(str(path), error=f"{path} holds no records"))
-    yield from found
-
-
-def read(item: Unread, field: str) -> Record:
-    if isinstance(item, JsonLine):
+def _parts(source: Source, content: Content, budget: Budget) -> Iterator[Record]:
+    """A document's own text, and then the records of each file within it."""
+    yield Record("", text=content.text)
+    for name, data, media_type, charset in content.embedded:
+        place = {"file": name, "part": None, "position": None, "id": None}
         try:
-            # Joining files leaves their byte-order marks at the starts of lines.
-            fields = flaw(item.text) or {**json.loads(item.text.removeprefix("\ufeff"))}
-        except (ValueError, TypeError, RecursionError):
-            fields = "not a JSON object on one line"
-        return _record(item.file, Row(item.number, fields), field)
+            budget.spend(name, len(data))
+            inner = source.inner(
+                name, data, len(data), media_type=media_type, charset=charset, **place
+            )
+            for item in _items(inner, None, budget) if data else ():
+                yield read(item, None, budget)
+        except InputError as error:
+            yield Record(name, error=str(error))
+            return
+
+
+def _document_record(source: Source, content: Content, budget: Budget) -> Record:
+    text = content.text
+    if content.embedded or len(content.unread) > MAX_UNREAD_LISTED:
+        text = joined(_parts(source, content, budget), content.unread)
+    else:
+        is_verbatim = source.format in (*formats.PLAIN, formats.JSON) or isinstance(text, Extracted)
+        text = with_unread(text if is_verbatim else Extracted(text), content.unread)
+    return checked(_placed(source, text=text), source.name)
+
+
+def checked(record: Record, name: str) -> Record:
+    """The record, or an error in its place if its text is blank because nothing could be read."""
+    text = record.text
+    if not isinstance(text, FileText) or text.strip():
+        return record
+    scan = text if isinstance(text, Printed) else None
+    if not text.unread and scan is None:
+        return record
+    reason = "; ".join(text.unread[:3]) or "if it is a scan, run OCR on it first"
+    return replace(
+        record, text="", scan=scan, error=f"{name} holds no text that was read: {reason}"
+    )
+
+
+def _content(source: Source) -> Content:
+    name, data, format = source.name, source.data(), source.format
+    with parsing(name):
+        if format is not formats.HTML and format not in formats.PLAIN:
+            content: Content = format.read(name, data)
+            return content
+        content = format.read(name, data, charset=source.charset)
+    if format is formats.HTML and not formats.declared_format(name, source.media_type):
+        # Nothing says that a browser showed it: a model may have written the markup too.
+        return replace(content, text=f"{decode_any(name, data)}\n\n{content.text}")
+    return content
+
+
+def _table_items(source: Source, field: str | None, budget: Budget) -> Iterator[Item]:
+    for row in source.format.read(source, field):
+        if isinstance(row, JsonLine):
+            yield row
+        elif isinstance(row, Content):
+            yield _document_record(source, row, budget)
+        elif isinstance(row.fields, Content):
+            yield _document_record(replace(source, position=row.position), row.fields, budget)
+        else:
+            yield _row_record(source.file, source.part, row, field)
+
+
+def _contents(source: Source, field: str | None, budget: Budget) -> Iterator[Item]:
+    format = source.format
+    if format.kind is Kind.REFUSED:
+        raise InputError(f"{source.name} is in a format that cannot be read: {format.reader}")
+    if format.kind is Kind.DOCUMENT:
+        yield source.loaded()
+    elif format.kind is Kind.TABLE:
+        yield from _table_items(source, field, budget)
+    else:
+        for member in format.read(source, budget):
+            # A message or a WARC record is one document, whatever it holds.
+            is_record = member.position is not None
+            yield from [member] if is_record else _items(member, field, budget)
+
+
+def _items(source: Source, field: str | None, budget: Budget) -> Iterator[Item]:
+    """At least one item. Past a limit, the error ends the outermost container too."""
+    is_outermost = not source.depth
+    try:
+        found = _contents(source := recognised(source, budget), field, budget)
+        yield next(found, _placed(source, error=f"{source.name} holds no records"))
+        yield from found
+    except Exception as error:
+        # Each library has errors of its own for a damaged file.
+        if isinstance(error, LimitError) and not is_outermost:
+            raise
+        yield _unreadable(source, error)
+
+
+def items(file: Path | Source, field: str | None) -> Iterator[Item]:
+    """One item for each document of a file, and at least one."""
+    if isinstance(file, Path):
+        try:
+            if file.is_dir():
+                raise InputError(f"{file} is a folder with no file that can be read")
+            file = Source.of_path(file)
+        except (InputError, OSError) as error:
+            return iter([_unreadable(Source.of_bytes(str(file), b""), error)])
+    return _items(file, field, Budget(file.size))
+
+
+def read(item: Item, field: str | None, budget: Budget | None = None) -> Record:
+    """Parse an item. `budget` is that of the document within which it lies, if any."""
+    if isinstance(item, JsonLine):
+        return _row_record(item.file, item.part, line_row(item), field)
     if isinstance(item, Record):
         return item
+    own = budget or Budget()
     try:
-        return _document(item)
-    except ScanError as error:
-        return Record(str(item), error=str(error), scan=error.scan)
-    except CountermarkError as error:
-        return Record(str(item), error=str(error))
+        if item.position is None:
+            return _document_record(item, _content(item), own)
+        alone = replace(item, file="", part=None, position=None, id=None)
+        found = (read(it, None, own) for it in _items(alone, None, own))
+        return checked(_placed(item, text=joined(found)), item.name)
     except Exception as error:
         return _unreadable(item, error)
 
 
 def _entries(folder: Path) -> list[Path]:
-    # Office hides its lock files in its own way.
-    visible = sorted((it for it in folder.glob("[!.]*") if it.name[:2] != "~$"), key=str)
+    # Office hides its lock files in its own way. Maildir++ gives a mailbox's folders hidden names.
+    visible = [it for it in folder.glob("[!.]*") if it.name[:2] != "~$"]
+    visible += [it.parent for it in folder.glob(".*/cur")] if visible else []
     # A pipe would be read for ever. A broken link stays, to be reported.
-    return [it for it in visible if not (it.is_fifo() or (it.is_symlink() and it.is_dir()))]
+    kept = (it for it in visible if not (it.is_fifo() or (it.is_symlink() and it.is_dir())))
+    return sorted(kept, key=str)
+
+
+def _is_in_maildir(folder: Path) -> bool:
+    return folder.name in ("cur", "new", "tmp") and folder.with_name("cur").is_dir()
 
 
 def files(paths: Iterable[Path]) -> Iterator[Path]:
     """Folders give their files in order of name, leaving out hidden ones and linked folders."""
     for path in paths:
-        # An empty or unreadable folder is passed on as it is, to be reported like a bad file.
-        yield from files(inside) if (inside := _entries(path)) else [path]
+        if inside := _entries(path):
+            yield from files(it for it in inside if not _is_in_maildir(it) or _entries(it))
+        else:
+            # An empty or unreadable folder is passed on as it is, to be reported like a bad file.
+            yield path
 
 
-def records(paths: Iterable[Path], field: str = "text") -> Iterator[Record]:
-    return (read(item, field) for path in files(paths) for item in unread(path, field))
+def records(paths: Iterable[Path], field: str | None = None) -> Iterator[Record]:
+    return (read(item, field) for path in files(paths) for item in items(path, field))
 
 
-def texts(paths: Iterable[Path], field: str = "text") -> Iterator[str]:
+def texts(paths: Iterable[Path], field: str = DEFAULT_FIELD) -> Iterator[str]:
     """For callers that need every document: the first bad one raises."""
     for record in records(paths, field):
         if record.error:

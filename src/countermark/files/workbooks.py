@@ -1,15 +1,22 @@
-"""The rows of Excel files."""
+"""The rows of every sheet of a workbook.
 
+openpyxl streams XLSX and keeps a formula that has no result. calamine reads ODS and XLS.
+"""
+
+import io
+import re
 import warnings
-from collections.abc import Callable, Iterator
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import chain, islice, repeat
-from pathlib import Path
 from typing import Any
 
 from countermark.errors import InputError
-from countermark.files.formats import parsing
+from countermark.files.content import Content, Embedded, Row, is_prose
+from countermark.files.formats import ODS, parsing
 from countermark.files.headers import (
+    DEFAULT_FIELD,
     HEADER_WITHIN_ROWS,
     are_short,
     check_not_a_title,
@@ -17,11 +24,16 @@ from countermark.files.headers import (
     no_such_field,
 )
 from countermark.files.markup_limits import checked_workbook
-from countermark.files.tables import Row
-from countermark.files.unpacking import content, unpacked_path
+from countermark.files.unpacking import Source
 
 # Excel's own limit.
 MAX_ROWS = 1 << 20
+
+# Comments, text boxes and pictures, which lie in no cell.
+_OUTSIDE_CELLS = re.compile(
+    r"xl/(comments|threadedComments/|drawings/drawing).*\.xml|(xl/media|xl/embeddings|Pictures)/.+"
+)
+_ODS_NOTE = re.compile(rb"<(office:annotation|draw:frame|draw:custom-shape)[ >].*?</\1>", re.DOTALL)
 
 
 def _values(sheet: Any) -> Iterator[Any]:
@@ -57,11 +69,58 @@ def _names_columns(cells: list[str], above: list[list[str]], field: str) -> bool
     return is_header(own, others, field)
 
 
-def excel_rows(path: Path, field: str) -> Iterator[Row]:
-    """From every sheet that has the column."""
+def _sheet_rows(
+    sheets: Iterable[tuple[str, Iterable[list[str]]]], field: str | None
+) -> Iterator[Row]:
+    """With no `field`, a row that has no column of the default name gives all its cells."""
+    others: list[list[str]] = []
+    found, wanted = False, field or DEFAULT_FIELD
+    for title, sheet in sheets:
+        rows, above, names = enumerate(sheet, start=1), list[list[str]](), None
+        for _, cells in islice(rows, HEADER_WITHIN_ROWS):
+            if _names_columns(cells, above, wanted):
+                found, names = True, cells
+                break
+            above.append(cells)
+        others += above
+        if not field:
+            titles = (it for it in enumerate(above, 1) if not names or any(map(is_prose, it[1])))
+            for number, cells in chain(titles, () if names else rows):
+                if "".join(cells).strip():
+                    yield Row(number, {"": cells}, number, title, "row")
+        for number, cells in rows if names else ():
+            assert names
+            if number <= HEADER_WITHIN_ROWS:
+                check_not_a_title(names, [cells], wanted)
+            if "".join(cells).strip():
+                # A cell may lie beyond the header, or under a name that is blank or repeated.
+                fields: dict[str, Any] = dict(zip(names, chain(cells, repeat("")), strict=False))
+                if unnamed := [it for it in cells if is_prose(it) and it not in fields.values()]:
+                    fields["(unnamed)"] = unnamed
+                yield Row(number, fields, number, title, "row")
+    if field and not found:
+        raise InputError(f"it has {no_such_field('column', field, others)}")
+
+
+def _outside_cells(data: bytes) -> Iterator[Content]:
+    """One more document for all the comments, text boxes and pictures, if there are any."""
+    with zipfile.ZipFile(io.BytesIO(data)) as package:
+        names = list(filter(_OUTSIDE_CELLS.fullmatch, package.namelist()))
+        files = [Embedded(name, package.read(name)) for name in names if not name.endswith("/")]
+        if "content.xml" in package.namelist():
+            notes = (it[0] for it in _ODS_NOTE.finditer(package.read("content.xml")))
+            if markup := b"".join(it for it in notes if b"<text:p" in it):
+                page = re.sub(rb"</text:p>", b"<br>", markup)
+                files.append(Embedded("comments.html", page, charset="utf-8"))
+    # A drawing that only places a chart has no text.
+    files = [it for it in files if "/drawings/" not in it.name or b":t>" in it.data]
+    return iter([Content("", tuple(files))] if files else [])
+
+
+def excel_rows(source: Source, field: str | None) -> Iterator[Row | Content]:
     import openpyxl
 
-    name, data = str(unpacked_path(path)), content(path)
+    name, data = source.name, source.data()
 
     @cache
     def book(*, data_only: bool = True) -> Any:
@@ -70,21 +129,28 @@ def excel_rows(path: Path, field: str) -> Iterator[Row]:
             file = checked_workbook(name, data)
             return openpyxl.load_workbook(file, read_only=True, data_only=data_only)
 
-    others: list[list[str]] = []
-    found = False
-    for sheet in book(data_only=False).worksheets:
-        rows, above = enumerate(_cells(sheet, book), start=1), list[list[str]]()
-        for _, names in islice(rows, HEADER_WITHIN_ROWS):
-            if _names_columns(names, above, field):
-                found = True
-                for number, cells in rows:
-                    if number <= HEADER_WITHIN_ROWS:
-                        check_not_a_title(names, [cells], field)
-                    if "".join(cells).strip():
-                        fields = dict(zip(names, chain(cells, repeat("")), strict=False))
-                        yield Row(number, fields, number, sheet.title)
-                break
-            above.append(names)
-        others += above
-    if not found:
-        raise InputError(f"it has {no_such_field('column', field, others)}")
+    sheets = book(data_only=False).worksheets
+    yield from _sheet_rows(((it.title, _cells(it, book)) for it in sheets), field)
+    yield from () if field else _outside_cells(data)
+
+
+def _shown(value: object) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def other_rows(source: Source, field: str | None) -> Iterator[Row | Content]:
+    """The rows of an ODS or XLS file."""
+    from python_calamine import CalamineWorkbook
+
+    name, data = source.name, source.data()
+    with parsing(name):
+        file = checked_workbook(name, data) if source.format is ODS else io.BytesIO(data)
+        book = CalamineWorkbook.from_filelike(file)
+
+    def cells(title: str) -> Iterator[list[str]]:
+        with parsing(name):
+            rows = book.get_sheet_by_name(title).iter_rows()
+        return (list(map(_shown, row)) for row in rows)
+
+    yield from _sheet_rows(((title, cells(title)) for title in book.sheet_names), field)
+    yield from _outside_cells(data) if source.format is ODS and not field else ()

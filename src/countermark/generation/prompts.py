@@ -11,7 +11,8 @@ from typing import Any
 
 from countermark.engines.sampling import Sampling
 from countermark.errors import CountermarkError, InputError
-from countermark.files.reading import JSON_LINES, TABLES, display_name, read_lines
+from countermark.files.formats import COLUMNAR, JSON, JSON_LINES, format_named
+from countermark.files.reading import display_name, read_lines
 from countermark.models.conversation import Prompt, checked_messages
 from countermark.schemes.payload import Payload
 
@@ -135,11 +136,11 @@ def _json_line(place: str, line: str) -> PromptLine:
 def read_prompt_lines(path: Path) -> list[PromptLine]:
     """One prompt a line: plain text, or JSON Lines with `FIELDS`."""
     name = display_name(path)
-    if path.suffix.lower() in TABLES:
+    if format_named(path.name) in COLUMNAR:
         raise InputError(f"{name} is a table: give one prompt a line, as text or JSONL")
     if not (lines := read_lines(path)):
         raise InputError(f"{name} holds no prompts")
-    is_json = path.suffix.lower() in (*JSON_LINES, ".json") or lines[0][1].startswith("{")
+    is_json = format_named(path.name) in (JSON_LINES, JSON) or lines[0][1].startswith("{")
     read = _json_line if is_json else PromptLine.plain
     return [read(f"{name}, line {number}", line) for number, line in lines]
 

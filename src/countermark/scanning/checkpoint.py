@@ -1,4 +1,4 @@
-"""The rows of a scan that is under way: a line that names the job, then a line a record."""
+"""The checkpoint of a scan: a hash of its job on one line, and then a row for each record."""
 
 import json
 import os
@@ -14,57 +14,61 @@ from countermark.files.atomic import write_atomically
 from countermark.stats.corrections import discovery_threshold
 
 # Inside a string these quotes would be escaped, so each can only be the field itself.
-_MARKED, _UNREAD, _AFTER_FILE = b'"verdict": "marked"', b'"verdict": null', b', "position": '
+_MARKED, _ERROR, _AFTER_FILE = b'"verdict": "marked"', b'"verdict": null', b', "position": '
+_PARTLY_READ = b'"unread": ["'
 
 
 @dataclass(frozen=True)
 class ScanSummary:
+    """The counts of a scan. `partly_read` counts the documents whose `unread` is not empty."""
+
     documents: int
     marked: int
     discoveries: int
     errors: int
+    partly_read: int = 0
 
 
-def _rows(draft: Path) -> Iterator[bytes]:
-    with draft.open("rb") as file:
+def _rows(checkpoint: Path) -> Iterator[bytes]:
+    with checkpoint.open("rb") as file:
         yield from islice(file, 1, None)
 
 
-def _has_rows(draft: Path) -> bool:
-    return draft.exists() and any(_rows(draft))
+def _has_rows(checkpoint: Path) -> bool:
+    return checkpoint.exists() and any(_rows(checkpoint))
 
 
 @contextmanager
-def draft_of(output: Path) -> Iterator[Path]:
-    """The place for the draft, which no other scan can use meanwhile."""
+def locked_checkpoint(output: Path) -> Iterator[Path]:
+    """The checkpoint's path, locked against other scans."""
     # Imported here because it brings asyncio, which would slow the start of every command.
     from filelock import FileLock, Timeout
 
     if os.path.lexists(output):
         raise CountermarkError(f"{output} exists already")
-    draft, lock = (output.with_name(f".{output.name}.{suffix}") for suffix in ("part", "lock"))
+    checkpoint, lock = (output.with_name(f".{output.name}.{suffix}") for suffix in ("part", "lock"))
     try:
         held = FileLock(lock).acquire(timeout=0)
     except Timeout:
         raise CountermarkError(f"another scan is writing {output}") from None
     try:
         with held:
-            yield draft
+            yield checkpoint
     finally:
-        if not _has_rows(draft):
-            draft.unlink(missing_ok=True)
+        if not _has_rows(checkpoint):
+            checkpoint.unlink(missing_ok=True)
             lock.unlink(missing_ok=True)
 
 
-def resume(draft: Path, job: bytes) -> list[int]:
-    """How many rows the draft holds for each file so far. What a crash cut short is dropped."""
-    if not _has_rows(draft):
-        write_atomically(draft, [job], replace=True, private=False)
+def resume(checkpoint: Path, job: bytes) -> list[int]:
+    """How many rows the checkpoint holds for each file so far. What a crash cut short is dropped."""
+    if not _has_rows(checkpoint):
+        write_atomically(checkpoint, [job], replace=True, private=False)
     counts: list[int] = []
-    with draft.open("r+b") as file:
+    with checkpoint.open("r+b") as file:
         if file.readline() != job:
             raise CountermarkError(
-                f"{draft} is from a scan of other files, keys or options: delete it to start anew"
+                f"{checkpoint} is from a scan of other files, keys or options: delete it to start anew"
             )
         end, current = file.tell(), b"\0"
         for line in file:
@@ -80,18 +84,19 @@ def resume(draft: Path, job: bytes) -> list[int]:
     return counts
 
 
-def finish(draft: Path, output: Path, rate: float) -> ScanSummary:
-    """Whether a document is a discovery depends on all the others, so it is added last."""
-    documents = errors = 0
+def finish(checkpoint: Path, output: Path, rate: float) -> ScanSummary:
+    """Write the output, adding `discovery` to each row (Benjamini and Yekutieli, 2001)."""
+    documents = errors = partly_read = 0
     log10_ps = array("d")
-    for line in _rows(draft):
-        unread = _UNREAD in line
-        documents, errors = documents + (not unread), errors + unread
+    for line in _rows(checkpoint):
+        failed = _ERROR in line
+        documents, errors = documents + (not failed), errors + failed
+        partly_read += _PARTLY_READ in line
         if _MARKED in line:
             log10_ps.append(json.loads(line)["log10_p"])
     if not documents:
-        first = json.loads(next(_rows(draft)))["error"]
-        draft.unlink()
+        first = json.loads(next(_rows(checkpoint)))["error"]
+        checkpoint.unlink()
         raise CountermarkError(f"no document could be read: {first}")
     threshold = discovery_threshold(log10_ps, documents, rate)
     passing = (log10_p <= threshold for log10_p in log10_ps)
@@ -100,7 +105,7 @@ def finish(draft: Path, output: Path, rate: float) -> ScanSummary:
         found = _MARKED in line and next(passing)
         return line[:-2] + (b', "discovery": true}\n' if found else b', "discovery": false}\n')
 
-    write_atomically(output, map(completed, _rows(draft)), private=False)
-    draft.unlink()
+    write_atomically(output, map(completed, _rows(checkpoint)), private=False)
+    checkpoint.unlink()
     discoveries = sum(log10_p <= threshold for log10_p in log10_ps)
-    return ScanSummary(documents, len(log10_ps), discoveries, errors)
+    return ScanSummary(documents, len(log10_ps), discoveries, errors, partly_read)

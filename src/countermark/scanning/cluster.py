@@ -1,4 +1,4 @@
-"""The same batches as `workers.py` makes, read and detected by Ray Data."""
+"""Detection on a Ray cluster, with the same batches and rows as in a pool of processes."""
 
 import logging
 import os
@@ -12,11 +12,11 @@ from typing import Any
 
 from countermark.detection.detector import Detector
 from countermark.errors import CountermarkError, needs_extra
-from countermark.scanning.pool import Source, batches, pickled, rows_of
+from countermark.scanning.pool import Input, pickled, remaining_batches, rows_of
 from countermark.text.tokenizer import use_one_thread
 
 # One task lists the records of this many files or bytes, and one detects over a block of them.
-SHARE_FILES, SHARE_BYTES, BLOCK_BYTES = 1000, 16_000_000, 4_000_000
+SHARD_FILES, SHARD_BYTES, BLOCK_BYTES = 1000, 16_000_000, 4_000_000
 LISTING_TASKS = 2
 
 
@@ -28,35 +28,35 @@ def own_version() -> str:
 
 @dataclass(frozen=True)
 class _Job:
-    """Ray logs the arguments of its steps, field by field, so the keys are only referred to."""
+    """The settings of a scan. `detector` is an object reference, since Ray logs its arguments."""
 
     detector: Any
-    field: str
+    field: str | None
     folder: str
     version: str
 
 
-def _shares(sources: list[Source]) -> Iterator[list[Source]]:
-    share, size = [], 0
+def _shards(sources: list[Input]) -> Iterator[list[Input]]:
+    shard, size = [], 0
     for source in sources:
-        share.append(source)
+        shard.append(source)
         size += source.size
-        if size >= SHARE_BYTES or len(share) >= SHARE_FILES:
-            yield share
-            share, size = [], 0
-    if share:
-        yield share
+        if size >= SHARD_BYTES or len(shard) >= SHARD_FILES:
+            yield shard
+            shard, size = [], 0
+    if shard:
+        yield shard
 
 
 def _row(value: object) -> dict[str, bytes]:
     return {"pickle": pickle.dumps(value)}
 
 
-def _mismatch(share: list[Source], job: _Job) -> str | None:
-    """A machine that sees other files would report them as unreadable, or scan the wrong ones."""
+def _mismatch(shard: list[Input], job: _Job) -> str | None:
+    """How this machine's version or files differ from the caller's, if they do."""
     if own_version() != job.version:
         return f"a machine of the cluster has Countermark {own_version()}, not {job.version}"
-    for path, size, _ in share:
+    for path, size, _ in shard:
         there = Path(job.folder, path)
         if not os.path.lexists(there) or (there.is_file() and there.stat().st_size != size):
             return f"{there} is missing or differs on a machine of the cluster: use shared storage"
@@ -64,13 +64,13 @@ def _mismatch(share: list[Source], job: _Job) -> str | None:
 
 
 def _list(row: dict[str, bytes], job: _Job) -> Iterator[dict[str, bytes]]:
-    """Errors travel as rows, since Ray would bury one that was raised in pages of traceback."""
-    share = pickle.loads(row["pickle"])
-    if problem := _mismatch(share, job):
+    """The batches of some files. An error travels as a row, since Ray buries a raised one."""
+    shard = pickle.loads(row["pickle"])
+    if problem := _mismatch(shard, job):
         yield _row(CountermarkError(problem))
         return
     with chdir(job.folder):
-        yield from map(_row, batches(share, job.field))
+        yield from map(_row, remaining_batches(shard, job.field))
 
 
 @lru_cache(maxsize=1)
@@ -115,7 +115,7 @@ def _connected(address: str) -> Iterator[None]:
 
 
 def detect_on_ray(
-    detector: Detector, sources: list[Source], field: str, workers: int | None, address: str
+    detector: Detector, sources: list[Input], field: str | None, workers: int | None, address: str
 ) -> Generator[bytes]:
     """Batches of JSON lines, one line for each record, in order."""
     with needs_extra("ray"):
@@ -126,14 +126,14 @@ def detect_on_ray(
     folder = str(Path.cwd()) if relative else Path.cwd().anchor
     with _connected(address):
         job = _Job(ray.put(pickled(detector)), field, folder, own_version())
-        shares = list(map(_row, _shares(sources)))
-        dataset: Any = ray.data.from_items(shares, override_num_blocks=len(shares))
+        shards = list(map(_row, _shards(sources)))
+        dataset: Any = ray.data.from_items(shards, override_num_blocks=len(shards))
         dataset.context.execution_options.preserve_order = True
         dataset.context.target_max_block_size = BLOCK_BYTES
         dataset.context.enable_progress_bars = False
         # Steps that ask for the same resources are fused, which would keep a file on one core.
         pool = ray.data.TaskPoolStrategy
-        listing = pool(min(LISTING_TASKS, len(shares)))
+        listing = pool(min(LISTING_TASKS, len(shards)))
         dataset = dataset.flat_map(_list, fn_args=[job], num_cpus=0, compute=listing)
         dataset = dataset.map(_detect, fn_args=[job], compute=pool(workers))
         try:

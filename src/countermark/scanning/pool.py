@@ -1,5 +1,6 @@
-"""Detection on all cores, in order, with a bounded number of documents in flight."""
+"""Detection in a pool of processes, in order, with a bounded number of documents in flight."""
 
+import json
 import multiprocessing
 import os
 import pickle
@@ -15,19 +16,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from countermark.detection.detector import Detector
-from countermark.detection.records import Examined, examined, json_lines
+from countermark.detection.records import batches, examined
 from countermark.errors import CountermarkError
-from countermark.files.records import Unread, read, unread
+from countermark.files.records import Item, items, read
 from countermark.text.tokenizer import use_one_thread
 
-BATCH_CHARACTERS, BATCH_RECORDS = 500_000, 1000
-# A worker takes a second or two to start, which a short scan does not repay.
+# A worker takes a second or two to start, so a shorter scan runs in this process.
 SECONDS_BEFORE_WORKERS = 1.0
 
 _detector: Detector
 
 
-class Source(NamedTuple):
+class Input(NamedTuple):
     """A file to scan, and how many of its records have their rows already."""
 
     path: Path
@@ -39,33 +39,19 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def batches(sources: Iterable[Source], field: str) -> Iterator[list[Unread]]:
-    batch, size = [], 0
-    for source in sources:
-        for item in islice(unread(source.path, field), source.done, None):
-            batch.append(item)
-            # A packed or Word file may hold many times its size.
-            size += 10 * source.size if isinstance(item, Path) else len(item.text)
-            if size >= BATCH_CHARACTERS or len(batch) >= BATCH_RECORDS:
-                yield batch
-                batch, size = [], 0
-    if batch:
-        yield batch
+def remaining_batches(inputs: Iterable[Input], field: str | None) -> Iterator[list[Item]]:
+    """The items that have no row yet. A batch may span several files."""
+    return batches(item for it in inputs for item in islice(items(it.path, field), it.done, None))
 
 
-def rows_of(detector: Detector, batch: list[Unread], field: str) -> bytes:
-    return json_lines(detector, [read(item, field) for item in batch])
-
-
-def examine_file(
-    detector: Detector, path: Path, field: str, *, shades: bool = False
-) -> Iterator[Examined]:
-    """In this process."""
-    for batch in batches([Source(path, 0)], field):
-        yield from examined(detector, [read(item, field) for item in batch], shades=shades)
+def rows_of(detector: Detector, batch: list[Item], field: str | None) -> bytes:
+    """One line of JSON for each item."""
+    found = examined(detector, [read(item, field) for item in batch])
+    return "".join([json.dumps(it.to_dict()) + "\n" for it in found]).encode()
 
 
 def pickled(detector: Detector) -> bytes:
+    """The detector, keys included, as it is sent to a worker."""
     try:
         return pickle.dumps(detector)
     except (pickle.PicklingError, AttributeError, TypeError):
@@ -75,7 +61,7 @@ def pickled(detector: Detector) -> bytes:
 
 
 def _start_worker(keys: "multiprocessing.Queue[bytes]") -> None:
-    """The keys arrive through a pipe, so they are in no argument list, variable or file."""
+    """Load the detector from a pipe, so that keys are in no argument list, variable or file."""
     global _detector
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
@@ -84,20 +70,20 @@ def _start_worker(keys: "multiprocessing.Queue[bytes]") -> None:
 
 
 def _exit_with_parent() -> None:
-    """A pool's workers would otherwise wait for ever after their parent is killed."""
+    """End this worker when its parent is killed, or it would wait for ever."""
     parent = multiprocessing.parent_process()
     assert parent
     parent.join()
     os._exit(1)
 
 
-def _work(batch: list[Unread], field: str) -> bytes:
+def _work(batch: list[Item], field: str | None) -> bytes:
     return rows_of(_detector, batch, field)
 
 
 @contextmanager
 def _interrupts_held() -> Iterator[None]:
-    """A worker born meanwhile inherits this, so Ctrl-C during its imports prints no traceback."""
+    """Block SIGINT. A new worker inherits that, so Ctrl-C during its imports prints nothing."""
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return
@@ -109,10 +95,10 @@ def _interrupts_held() -> Iterator[None]:
 
 
 def _in_pool(
-    detector: Detector, remaining: Iterable[list[Unread]], field: str, workers: int
+    detector: Detector, remaining: Iterable[list[Item]], field: str | None, workers: int
 ) -> Iterator[bytes]:
     context, packed = multiprocessing.get_context("spawn"), pickled(detector)
-    # As an argument, so much would keep each worker waiting until the one before had started.
+    # Passed as an argument, a large pickle would make the workers start one after another.
     keys = context.Queue()
     keys.cancel_join_thread()
     for _ in range(workers):
@@ -137,10 +123,10 @@ def _in_pool(
 
 
 def detect_all(
-    detector: Detector, sources: list[Source], field: str, workers: int
+    detector: Detector, sources: list[Input], field: str | None, workers: int
 ) -> Generator[bytes]:
     """Batches of JSON lines, one line for each record."""
-    remaining, warm_since = batches(sources, field), None
+    remaining, warm_since = remaining_batches(sources, field), None
     for batch in remaining:
         if workers > 1 and warm_since and time.monotonic() - warm_since >= SECONDS_BEFORE_WORKERS:
             yield from _in_pool(detector, chain([batch], remaining), field, workers)

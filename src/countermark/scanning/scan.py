@@ -9,12 +9,11 @@ from pathlib import Path
 
 from countermark.detection.detector import Detector
 from countermark.errors import CountermarkError
-from countermark.files.formats import suffix_of
-from countermark.files.reading import TABLES
+from countermark.files.formats import COLUMNAR, format_named
 from countermark.files.records import files
-from countermark.scanning.checkpoint import ScanSummary, draft_of, finish, resume
+from countermark.scanning.checkpoint import ScanSummary, finish, locked_checkpoint, resume
 from countermark.scanning.cluster import detect_on_ray, own_version
-from countermark.scanning.pool import Source, detect_all, usable_cores
+from countermark.scanning.pool import Input, detect_all, usable_cores
 
 DEFAULT_DISCOVERY_RATE = 0.01
 
@@ -34,15 +33,15 @@ def _stamps(paths: list[Path]) -> dict[Path, tuple[int, int]]:
     return stamps
 
 
-def _job(stamps: dict[Path, tuple[int, int]], field: str, detector: Detector) -> bytes:
-    """Rows may be reused only if this is unchanged."""
+def _job(stamps: dict[Path, tuple[int, int]], field: str | None, detector: Detector) -> bytes:
+    """A hash of all that the rows depend on. A scan resumes only if it is unchanged."""
     job = [own_version(), list(map(str, stamps)), list(stamps.values()), field, detector.identity]
     return hashlib.sha256(json.dumps(job).encode()).hexdigest().encode() + b"\n"
 
 
-def _remaining(stamps: dict[Path, tuple[int, int]], counts: list[int]) -> list[Source]:
-    """Only the last file with rows may have more, so those before it are not opened again."""
-    sources = [Source(path, size) for path, (size, _) in stamps.items()]
+def _remaining(stamps: dict[Path, tuple[int, int]], counts: list[int]) -> list[Input]:
+    """The files still to scan, from the last one that has rows in the checkpoint."""
+    sources = [Input(path, size) for path, (size, _) in stamps.items()]
     if counts:
         sources[: len(counts)] = [sources[len(counts) - 1]._replace(done=counts[-1])]
     return sources
@@ -53,7 +52,7 @@ def scan(
     output: str | Path,
     detector: Detector | None = None,
     *,
-    field: str = "text",
+    field: str | None = None,
     discovery_rate: float = DEFAULT_DISCOVERY_RATE,
     workers: int | None = None,
     ray: str | None = None,
@@ -67,25 +66,25 @@ def scan(
     output, detector = Path(output), detector or Detector()
     if not 0 < discovery_rate < 1:
         raise CountermarkError("the discovery rate must lie between 0 and 1")
-    if suffix_of(output.name) in TABLES:
+    if format_named(output.name) in COLUMNAR:
         raise CountermarkError(f"a scan writes JSON Lines: call it {output.stem}.jsonl")
     if workers is not None and workers < 1:
         raise CountermarkError("a scan needs at least one worker")
     try:
         stamps = _stamps(list(map(Path, [paths] if isinstance(paths, str | Path) else paths)))
-        with draft_of(output) as draft:
-            counts = resume(draft, _job(stamps, field, detector))
+        with locked_checkpoint(output) as checkpoint:
+            counts = resume(checkpoint, _job(stamps, field, detector))
             sources, done = _remaining(stamps, counts), sum(counts)
             if ray is None:
                 rows = detect_all(detector, sources, field, workers or usable_cores())
             else:
                 rows = detect_on_ray(detector, sources, field, workers, ray)
-            with closing(rows), draft.open("ab") as file:
+            with closing(rows), checkpoint.open("ab") as file:
                 for lines in rows:
                     file.write(lines)
                     file.flush()
                     on_progress(done := done + lines.count(b"\n"))
-            return finish(draft, output, discovery_rate)
+            return finish(checkpoint, output, discovery_rate)
     except OSError as error:
         raise CountermarkError(
             f"cannot scan: {error.filename2 or error.filename or output}: {error.strerror}"

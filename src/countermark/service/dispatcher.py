@@ -23,7 +23,7 @@ from countermark.service.settings import Settings
 Row = dict[str, Any]
 
 # What an ordinary caller is told.
-_ORDINARY_FIELDS = ("verdict", "layout_only")
+_ORDINARY_FIELDS = ("verdict", "layout_only", "unread")
 
 TICK_SECONDS = 0.01
 CHARACTERS_PER_TICK = 10_000
@@ -69,7 +69,7 @@ class Dispatcher:
             self.metrics.verdicts.labels(caller.name, row["verdict"]).inc()
             if row.get("withheld"):
                 self.metrics.withheld.labels(caller.name).inc()
-            answer = row if trusted else {it: row[it] for it in _ORDINARY_FIELDS if it in row}
+            answer = row if trusted else {it: row[it] for it in _ORDINARY_FIELDS if row.get(it)}
             answers.append(answer)
             if receipts:
                 # Made from the answer, so it can tell no more than that does.
@@ -111,6 +111,7 @@ class Dispatcher:
             content_sha256=hashlib.sha256(_content(job)).hexdigest(),
             verdict=answer["verdict"],
             mark=Mark(**{name: answer[name] for name in Mark.model_fields}) if named else None,
+            unread=answer.get("unread", []),
             technique=list(searched),
             alpha=repr(self.settings.alpha),
             detector=self.signer.alias(keys.identity),

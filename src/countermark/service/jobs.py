@@ -19,7 +19,7 @@ class DetectText:
 
 @dataclass(frozen=True)
 class DetectFile:
-    """A job: search one file, whose format `name` gives.
+    """A job: search one file, whose format `name` suggests. `field` is as for `detect`.
 
     With `show`, the result holds the file's text and its shades. `trusted` is as for a text.
     """
@@ -28,6 +28,7 @@ class DetectFile:
     data: bytes = field(repr=False)
     show: bool = False
     trusted: bool = False
+    field: str | None = None
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from countermark.errors import CountermarkError
 from countermark.files.atomic import write_atomically
 from countermark.schemes.subkeys import subkey
 
-FORMAT_VERSION = 1
+# Format 2 adds `unread`. A receipt without it is written as format 1, which any release verifies.
+FORMAT_VERSION = 2
 _DOMAIN = b"countermark receipt\n"
 
 
@@ -48,12 +49,14 @@ class Statement(BaseModel, frozen=True, extra="forbid"):
     detector: str
     software: str
     time: str
+    # The parts of the file that were not searched. Written only if there are any.
+    unread: list[str] = []
 
 
 class Receipt(Statement, frozen=True, extra="forbid"):
     """A signed verdict. `countermark verify` checks it offline."""
 
-    format: Literal[1]
+    format: Literal[1, 2]
     signer: str
     signature: str
 
@@ -102,7 +105,7 @@ class Signer:
     def sign(self, statement: Statement) -> dict[str, Any]:
         """The receipt for a statement, as a JSON object."""
         stated = statement.model_dump(exclude_defaults=True)
-        fields = {"format": FORMAT_VERSION, **stated, "signer": self._fingerprint}
+        fields = {"format": 2 if statement.unread else 1, **stated, "signer": self._fingerprint}
         return fields | {"signature": self._key.sign(_signed_bytes(fields)).hex()}
 
 

@@ -82,14 +82,21 @@ async def detect_batch(body: schemas.ManyTexts, request: Request) -> Response:
 async def detect_document(
     request: Request,
     format: Annotated[
-        str, Query(pattern="^[A-Za-z0-9]{1,10}$", description="The file's extension, such as pdf.")
+        str,
+        Query(
+            pattern=r"^[A-Za-z0-9]{1,10}(\.[A-Za-z0-9]{1,4})?$",
+            description="The file's extension, such as pdf or csv.gz.",
+        ),
     ],
     receipt: schemas.WantsReceipt = False,
     show: Annotated[bool, Query(description="Give trusted callers the text and shades.")] = False,
+    field: Annotated[
+        str | None, Query(max_length=200, description="The column, field or path of the text.")
+    ] = None,
 ) -> Response:
-    """Test an HTML, DOCX, PDF or plain text file, or a picture of a page."""
+    """Test a file in any format that `countermark detect` reads."""
     trusted, data = _trusted(request), await request.body()
-    job = DetectFile(f"document.{format}", data, show=show and trusted, trusted=trusted)
+    job = DetectFile(f"document.{format}", data, show and trusted, trusted, field)
     [answer] = await _dispatcher(request).detect(request["admission"], [job], receipts=receipt)
     return _json(answer)
 

@@ -1,7 +1,7 @@
 """The bodies of requests and replies, as the OpenAPI spec shows them."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -47,16 +47,21 @@ class VerdictOnly(Body):
 
     verdict: Verdict
     layout_only: bool = Field(False, description="The file is a scan, whose words were not read.")
+    unread: list[str] = Field([], description="The parts of the file that were not searched.")
     receipt: Receipt | None = None
 
 
 @dataclass(frozen=True)
 class Details(Detection):
-    """A trusted caller's answer, as `countermark detect --json`. Offsets count code points."""
+    """A trusted caller's answer, as `countermark detect --json`. Offsets count code points.
+
+    For a table, mailbox or archive it is on all the text, and `documents` has a row for each.
+    """
 
     characters: int = 0
     layout_only: bool = False
     text: str | None = None
+    documents: list[dict[str, Any]] | None = None
     receipt: Receipt | None = None
 
 

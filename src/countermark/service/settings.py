@@ -5,6 +5,7 @@ from pathlib import Path
 
 from countermark.stats.corrections import DEFAULT_ALPHA
 
+MAX_DOCUMENTS = 10_000
 MAX_TEXTS = 256
 
 

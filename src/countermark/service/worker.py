@@ -14,14 +14,13 @@ from dataclasses import replace
 from typing import Any
 
 from countermark.detection.detector import Detector
-from countermark.detection.records import detect_record
+from countermark.detection.records import examined
 from countermark.detection.result import Detection
 from countermark.editing.marking import mark_stream
 from countermark.errors import CountermarkError
-from countermark.files.documents import ScanError
-from countermark.files.formats import suffix_of
-from countermark.files.reading import JSON_LINES, TABLES
-from countermark.files.records import Record, document_record
+from countermark.files.documents import whole_text
+from countermark.files.records import items, read
+from countermark.files.unpacking import Source
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
 from countermark.service.forgery import ForgeryCheck, why_forgeable
@@ -34,7 +33,7 @@ from countermark.service.jobs import (
     MarkText,
     Result,
 )
-from countermark.service.settings import Settings
+from countermark.service.settings import MAX_DOCUMENTS, Settings
 from countermark.text.caches import forget_text
 
 # Each message between the service and a worker is its length, and then a pickle.
@@ -169,24 +168,27 @@ class Worker:
         return row
 
     def _detect_file(self, job: DetectFile) -> Result:
-        if suffix_of(job.name) in (*TABLES, *JSON_LINES, ".json"):
-            # As one text, its escapes and its other rows would hide a mark.
-            return Failure(422, f"{job.name} is a table: send its texts, or use countermark detect")
-        try:
-            record = document_record(job.name, job.data)
-        except ScanError as error:
-            if not self._detector.reads_pages:
-                raise
-            record = Record(job.name, text=error.scan, scan=error.scan)
-        if len(record.text) > (limit := self._settings.max_characters):
-            return Failure(413, f"{job.name} is over the limit of {limit:,} characters")
-        found = detect_record(self._detector, record, shades=job.show)
-        row = self._result(job, record.text, found)
+        """The verdict on all of a file's text, and for a trusted caller that on each document.
+
+        The first is one test of the joined text, so many documents give no more false positives.
+        """
+        records, characters, limit = [], 0, self._settings.max_characters
+        for item in items(Source.of_bytes(job.name, job.data), job.field):
+            records.append(read(item, job.field))
+            characters += len(records[-1].text)
+            if characters > limit:
+                return Failure(413, f"{job.name} is over the limit of {limit:,} characters")
+            if len(records) > MAX_DOCUMENTS:
+                return Failure(413, f"{job.name} holds over {MAX_DOCUMENTS:,} documents")
+        text = whole_text(records, scans=self._detector.reads_pages)
+        row = self._result(job, text, self._detector.detect(text, shades=job.show))
         if isinstance(row, Failure):
             return row
-        if record.scan is not None:
+        if not text.strip() and any(it.scan is not None for it in records):
             row["layout_only"] = True
-        return row | {"text": str(record.text)} if job.show else row
+        if job.trusted and (len(records) > 1 or not records[0].is_whole_file):
+            row["documents"] = [it.to_dict() for it in examined(self._detector, records)]
+        return row | {"text": str(text)} if job.show else row
 
 
 def frame(message: object) -> bytes:

@@ -11,13 +11,27 @@ Gray = NDArray[np.uint8]
 Measure = TypeVar("Measure")
 
 
-class Extracted(str):
+class FileText(str):
+    """The text of a file. `unread` names the file's parts that were skipped, and says why."""
+
+    unread: tuple[str, ...] = ()
+
+
+def with_unread(text: str, unread: tuple[str, ...]) -> str:
+    """`text`, also listing these parts as skipped. A `FileText` is changed in place."""
+    if unread:
+        text = text if isinstance(text, FileText) else FileText(text)
+        text.unread += unread
+    return text
+
+
+class Extracted(FileText):
     """Text from a format that may have changed its spacing, so that a broken seal shows no edit."""
 
 
 def _keeping_pages(method: Any) -> Any:
     def changed(self: "Printed", *args: Any, **options: Any) -> "Printed":
-        return self.of(method(self, *args, **options), self.data, self._images)
+        return self.with_text(method(self, *args, **options))
 
     return changed
 
@@ -42,6 +56,12 @@ class Printed(Extracted):
         """`images` draws the pages of the file's `data`, when they are first asked for."""
         printed = cls(text)
         printed.data, printed._images, printed._measured = data, images, {}
+        return printed
+
+    def with_text(self, text: str) -> Self:
+        """Another text with the same pages and unread parts."""
+        printed = self.of(text, self.data, self._images)
+        printed.unread = self.unread
         return printed
 
     def pages(self, measure: Callable[[Gray], Measure]) -> list[Measure]:

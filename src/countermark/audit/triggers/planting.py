@@ -18,9 +18,8 @@ from countermark.audit.triggers.coprotector import Targeted, Untargeted
 from countermark.audit.triggers.textmarker import TextMarker
 from countermark.errors import CountermarkError, InputError
 from countermark.files.atomic import check_new, new_folder
-from countermark.files.copies import changed_copy
+from countermark.files.copies import changed_copy, originals
 from countermark.files.reading import read_text
-from countermark.files.records import texts
 from countermark.keys.keyring import Keyring, as_profile
 from countermark.keys.profile import Profile
 from countermark.keys.secret_files import secret_files
@@ -190,7 +189,7 @@ def _copy_documents(
     planned: dict[str, Path], others: Iterable[str], staging: Path, field: str, survey: Survey
 ) -> tuple[Planter, list[str]]:
     """Write each planned copy with the mark in it. Also returns what was skipped, and why."""
-    planter = survey(texts(planned.values(), field))
+    planter = survey(originals(planned.values(), field))
     for name, path in planned.items():
         (staging / name).parent.mkdir(parents=True, exist_ok=True)
         with (staging / name).open("xb") as file:

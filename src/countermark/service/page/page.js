@@ -57,7 +57,7 @@ function checkText() {
 
 function checkFiles([file, ...others]) {
   // Only the extension is sent: a file's name may be private, and proxies log addresses.
-  const format = file.name.match(/\.([a-z0-9]{1,10})$/i)?.[1] ?? "txt";
+  const format = file.name.match(/\.([a-z0-9]{1,10}(\.(gz|bz2|xz|zst))?)$/i)?.[1] ?? "unknown";
   const path = `v1/detect/document?format=${format}&receipt=true&show=true`;
   check(() => {
     if (others.length) throw new Error("Check one file at a time.");

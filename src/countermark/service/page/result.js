@@ -40,11 +40,12 @@ function chance(log10p) {
 }
 
 function facts(answer, name) {
-  const { key, payload, payload_bits: bits, intact } = answer;
+  const { key, payload, payload_bits: bits, intact, documents } = answer;
   const evidence = key && chance(answer.log10_p);
   const misread = chance(Math.log10(answer.payload_error || 1e-300));
   const rows = [
     ["File", name],
+    ["Documents", documents && `${number(documents.length)}, tested together and then each alone`],
     ["Model", answer.model],
     ["Key", key && `${key} (${answer.scheme})`],
     ["Payload", payload && [element("strong", payload), ` (chance of a misreading: ${misread})`]],
@@ -58,9 +59,11 @@ function facts(answer, name) {
 }
 
 function warnings(answer) {
-  const { key, spans = [], payload } = answer;
+  const { key, spans = [], payload, unread = [] } = answer;
   const otherKeys = [...new Set(spans.map((span) => span.key))].filter((other) => other !== key);
   return [
+    unread.length && "This is not a verdict on the whole file.",
+    ...unread.map((part) => `Not read: ${part}`),
     answer.layout_only && "Only the layout was examined. For a mark in the words, run OCR first.",
     answer.verdict === "too_short" && answer.layers?.some(({ name }) => name === "layout") &&
       "A key for pages reads only the pages of a PDF or a picture, and no text.",
@@ -124,6 +127,20 @@ function showPassages({ spans = [], shades = [], layers = [], characters }, text
   byId("spans").replaceChildren(...(throughout ? [] : listed(spans)));
 }
 
+function showDocuments({ documents = [] }) {
+  const marked = documents.filter(({ verdict }) => verdict === "marked");
+  const items = marked.slice(0, MAX_SPANS_LISTED).map((found) => {
+    const { part, sheet, row, position, id, key, payload } = found;
+    const at = row ? `row ${row}` : position && `record ${position}`;
+    const place = [part, sheet && `sheet ${sheet}`, at, id].filter(Boolean).join(", ");
+    const mark = `key ${key}${payload ? `, payload ${payload}` : ""}`;
+    return element("li", `Marked, tested alone: ${place || "the rest"} (${mark})`);
+  });
+  const more = marked.length - items.length;
+  if (more) items.push(element("li", `And ${number(more)} more`));
+  byId("documents").replaceChildren(...items);
+}
+
 function showLayers({ verdict, layers = [] }) {
   byId("layers").hidden = verdict !== "marked" || layers.length < 2;
   const rows = layers.map(({ name, found, log10_p: log10p }) => {
@@ -143,11 +160,13 @@ function offer(link, content) {
 export function showResult(answer, { pasted, name }) {
   const [verdict, meaning] = VERDICTS[answer.verdict];
   byId("banner").className = answer.verdict;
-  byId("verdict").textContent = verdict;
+  byId("verdict").textContent =
+    answer.unread?.length && answer.verdict !== "marked" ? `${verdict} in what was read` : verdict;
   byId("meaning").textContent = meaning;
   byId("facts").replaceChildren(...facts(answer, name));
   byId("warnings").replaceChildren(...warnings(answer));
   showPassages(answer, pasted ?? answer.text);
+  showDocuments(answer);
   showLayers(answer);
   offer(byId("receipt"), JSON.stringify(answer.receipt, null, 2) + "\n");
   offer(byId("checked"), pasted);
