@@ -20,6 +20,8 @@ from countermark.files.reading_order import Line
 _LINE_END_HYPHEN = 2
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]")
+# Chromium justifies a line by spreading these Roman numerals too, which are homoglyphs of letters.
+_NUMERALS = frozenset(map(chr, range(0x2160, 0x2180)))
 # The cosine and sine of 0 to 3 clockwise quarter turns.
 _TURNS = ((1, 0), (0, 1), (-1, 0), (0, -1))
 # The narrowest gap between two words, in heights of a glyph.
@@ -30,7 +32,8 @@ _LONGEST_ROW = 1000
 class _Glyph(NamedTuple):
     """A character and its box, turned so that its line runs from left to right.
 
-    `number` counts the page's glyphs as drawn. `spaced` says that PDFium saw a gap before it.
+    Glyphs drawn in turn on one line have consecutive `number`s. `spaced` says that PDFium saw
+    a gap before this one.
     """
 
     character: str
@@ -79,32 +82,45 @@ def _rows(text_page: Any) -> Iterator[_Row]:
     """PDFium's lines, without the spaces and line breaks that it adds."""
     from pypdfium2 import raw
 
-    box, x, y = raw.FS_RECTF(), ctypes.c_double(), ctypes.c_double()
-    glyphs: list[_Glyph] = []
+    box, row = raw.FS_RECTF(), None
     number, spaced, cos, sin = 0, False, 1, 0
     for index in range(raw.FPDFText_CountChars(text_page)):
         code = raw.FPDFText_GetUnicode(text_page, index)
         if code in (10, 13, 32) and raw.FPDFText_IsGenerated(text_page, index):
             spaced, ends_row = True, code != 32
         else:
-            if not glyphs:
+            if row is None:
                 angle = raw.FPDFText_GetCharAngle(text_page, index)
                 cos, sin = _TURNS[round(angle / (math.pi / 2)) % 4]
-                raw.FPDFText_GetCharOrigin(text_page, index, x, y)
+                row = _Row([], _baseline(text_page, index, cos, sin))
             raw.FPDFText_GetLooseCharBox(text_page, index, box)
             start, end = box.left * cos - box.top * sin, box.right * cos - box.bottom * sin
             if end < start:
                 start, end = end, start
             height = box.right - box.left if sin else box.top - box.bottom
-            ends_row = code == _LINE_END_HYPHEN
+            # PDFium now and then runs two lines together.
+            if row.glyphs and end < row.glyphs[-1].left:
+                y = _baseline(text_page, index, cos, sin)
+                if abs(y - row.y) > height / 2:
+                    yield row
+                    row = _Row([], y)
+            ends_row = code == _LINE_END_HYPHEN and raw.FPDFText_IsHyphen(text_page, index) == 1
             character = "-" if ends_row else chr(code) if code < 0x110000 else "\ufffd"
-            glyphs.append(_Glyph(character, start, end, height, number, spaced))
+            row.glyphs.append(_Glyph(character, start, end, height, number, spaced))
             number, spaced = number + 1, False
-        if ends_row and glyphs:
-            yield _Row(glyphs, -x.value * sin - y.value * cos)
-            glyphs = []
-    if glyphs:
-        yield _Row(glyphs, -x.value * sin - y.value * cos)
+        if ends_row and row:
+            yield row
+            row, number = None, number + 1
+    if row:
+        yield row
+
+
+def _baseline(text_page: Any, index: int, cos: int, sin: int) -> float:
+    from pypdfium2 import raw
+
+    x, y = ctypes.c_double(), ctypes.c_double()
+    raw.FPDFText_GetCharOrigin(text_page, index, x, y)
+    return -x.value * sin - y.value * cos
 
 
 def _merged(rows: Iterator[_Row]) -> list[_Row]:
@@ -165,8 +181,11 @@ def _spelled(glyphs: list[_Glyph]) -> str:
     characters = [it.character for it in glyphs]
     for at in _doubled_spaces(glyphs):
         characters[at] = "  "
+    has_spaces = any(map(str.isspace, characters))
     for at, (before, glyph) in enumerate(pairwise(glyphs), 1):
-        if glyph.number == before.number + 1:
+        if has_spaces and not _NUMERALS.isdisjoint((before.character, glyph.character)):
+            spaced = False
+        elif glyph.number == before.number + 1:
             spaced = glyph.spaced
         else:
             spaced = glyph.left - before.right > _WORD_GAP * min(before.height, glyph.height)
@@ -174,8 +193,7 @@ def _spelled(glyphs: list[_Glyph]) -> str:
             characters[at] = " " + glyph.character
     # A character beyond U+FFFF may come as two surrogates.
     text = "".join(characters).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    text = _UNPRINTABLE.sub("", text)
-    return re.sub("\u2010$", "-", text[:-1] if re.search(r"\S $", text[-2:]) else text)
+    return re.sub("\u2010$", "-", _UNPRINTABLE.sub("\ufffd", text))
 
 
 def _doubled_spaces(glyphs: list[_Glyph]) -> list[int]:
@@ -188,7 +206,10 @@ def _doubled_spaces(glyphs: list[_Glyph]) -> list[int]:
     }
     if not widths:
         return []
-    single = max(min(widths.values()), *(glyphs[at].right - glyphs[at].left for at in widths), 0.1)
+    natural = max(0.1, *(glyphs[at].right - glyphs[at].left for at in widths))
+    narrowest = min(widths.values())
+    all_doubled = abs(narrowest / natural - 2) < 0.05
+    single = natural if all_doubled else max(narrowest, natural)
     # Gaps of any other width were set by place, as in a table or over a scan.
     if any(1.35 < width / single < 1.6 or width / single > 2.6 for width in widths.values()):
         return []

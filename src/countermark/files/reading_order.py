@@ -47,17 +47,21 @@ def _pattern(line: Line) -> str:
 
 
 def _outermost(page: list[Line]) -> list[Line]:
-    """The lines of the top and bottom two rows, unless the page has no others."""
+    """The lines of the two top and two bottom rows, or of fewer on a page with few."""
     rows = sorted({round(line.y) for line in page})
     outer = {*rows[:2], *rows[-2:]} if len(rows) > 4 else {*rows[:1], *rows[-1:]}
     return [line for line in page if round(line.y) in outer] if len(rows) > 1 else []
 
 
 def _by_column(lines: list[Line]) -> list[Line]:
-    """Each line follows the latest column that ends just above it, or else starts a column."""
+    """Lines that come row by row are sorted into their columns. Others keep their order."""
     columns: list[list[Line]] = []
+    first_open, previous_y = 0, 0.0
     for line in _with_labels_joined(lines):
-        for column in reversed(columns[-_MOST_COLUMNS:]):
+        if line.y < previous_y - line.height:
+            first_open = len(columns)
+        previous_y = line.y
+        for column in reversed(columns[max(first_open, len(columns) - _MOST_COLUMNS) :]):
             last = column[-1]
             below = 0 < line.y - last.y < _LONGEST_STEP * last.height
             if below and line.left < last.right and last.left < line.right:
@@ -74,7 +78,7 @@ def _with_labels_joined(lines: list[Line]) -> list[Line]:
     for line in lines:
         last = joined[-1] if joined else None
         near = last and _side_by_side(last, line) and line.left - last.right < 2 * line.height
-        if last and near and last.text.count(" ") < 2:
+        if last and near and len(last.text.split()) < 3:
             joined[-1] = line._replace(text=f"{last.text} {line.text}", left=last.left)
         else:
             joined.append(line)
@@ -86,16 +90,19 @@ def _side_by_side(first: Line, second: Line) -> bool:
 
 
 def _joined(lines: list[Line]) -> str:
-    return "".join(gap + line.text for gap, line in zip(_gaps(lines), lines, strict=False))
+    """A wrapped line keeps the space at its end, which may be part of a mark."""
+    return "".join(
+        (line.text if gap == "\n" else line.text.rstrip(" ")) + gap
+        for line, gap in zip(lines, [*_gaps(lines), "\n"], strict=False)
+    ).removesuffix("\n")
 
 
 def _gaps(lines: list[Line]) -> Iterator[str]:
-    """What stands before each line: a space, a line break, or a blank line."""
+    """What stands between each two lines: a space, a line break, or a blank line."""
     pairs = list(pairwise(lines))
     steps = [(b.y - a.y, _goes_on(a, b)) for a, b in pairs if b.y - a.y > a.height / 2]
     within_sentences = [step for step, goes_on in steps if goes_on]
     usual = median(within_sentences) if within_sentences else min(steps, default=(0, False))[0]
-    yield ""
     for upper, lower in pairs:
         if _side_by_side(upper, lower):
             yield " "
@@ -106,4 +113,4 @@ def _gaps(lines: list[Line]) -> Iterator[str]:
 
 
 def _goes_on(upper: Line, lower: Line) -> bool:
-    return lower.text.lstrip()[:1].islower() and not upper.text.endswith((".", ":", "!", "?"))
+    return lower.text.lstrip()[:1].islower() and not upper.text.rstrip().endswith((".", ":", "!", "?"))
