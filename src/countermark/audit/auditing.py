@@ -12,7 +12,6 @@ from countermark.audit.evidence import TESTS_A_COLLECTION, RewordingEvidence
 from countermark.audit.exchanges import read_exchanges
 from countermark.audit.outputs import read_outputs
 from countermark.audit.queries import (
-    CompletionClient,
     FunctionClient,
     ResumableClient,
     ask_about_passages,
@@ -25,6 +24,7 @@ from countermark.audit.weights import Reader, read_drafts
 from countermark.errors import CountermarkError, needs_extra, require
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
+from countermark.models.conversation import CompletionClient
 from countermark.models.loading import load_model
 from countermark.stats.corrections import DEFAULT_ALPHA, best_of
 from countermark.stats.martingales import STOP_AT

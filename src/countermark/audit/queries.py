@@ -7,7 +7,6 @@ of it. Both ask through a `ResumableClient`, so that a stopped audit pays for no
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Protocol
 
 import numpy as np
 
@@ -18,29 +17,13 @@ from countermark.audit.records import Journal
 from countermark.audit.weights import Reader, chunks
 from countermark.editing.reword_sample import Draft
 from countermark.kernels.arrays import Floats
-from countermark.models.conversation import OnReplies, without_reasoning
+from countermark.models.conversation import CompletionClient, OnReplies, without_reasoning
 
 # Limits on one call to a client: its prompts, and its replies in all.
 PROMPTS_AT_ONCE, REPLIES_AT_ONCE = 64, 4096
 
 
-class CompletionClient(Protocol):
-    """A model that can be asked for text. If `chat` is false, it continues each prompt."""
-
-    chat: bool
-
-    def sample(
-        self,
-        counts: Mapping[str, int],
-        *,
-        max_tokens: int,
-        temperature: float,
-        on_replies: OnReplies | None = None,
-    ) -> dict[str, list[str]]:
-        """`counts[prompt]` independent replies to each prompt, also sent to `on_replies`."""
-
-
-class FunctionClient:
+class FunctionClient(CompletionClient):
     """A `CompletionClient` for any function from a prompt to a reply."""
 
     chat = True

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -29,7 +29,13 @@ from countermark.engines.transformers_hook import check_version, end_tokens
 from countermark.errors import InputError, ModelError, loading
 from countermark.kernels.arrays import Flags, Ints, Words
 from countermark.keys.model_files import model_fingerprint
-from countermark.models.conversation import Messages, Prompt, messages_of
+from countermark.models.conversation import (
+    CompletionClient,
+    Messages,
+    OnReplies,
+    Prompt,
+    messages_of,
+)
 from countermark.schemes.interfaces import Marker
 
 # Called after each step with the tokens generated so far, [rows, steps].
@@ -129,11 +135,13 @@ def _passing_progress_bars() -> Iterator[None]:
         logging.set_tqdm_hook(previous)
 
 
-class LanguageModel:
+class LanguageModel(CompletionClient):
     """A Hugging Face causal model and its tokenizer, loaded on an accelerator if there is one.
 
     `context_limit` is the most tokens that a prompt and its reply may have together.
     """
+
+    chat = True
 
     def __init__(self, name: str) -> None:
         check_version()
@@ -231,10 +239,23 @@ class LanguageModel:
             )
         )
 
-    def ask(self, prompts: Sequence[str], *, max_tokens: int, temperature: float) -> list[str]:
-        """One unmarked reply to each prompt, seeded by its text so that it is repeatable."""
+    def sample(
+        self,
+        counts: Mapping[str, int],
+        *,
+        max_tokens: int,
+        temperature: float,
+        on_replies: OnReplies | None = None,
+    ) -> dict[str, list[str]]:
+        """Unmarked replies, each seeded by its prompt and its turn so that it is repeatable."""
+        rows = [(prompt, turn) for prompt in counts for turn in range(counts[prompt])]
+        seeds = row_seeds(0, [f"{turn}/{prompt}" if turn else prompt for prompt, turn in rows])
         sampling = Sampling(max_tokens=max_tokens, temperature=temperature)
-        return [reply.text for reply in self.complete(prompts, sampling, row_seeds(0, prompts))]
+        made = iter(self.complete([prompt for prompt, _ in rows], sampling, seeds))
+        replies = {prompt: [next(made).text for _ in range(counts[prompt])] for prompt in counts}
+        if on_replies:
+            on_replies(replies)
+        return replies
 
     def complete(
         self,

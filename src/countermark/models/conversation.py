@@ -1,8 +1,9 @@
 """The chat format of OpenAI and transformers: prompts going to a model, and answers coming back."""
 
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from countermark.errors import InputError
 
@@ -68,6 +69,36 @@ def transcript(prompt: Prompt) -> str:
     if isinstance(prompt, str):
         return prompt
     return "\n\n".join(f"{message['role']}: {message['content']}" for message in prompt)
+
+
+class CompletionClient(Protocol):
+    """A model that can be asked for text. If `chat` is false, it continues each prompt."""
+
+    chat: bool
+
+    def sample(
+        self,
+        counts: Mapping[str, int],
+        *,
+        max_tokens: int,
+        temperature: float,
+        on_replies: OnReplies | None = None,
+    ) -> dict[str, list[str]]:
+        """`counts[prompt]` independent replies to each prompt, also sent to `on_replies`."""
+
+    def ask(
+        self,
+        prompts: Sequence[str],
+        *,
+        max_tokens: int,
+        temperature: float,
+        on_replies: OnReplies | None = None,
+    ) -> list[str]:
+        """One reply to each prompt."""
+        replies = self.sample(
+            Counter(prompts), max_tokens=max_tokens, temperature=temperature, on_replies=on_replies
+        )
+        return [replies[prompt].pop() for prompt in prompts]
 
 
 class Answer(NamedTuple):

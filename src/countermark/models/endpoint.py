@@ -5,7 +5,7 @@ import re
 import threading
 from base64 import b64encode
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
@@ -14,7 +14,13 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 import openai
 
 from countermark.errors import CountermarkError, ModelError
-from countermark.models.conversation import OUT_OF_TOKENS, Answer, OnReplies, answers_in
+from countermark.models.conversation import (
+    OUT_OF_TOKENS,
+    Answer,
+    CompletionClient,
+    OnReplies,
+    answers_in,
+)
 
 # OPENAI_API_KEY is not read: it would be sent to whichever server a command names.
 KEY_VARIABLE = "COUNTERMARK_API_KEY"
@@ -99,7 +105,7 @@ def _secrets_in(url: SplitResult) -> list[str]:
     return [*login, basic, *(value for _, value in parse_qsl(url.query))]
 
 
-class Endpoint:
+class Endpoint(CompletionClient):
     """A client for an OpenAI-compatible server. Its errors never repeat the URL or the API key.
 
     `url` is the base, such as http://127.0.0.1:8000/v1. Without `chat`, the model continues each
@@ -136,20 +142,6 @@ class Endpoint:
         self._takes_temperature = True
         self._reasons = self._has_answered = False
         self._unanswered_in_a_row = 0
-
-    def ask(
-        self,
-        prompts: Sequence[str],
-        *,
-        max_tokens: int,
-        temperature: float,
-        on_replies: OnReplies | None = None,
-    ) -> list[str]:
-        """One reply to each prompt."""
-        replies = self.sample(
-            Counter(prompts), max_tokens=max_tokens, temperature=temperature, on_replies=on_replies
-        )
-        return [replies[prompt].pop() for prompt in prompts]
 
     def sample(
         self,

@@ -9,15 +9,15 @@ from torch.nn.utils.rnn import pad_sequence
 
 from countermark.models.causal_lm import LanguageModel
 from countermark.models.continuing import text_after, tokens_after
-from countermark.models.conversation import OnReplies
+from countermark.models.conversation import CompletionClient, OnReplies
 from countermark.models.kv_cache import LockstepBatch
 from countermark.models.scoring import CHUNK_TOKENS
 
 ROWS_AT_ONCE = 64
 
 
-class LocalSampler:
-    """Draws unmarked continuations from a local model, with the interface of `Endpoint.sample`.
+class LocalSampler(CompletionClient):
+    """Draws unmarked continuations from a local model.
 
     Even a chat model gets the bare text, as it would from an endpoint's /completions.
     """
