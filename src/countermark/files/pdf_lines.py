@@ -183,10 +183,9 @@ def _spelled(glyphs: list[_Glyph]) -> str:
         characters[at] = "  "
     has_spaces = any(map(str.isspace, characters))
     for at, (before, glyph) in enumerate(pairwise(glyphs), 1):
-        if has_spaces and not _NUMERALS.isdisjoint((before.character, glyph.character)):
-            spaced = False
-        elif glyph.number == before.number + 1:
-            spaced = glyph.spaced
+        if glyph.number == before.number + 1:
+            spread = has_spaces and (before.character in _NUMERALS or glyph.character in _NUMERALS)
+            spaced = glyph.spaced and not spread
         else:
             spaced = glyph.left - before.right > _WORD_GAP * min(before.height, glyph.height)
         if spaced and not (before.character.isspace() or glyph.character.isspace()):
