@@ -125,7 +125,7 @@ def test_an_embedded_body_is_handed_on_and_a_foreign_object_is_unread():
     other = Part(PackURI("/word/object.bin"), CONTENT_TYPE.OFC_OLE_OBJECT, b"\xd0\xcf")
     document.part.relate_to(other, RELATIONSHIP_TYPE.OLE_OBJECT)
     content = read("a.docx", saved(document))
-    assert content.embedded == (("word/chunk.dat.html", b"<p>One"),)
+    assert [it[:3] for it in content.embedded] == [("word/chunk.dat", b"<p>One", "text/html")]
     assert content.unread == ("word/object.bin: an object of another program",)
 
 

@@ -81,7 +81,7 @@ def test_frames_and_large_pictures_are_handed_on():
     content = html.read("a.html", page.encode())
     frame, picture = content.embedded
     assert (content.text, content.unread) == ("One", ())
-    assert html.read(*frame).text == "Café" and picture.data == bytes(20_000)
+    assert html.read(frame.name, frame.data).text == "Café" and picture.data == bytes(20_000)
 
 
 def test_a_page_that_scripts_would_fill_is_unread():

@@ -74,8 +74,8 @@ def _serialised(root: Any) -> str:
     return str(etree.tostring(root, encoding="unicode"))
 
 
-def _shown(root: Any) -> dict[Any, str]:
-    """The text of each element that shows any, in reading order.
+def _shown(root: Any) -> Iterator[tuple[Any, str]]:
+    """Each element that shows text, with that text, in reading order.
 
     Each text box in `root` is moved after the paragraph that it hangs on, so that it cuts no
     sentence in two. `_with_boxes_in_place` undoes that.
@@ -91,15 +91,13 @@ def _shown(root: Any) -> dict[Any, str]:
             box.set(_PLACE, str(number))
             box.addprevious(root.makeelement(_PLACE, {_PLACE: str(number)}))
             anchor.addnext(box)
-    texts = {}
     for element in root.iter("{*}p", "{*}t", *(word + it for it in _SIGNS)):
         if element not in unshown:
             if (name := local_name(element)) not in _SIGNS:
-                texts[element] = "\n\n" if name == "p" else element.text or ""
+                yield element, "\n\n" if name == "p" else element.text or ""
             # A paragraph's tab stops have the name of a tab.
             elif local_name(element.getparent()) == "r":
-                texts[element] = _SIGNS[name]
-    return texts
+                yield element, _SIGNS[name]
 
 
 def _with_boxes_in_place(source: str) -> str:
@@ -119,7 +117,8 @@ def read(name: str, data: bytes) -> Content:
     others = [it for kind in (*_NOTES, *_MARGINS) for it in links if it.kind == kind]
     for kind, part in [("body", body), *others]:
         if kind == "body" or package.take(part, found):
-            found.texts.append("".join(_shown(root := package.xml(part)).values()))
+            root = package.xml(part)
+            found.texts.append("".join(text for _, text in _shown(root)))
             if kind in _MARGINS:
                 # A picture that stands on every page is a letterhead.
                 for picture in list(root.iter("{*}blip", "{*}imagedata")):
@@ -158,7 +157,7 @@ def _hold(run: Any, style_names: dict[str, str]) -> Hold:
 
 
 def _fragments(root: Any, style_names: dict[str, str]) -> Iterator[Fragment]:
-    word, shown = _namespace(root), _shown(root)
+    word, shown = _namespace(root), dict(_shown(root))
     style: Style = ()
     # The properties of a run are part of its opening.
     properties, open_fields, bare = None, 0, False

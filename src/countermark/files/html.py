@@ -10,6 +10,7 @@ from base64 import b64decode
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
@@ -56,8 +57,14 @@ _CLOSED_RAW_TEXT = re.compile(r"<\w(?=(?:cript|tyle|itle|extarea|frame|oscript)\
 _DATA_PICTURE = re.compile(r"data:image/(\w+)[^,]*;base64,", re.I)
 _XML_ENCODING = re.compile(rb"""<\?xml[^<>]*encoding=["']([\w.:-]+)""")
 _DECLARES_UTF8 = re.compile(r"""(?:charset|encoding)\s*=\s*["']?utf-?8""", re.IGNORECASE)
-# Style sheets are ignored where CSS rules x tags is more, since that product bounds their time.
-_MAX_CASCADE = 200_000_000
+# CSS is ignored on a page with more tags, or more rules x tags, which bound its memory and time.
+_MAX_STYLED_TAGS, _MAX_CASCADE = 200_000, 200_000_000
+# A tree repeats such unclosed tags in every later paragraph, so for CSS they get other names.
+_FORMATTING = re.compile(
+    r"(</?)(?=(?:[abisu]|big|code|em|font|nobr|small|strike|strong|tt)[\s/>])\w", re.I
+)
+# A long text is read in blocks, which end where no reference or run of white space is cut.
+_TEXT_BLOCK = re.compile(r".{1,65536}[^\s&<\0]*\s*", re.S)
 
 _BEYOND_TEXT = {
     "pictures or media": r"<(?:img|svg|video|audio|canvas|iframe|object|embed)[\s/>]",
@@ -147,13 +154,14 @@ def _attributes(tag: str) -> dict[str, str]:
 
 def _keeping_white_space(source: str) -> set[int]:
     """The offsets of the tags after which the page's own CSS keeps white space, as in `pre`."""
-    if "white-space" not in source or source.count("{") * source.count("<") > _MAX_CASCADE:
+    tags, rules = source.count("<"), source.count("{")
+    if "white-space" not in source or tags > _MAX_STYLED_TAGS or tags * rules > _MAX_CASCADE:
         return set()
     from turbohtml import parse
     from turbohtml.cssom import computed_style
 
     keeping, offsets = set[object](), set()
-    page = parse(source.replace("\r", " "), source_locations=True)
+    page = parse(_FORMATTING.sub(r"\1z", source).replace("\r", " "), source_locations=True)
     for element in page.iter_elements():
         if (computed_style(element).get("white-space") or "").startswith(("pre", "break-spaces")):
             keeping.add(element)
@@ -191,10 +199,11 @@ def _spelled(source: str, preformatted: bool) -> str:
 
 
 def _pieces(source: str, preformatted: bool, whole: bool) -> Iterator[tuple[str, str]]:
-    """The source and text of each piece that an edit may replace, or of the `whole` at once."""
+    """The source and text of each piece that an edit may replace, or of `whole` blocks."""
     pattern = _SPELLED_IN_PRE if preformatted else _SPELLED
     if whole:
-        yield source, pattern.sub(lambda it: _spelled(it[0], preformatted), source)
+        for block in _TEXT_BLOCK.findall(source):
+            yield block, pattern.sub(lambda it: _spelled(it[0], preformatted), block)
         return
     for number, part in enumerate(pattern.split(source)):
         if part:
@@ -207,18 +216,24 @@ class _Page:
     def __init__(self, name: str, data: bytes, charset: str | None = None) -> None:
         self.source, self.encoding = _decoded(name, data, charset)
         # A page that opens as XML is XHTML under any name.
-        xhtml = name.lower().endswith(".xhtml") or self.source.startswith("<?xml")
+        self._xhtml = name.lower().endswith(".xhtml") or self.source.startswith("<?xml")
         self._keeping = _keeping_white_space(self.source)
-        self.tokens = list(_tokens(self.source, xhtml))
+        # The tags that show something from outside the text, once `fragments` has run.
+        self.fetching: list[_Token] = []
 
     def fragments(self, *, to_edit: bool) -> Iterator[Fragment]:
         """Unless they are `to_edit`, they have no styling and are cut no finer than the tokens."""
-        closings = _styling(self.tokens) if to_edit else {}
+        tokens = _tokens(self.source, self._xhtml)
+        kept = list(tokens) if to_edit else []
+        closings = _styling(kept)
         ends, inside = set(closings.values()), Counter[str]()
         style: Style = ()
         keeps_white_space = after_space = False
-        for at, (kind, tag, start, end) in enumerate(self.tokens):
+        for at, token in enumerate(kept or tokens):
+            kind, tag, start, end = token
             source = self.source[start:end]
+            if tag in _FETCHING and kind != "end":
+                self.fetching.append(token)
             if tag:
                 keeps_white_space = start in self._keeping
             # Old pages leave their anchors open.
@@ -227,7 +242,7 @@ class _Page:
                 inside[tag] += 1 if kind == "start" else -1
                 inside = +inside
             if at in closings:
-                closing = self.tokens[closings[at]]
+                closing = kept[closings[at]]
                 style += (Element(source, self.source[closing.start : closing.end]),)
             elif at in ends:
                 style = style[:-1]
@@ -256,7 +271,7 @@ class _Page:
 
     def add_files_to(self, found: Gathering) -> None:
         """Frames and pictures that the page holds itself. Nothing is fetched."""
-        for number, (_, tag, start, end) in enumerate(self.tokens):
+        for number, (_, tag, start, end) in enumerate(self.fetching, 1):
             if tag in ("iframe", "img"):
                 attributes = _attributes(self.source[start:end])
                 if frame := attributes.get("srcdoc"):
@@ -282,10 +297,10 @@ def read(name: str, data: bytes, charset: str | None = None) -> Content:
     page, found = _Page(name, data, charset), Gathering()
     found.texts.append(text := text_of(page.fragments(to_edit=False)))
     page.add_files_to(found)
-    is_empty = not text.strip() and not found.embedded
-    if is_empty and any(it.tag in _FETCHING for it in page.tokens):
-        found.unread.append("what its scripts, frames or linked pictures would show")
-    return found.content()
+    content = found.content()
+    if page.fetching and not (text.strip() or content.embedded or content.unread):
+        return replace(content, unread=("what its scripts, frames or linked pictures would show",))
+    return content
 
 
 class WebPage(StyledFile):

@@ -43,6 +43,7 @@ _RTF_PARAGRAPH_END = re.compile(r"(\\\\)|\\(?:par|cell|nestcell)\b ?|\\[\r\n]")
 _RTF_FONT = re.compile(r"\\f(\d+)[^;]{0,200}?\\fcharset(\d+)")
 _RTF_NOT_HEX = re.compile(r"\{[^{}]*\}|\\[a-zA-Z]+-?\d*|[^0-9a-fA-F]")
 _RTF_HIGH_BYTES = {code: f"\\'{code:x}" for code in range(128, 256)}
+_MAX_RTF_GROUPS = 200_000
 _TWIPS_PER_CM = 567
 
 
@@ -167,7 +168,7 @@ def read_epub(name: str, data: bytes) -> Content:
     return found.content()
 
 
-def _rtf_groups(source: str) -> list[tuple[str, str]]:
+def _rtf_groups(name: str, source: str) -> list[tuple[str, str]]:
     """The body, and then the control word and source of each group that is cut out of it."""
     groups: list[tuple[str, list[str]]] = [("", [])]
     word, parts = groups[0]
@@ -189,6 +190,7 @@ def _rtf_groups(source: str) -> list[tuple[str, str]]:
             in_margin = word.startswith(("header", "footer")) and token["word"] == "pict"
             word, parts = "nonshppict" if in_margin else token["word"], []
             groups.append((word, parts))
+            check_nodes(name, len(groups), _MAX_RTF_GROUPS)
     parts.append(source[at:])
     return [(word, "".join(parts)) for word, parts in groups]
 
@@ -209,8 +211,8 @@ def read_rtf(name: str, data: bytes) -> Content:
 
     if not data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{\\rtf"):
         raise InputError(f"{name} is damaged or not an RTF file")
-    check_nodes(name, data.count(b"{"), MAX_NODES)
-    (_, body), *groups = _rtf_groups(data[data.index(b"{") :].decode("latin-1"))
+    check_nodes(name, data.count(b"{") + data.count(b"\\"), MAX_NODES)
+    (_, body), *groups = _rtf_groups(name, data[data.index(b"{") :].decode("latin-1"))
     found, fonts, sources = Gathering(), "", [body[1:].rstrip("\0 \r\n").removesuffix("}")]
     # The library reads only a body, so the other groups are given to it as further paragraphs.
     for number, (word, source) in enumerate(groups, 1):

@@ -1,4 +1,4 @@
-"""What the readers of office documents share: a ZIP of XML parts, and the rule for pictures."""
+"""The ZIP of XML parts that an office document is, and which of its pictures are worth reading."""
 
 import posixpath
 import zipfile
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from countermark.files.content import Content, Embedded
+from countermark.files.formats import suffix_of
 from countermark.files.markup_limits import MAX_NODES, checked_package
 from countermark.files.styled.fragments import tidied
 from countermark.text.extracted import Extracted
@@ -20,17 +21,6 @@ MIN_PICTURE_BYTES = 10_000
 _READABLE_PICTURES = ("bmp", "jpeg", "jpg", "png", "tif", "tiff", "webp")
 _EMU_PER_CM = 360_000
 _CM_PER_UNIT = {"cm": 1.0, "mm": 0.1, "in": 2.54, "pt": 2.54 / 72, "px": 2.54 / 96}
-# The suffixes of embedded bodies, whose parts may have any name.
-_BODY_SUFFIXES = {
-    "text/html": ".html",
-    "application/xhtml+xml": ".xhtml",
-    "message/rfc822": ".mhtml",
-    "multipart/related": ".mhtml",
-    "application/rtf": ".rtf",
-    "text/rtf": ".rtf",
-    "text/plain": ".txt",
-    "application/vnd.openxmlformats-officedocument.wordprocessingml.document.main+xml": ".docx",
-}
 
 
 @dataclass
@@ -187,7 +177,7 @@ class Package:
             if kind in ("chart", "chartEx", "diagramData") and self.take(part, found):
                 found.texts.append(drawing_text(self.xml(part)))
             elif kind in ("aFChunk", "afChunk", "package") and self.take(part, found):
-                found.embedded.append(Embedded(self._with_suffix(part), self.read(part)))
+                found.embedded.append(Embedded(part, self.read(part), self._media_type(part)))
             elif kind == "oleObject":
                 found.unread.append(f"{part}: an object of another program")
 
@@ -199,10 +189,8 @@ class Package:
             for it in self.xml("[Content_Types].xml")
         }
 
-    def _with_suffix(self, part: str) -> str:
-        keys = f"/{part}".lower(), part.rpartition(".")[2].lower()
-        suffix = _BODY_SUFFIXES.get(self._types.get(keys[0]) or self._types.get(keys[1], ""), "")
-        return part.removesuffix(suffix) + suffix
+    def _media_type(self, part: str) -> str | None:
+        return self._types.get(f"/{part}".lower()) or self._types.get(suffix_of(part)[1:])
 
 
 def _width_cm(picture: Any) -> float | None:
