@@ -36,6 +36,12 @@ def _seeded_secrets(request, monkeypatch):
     monkeypatch.setattr(secrets, "randbits", chance.getrandbits)
 
 
+@pytest.fixture
+def without_ocr(monkeypatch):
+    """As if the `ocr` extra were not installed. It does not reach other processes."""
+    monkeypatch.setitem(sys.modules, "rapidocr", None)
+
+
 @pytest.fixture(scope="session")
 def toy_folder(tmp_path_factory):
     import torch

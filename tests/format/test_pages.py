@@ -20,6 +20,7 @@ from countermark.text.frozen import grid
 SCHEMES = {"line-shift": LineShift(), "one-bit": LineShift(bits=1), "word-shift": WordShift()}
 COVER = "\n\n".join(long_prose(1300, seed) for seed in range(6))
 
+pytestmark = pytest.mark.usefixtures("without_ocr")
 each_scheme = pytest.mark.parametrize("scheme", SCHEMES.values(), ids=SCHEMES)
 
 
@@ -147,7 +148,7 @@ def test_the_command_line_marks_to_a_pdf_and_reads_a_scan(cli, keyring, tmp_path
     result = cli("detect", "cut.png", "out.pdf", "page.png", "--json")
     assert [row["payload"] for row in toy.json_lines(result.out)] == ["c0de", "c0de"]
     assert (result.status, "cut.png is damaged" in result.err) == (2, True)
-    assert "run OCR" in cli("detect", "page.png", "--key", "homoglyph-0").err
+    assert "countermark[ocr]" in cli("detect", "page.png", "--key", "homoglyph-0").err
 
     scan(["cut.png", "page.png"], "rows.jsonl", Detector(keyring), workers=1)
     rows = toy.json_lines((tmp_path / "rows.jsonl").read_text())

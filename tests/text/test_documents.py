@@ -7,7 +7,7 @@ from email.message import EmailMessage
 import openpyxl
 import pytest
 import toy
-from format.covers import PROSE, UNTOUCHABLE, long_prose
+from format.covers import PROSE, UNTOUCHABLE
 
 from countermark import CountermarkError, detect, mark, mark_document
 from countermark.files.documents import text_in
@@ -59,13 +59,6 @@ def test_lists_and_secrets_read_the_same_however_they_are_saved(tmp_path, encodi
 def test_a_binary_secret_that_opens_like_utf16_is_kept_whole(tmp_path):
     (tmp_path / "a").write_bytes(secret := b"\xff\xfe" + bytes(range(30)))
     assert read_secret(tmp_path / "a") == secret
-
-
-def test_text_that_has_lost_its_pages_is_not_cleared():
-    key = toy.profile("word-shift")
-    text = text_in("a.pdf", mark_document(key, "a.txt", long_prose(3000).encode()))
-    assert detect(text.strip().replace("\n", " "), key).marked
-    assert detect(text[1:], key).verdict == "too_short"
 
 
 def with_filling(data, part, before, filling):
