@@ -47,7 +47,7 @@ def key(keyring):
 def corpus(ray_folder, key, tmp_path, monkeypatch):
     """Named by a relative path, from a folder in which Ray did not start."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cluster, "SHARE_FILES", 2)
+    monkeypatch.setattr(cluster, "SHARD_FILES", 2)
     monkeypatch.setattr(cluster, "BLOCK_BYTES", 100_000)
     plain, marked = toy.texts(None, 40, rows=50), toy.texts(key, 80, rows=3)
     texts = [plain[n % 50] if n % 100 else marked[n % 3] for n in range(2500)]

@@ -9,15 +9,16 @@ import toy
 from scipy import stats
 
 from countermark import CountermarkError, Detector, scan
+from countermark.detection import records
+from countermark.files.records import items
 from countermark.scanning import pool
-from countermark.scanning.pool import unread
 from countermark.stats.corrections import discovery_threshold
 
 
 @pytest.fixture
 def corpus(keyring, tmp_path, monkeypatch):
     """A folder of 62 documents, of which line 31 is broken and every tenth other line is marked."""
-    monkeypatch.setattr(pool, "BATCH_RECORDS", 5)
+    monkeypatch.setattr(records, "BATCH_RECORDS", 5)
     key, folder = keyring.add(toy.profile()), tmp_path / "corpus"
     plain, marked = toy.texts(None, 80, rows=60), toy.texts(key, 80, rows=60)
     lines = [json.dumps({"id": n, "text": (plain if n % 10 else marked)[n]}) for n in range(60)]
@@ -31,7 +32,13 @@ def corpus(keyring, tmp_path, monkeypatch):
 def test_scan_writes_the_rows_of_detect_and_reports_bad_records(cli, corpus, tmp_path):
     result = cli("scan", corpus, "-o", tmp_path / "out.jsonl", "--workers", 1, "--json")
     assert result.status == 0
-    assert json.loads(result.out) == {"documents": 61, "marked": 7, "discoveries": 7, "errors": 1}
+    assert json.loads(result.out) == {
+        "documents": 61,
+        "marked": 7,
+        "discoveries": 7,
+        "errors": 1,
+        "partly_read": 0,
+    }
     rows = toy.json_lines((tmp_path / "out.jsonl").read_text())
     assert [row["id"] for row in rows if row.pop("discovery")] == [
         *map(str, range(0, 60, 10)),
@@ -87,7 +94,7 @@ def test_resuming_does_not_read_finished_files_again(corpus, tmp_path, monkeypat
     scan([corpus], tmp_path / "whole", workers=1)
     interrupted(corpus, tmp_path / "cut", after=62)
     opened = []
-    monkeypatch.setattr(pool, "unread", lambda *it: opened.append(it[0].name) or unread(*it))
+    monkeypatch.setattr(pool, "items", lambda *it: opened.append(it[0].name) or items(*it))
     scan([corpus], tmp_path / "cut", workers=1)
     assert opened == ["b.txt"]
     assert (tmp_path / "cut").read_bytes() == (tmp_path / "whole").read_bytes()

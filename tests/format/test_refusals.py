@@ -15,7 +15,7 @@ KEY, PAGES, COVER = toy.profile("homoglyph"), toy.profile("word-shift"), long_pr
 
 @pytest.mark.parametrize(
     "name",
-    ["a.py", "a.RS", "a.yaml", "a.json", "a.tex", "a.newlang", "b/Makefile", ".env", "robots.txt"],
+    ["a.py", "a.RS", "a.yaml", "a.json", "a.sty", "a.newlang", "b/Makefile", ".env", "robots.txt"],
 )
 def test_code_is_refused_by_its_name(name):
     with pytest.raises(CountermarkError, match="is named like code"):

@@ -1,3 +1,4 @@
+import json
 import shutil
 from dataclasses import replace
 
@@ -103,3 +104,12 @@ def test_files_are_dropped_or_chosen_and_names_stay_text(page, service):
         chooser.value.set_files({"name": "a.pdf", "mimeType": "application/pdf", "buffer": content})
         expect(page.get_by_role("alert")).to_contain_text(cause)
         expect(page.locator("#result")).to_be_hidden()
+
+
+def test_a_table_shows_its_marked_rows_and_what_was_not_read(page, service):
+    rows = [json.dumps({"id": MARKUP, "text": service.marked}), "{broken"]
+    table = {"name": "a.jsonl", "mimeType": "text/plain", "buffer": "\n".join(rows).encode()}
+    page.goto(f"{service.url}/#token={service.trusted}")
+    page.locator("#file").set_input_files(table)
+    expect(page.locator("#documents")).to_contain_text(f"record 1, {MARKUP}")
+    expect(page.locator("#warnings")).to_contain_text("Not read: document.jsonl, line 2")

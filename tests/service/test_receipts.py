@@ -67,7 +67,7 @@ def test_the_command_says_what_was_checked_and_why_it_failed(cli, tmp_path):
         (run(RECEIPT.replace(b'"2a"', b'"2b"')), "altered"),
         (run(RECEIPT, key=other_key), "not signed with this"),
         (run(RECEIPT, key=tmp_path / "signing-key.pem"), "not an Ed25519 public key"),
-        (run(b'{"format": 2}'), "newer"),
+        (run(b'{"format": 3}'), "newer"),
         (run(b'{"verdict": "marked", "receipt": ' + RECEIPT + b"}"), "not a receipt"),
     ):
         assert (failed.status, failed.out) == (2, "") and cause in failed.err

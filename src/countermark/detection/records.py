@@ -1,4 +1,4 @@
-"""Detection on the documents of a file: the one path of `detect`, `scan`, Python and the service."""
+"""Detection on a file's documents: the one path of `detect`, `scan`, Python and the service."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from countermark.editing.marking import Keys, Marking, capacity, check_all_remain, markings_of
 from countermark.editing.recipients import erased
 from countermark.editing.shortage import SET_ASIDE
-from countermark.editing.source_code import check_is_prose
+from countermark.editing.source_code import check_is_prose, check_markup_is_kept
 from countermark.editing.styled_rewording import fitting_paragraphs
 from countermark.errors import CapacityError, CountermarkError
 from countermark.files.documents import text_in
@@ -65,7 +65,9 @@ def _shortage(marking: Marking, file: StyledFile, error: CapacityError) -> Capac
 
 def _edited(marking: Marking, name: str, data: bytes) -> bytes:
     if not (file := styled_file(name, data)):
-        return marking.marked(_prose(name, data)).encode(encoding_of(data))
+        marked = marking.marked(prose := _prose(name, data))
+        check_markup_is_kept(name, prose, marked)
+        return marked.encode(encoding_of(data))
     recipient, within = marking.recipient, _most_edited(marking.stage)
     with parsing(name):
         set_aside = file.set_aside(within)

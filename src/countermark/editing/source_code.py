@@ -3,10 +3,11 @@
 import ast
 import re
 import warnings
+from collections import Counter
 from pathlib import PurePath
 
-from countermark.errors import CountermarkError
-from countermark.files.formats import MARKDOWN, PLAIN, suffix_of
+from countermark.errors import CountermarkError, InputError
+from countermark.files.formats import MARKDOWN, PLAIN, RST, TEX, format_named, suffix_of
 
 # There is no end to the suffixes of code, so those of prose are listed.
 _PROSE = [suffix for format in PLAIN for suffix in format.suffixes]
@@ -36,6 +37,20 @@ _CODE_LINE = re.compile(
     | [\w-]+:[^:;]+;$ | .*(?:[{}]|[)\]}"'\d];)$ | (?=.*;$).*[=$_]""",
     re.VERBOSE,
 )
+# Markup in which a mark's editor would see words, since it knows only Markdown's blocks.
+_MARKUP = {
+    TEX: re.compile(
+        r"""\\begin\{((?:verbatim|lstlisting|minted|tikzpicture|(?:display)?math|equation|eqnarray
+            |(?:fl)?align(?:at)?|gather|multline|algorithmic)\*?)\}.*?(?:\\end\{\1\}|\Z)
+        | \\verb\*?(\S)[^\n]*?\2 | \\\([^\n]*?\\\) | \\[A-Za-z]+""",
+        re.VERBOSE | re.DOTALL,
+    ),
+    RST: re.compile(
+        r"""(?:^[ \t]*\.\.[ ].* | ::\r?$) (?:\n[ \t].*|\n\r?$)*   # a directive or literal block
+        | :[\w-]+: | \|[^|\s]+\| | \b\w+_\b                      # a role, substitution or link""",
+        re.VERBOSE | re.MULTILINE,
+    ),
+}
 _FEWEST_CODE_LINES, _CODE_SHARE = 3, 1 / 3
 _OPENING = 200_000
 
@@ -59,7 +74,21 @@ def _looks_like_code(text: str) -> bool:
         line.rstrip() for line in _LINE.findall(_BLOCK_COMMENT.sub("/*", _FENCED.sub("", text)))
     ]
     code = sum(bool(_CODE_LINE.match(line)) for line in lines)
-    return code >= max(_FEWEST_CODE_LINES, _CODE_SHARE * len(lines))
+    return code >= max(# Markup in which a mark's editor would see words, since it knows only Markdown's blocks.
+_MARKUP = {
+    TEX: re.compile(
+        r"""\\begin\{((?:verbatim|lstlisting|minted|tikzpicture|(?:display)?math|equation|eqnarray
+            |(?:fl)?align(?:at)?|gather|multline|algorithmic)\*?)\}.*?(?:\\end\{\1\}|\Z)
+        | \\verb\*?(\S)[^\n]*?\2 | \\\([^\n]*?\\\) | \\[A-Za-z]+""",
+        re.VERBOSE | re.DOTALL,
+    ),
+    RST: re.compile(
+        r"""(?:^[ \t]*\.\.[ ].* | ::\r?$) (?:\n[ \t].*|\n\r?$)*   # a directive or literal block
+        | :[\w-]+: | \|[^|\s]+\| | \b\w+_\b                      # a role, substitution or link""",
+        re.VERBOSE | re.MULTILINE,
+    ),
+}
+_FEWEST_CODE_LINES, _CODE_SHARE * len(lines))
 
 
 def check_is_prose(name: str, text: str) -> None:
@@ -72,8 +101,23 @@ def check_is_prose(name: str, text: str) -> None:
             f"{name} is named like code, data or settings, which a mark would damage: "
             "if it is prose, name it .txt or .md"
         )
-    if suffix not in MARKDOWN.suffixes and _looks_like_code(text[:_OPENING].removeprefix("\ufeff")):
+    if format_named(name) not in (MARKDOWN, *_MARKUP) and _looks_like_code(text[:_OPENING].removeprefix("\ufeff")):
         raise CountermarkError(
             f"{name} looks like code, data or settings, which a mark would damage: "
             "if it is prose, name it .md and fence any code in it"
         )
+
+
+def check_markup_is_kept(name: str, text: str, marked: str) -> None:
+    """Refuse a TeX or reStructuredText file whose code, formulas or directives were changed."""
+    if not (markup := _MARKUP.get(format_named(name))):
+        return
+    kept = Counter(found[0] for found in markup.finditer(marked))
+    for found in markup.finditer(text):
+        kept[found[0]] -= 1
+        if kept[found[0]] < 0:
+            line = text.count("\n", 0, found.start()) + 1
+            raise InputError(
+                f"{name}, line {line}: the mark would change this markup: "
+                "mark the prose in a file of its own"
+            )

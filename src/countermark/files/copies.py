@@ -24,7 +24,6 @@ from countermark.files.structured import json_records, selected
 from countermark.files.styled.file import StyledFile
 from countermark.files.tables import CsvRow, parsed_csv
 from countermark.files.unpacking import Source, flaw, opened, unpacked_name
-from countermark.text.extracted import Extracted
 
 Change = Callable[[str], str]
 
@@ -121,6 +120,14 @@ def _csv(source: Source, field: str, change: Change) -> Iterator[str]:
         yield row.written[:start] + cell + row.written[end:]
 
 
+def _check_is_flat(path: Path, field: str) -> None:
+    from pyarrow import parquet, types
+
+    schema = parquet.read_schema(path)
+    if not (names := matching(schema.names, field)) or types.is_nested(schema.field(names[0]).type):
+        raise InputError(f"to be rewritten, {field!r} must be a column of strings")
+
+
 def _parquet(path: Path, field: str, change: Change) -> bytes:
     import pyarrow
     from pyarrow import parquet
@@ -179,8 +186,7 @@ def originals(paths: Iterable[Path], field: str) -> Iterator[str]:
                 raise InputError(f"{path} is {NOT_TEXT}")
             deque(_TABLES[source.format](source, field, str), maxlen=0)
         elif source.format is formats.PARQUET:
-            if any(isinstance(text, Extracted) for text in texts([path], field)):
-                raise InputError(f"to be rewritten, {field!r} must be a column of strings")
+            _check_is_flat(path, field)
 
 
 def as_styled(path: Path) -> StyledFile | None:

@@ -74,8 +74,9 @@ DOCUMENT, TABLE, CONTAINER, COMPRESSED, REFUSED = Kind
 _HEADER = rb"[!-9;-~]+:.*\n(?:[ \t].*\n)*+"
 # Prose may open with "From:" and "Subject:", but only a mail program writes these.
 _MAIL = (
-    rb"(?:%b)*?(?i:mime-version|content-type|content-transfer-encoding|received|message-id"
-    rb"|return-path|delivered-to):" % _HEADER
+    rb"(?:%b)*?(?i:(?:mime-version:\s*1|content-type:\s*\w+/|content-transfer-encoding:"
+    rb"|received:\s*(?:from|by|\(qmail)\s\S*[.\d]|(?:message-id|return-path):\s*<|delivered-to:))"
+    % _HEADER
 )
 _PICTURE = rb"\x89PNG|\xff\xd8\xff|II\*\0|MM\0\*|RIFF[\s\S]{4}WEBP|BM[\s\S]{4}\0{4}"
 _OLE = rb"\xd0\xcf\x11\xe0"
@@ -95,8 +96,7 @@ HTML = _add(
 DOCX = _add(DOCUMENT, "docx.read", ".docx .docm .dotx", member="word/document.xml")
 _add(DOCUMENT, "office.read_pptx", ".pptx .pptm .ppsx", member="ppt/presentation.xml")
 _add(DOCUMENT, "office.read_epub", ".epub", member="META-INF/container.xml")
-ODS = _binary(TABLE, "workbooks.other_rows", ".ods", rb"PK[\s\S]{28}mimetype.{0,80}\.spreadsheet")
-_add(DOCUMENT, "office.read_odf", ".odt .odp .ott", member="content.xml")
+_add(DOCUMENT, "office.read_odf", ".odt .odp .odg .ott .fodt .fodp .fods", member="content.xml")
 _binary(DOCUMENT, "office.read_rtf", ".rtf", rb"\{\\rtf", "application/rtf text/rtf")
 PDF = _binary(DOCUMENT, "pdf.read", ".pdf", rb"\s*%PDF-\d", "application/pdf")
 _binary(DOCUMENT, "images.read", ".png .jpg .jpeg .tif .tiff .webp .bmp", _PICTURE)
@@ -122,7 +122,15 @@ _add(
 CSV = _add(TABLE, "tables.csv_rows", ".csv", "text/csv")
 TSV = _add(TABLE, CSV.reader, ".tsv", "text/tab-separated-values")
 XLSX = _add(TABLE, "workbooks.excel_rows", ".xlsx .xlsm", member="xl/workbook.xml")
-XLS = _add(TABLE, ODS.reader, ".xls", member="Workbook")
+XLS = _add(TABLE, "workbooks.xls_rows", ".xls", member="Workbook")
+ODS = _add(
+    TABLE,
+    "workbooks.ods_rows",
+    ".ods",
+    signature=rb"PK[\s\S]{28}mimetype.{0,80}\.spreadsheet",
+    binary=True,
+    member="content.xml",
+)
 PARQUET = _binary(TABLE, "tables.parquet_rows", ".parquet", rb"PAR1\x15")
 
 MBOX = _add(

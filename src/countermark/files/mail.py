@@ -47,9 +47,6 @@ def _unflowed(text: str, delete_space: bool) -> str:
 def _leaf(part: Any, number: int) -> Embedded:
     media_type, charset = part.get_content_type(), part.get_content_charset()
     name, data = part.get_filename() or f"part {number}", part.get_payload(decode=True) or b""
-    if part.get_content_maintype() == "multipart":
-        # Its boundary is missing, so its parts could not be told apart.
-        raise InputError(f"{name}: its boundary is missing")
     if str(part.get_param("format", "")).lower() == "flowed":
         delete_space = str(part.get_param("delsp", "")).lower() == "yes"
         return _text_part(name, _unflowed(decode_any(name, data, charset), delete_space))
@@ -80,6 +77,8 @@ def read(name: str, data: bytes) -> Content:
         elif part.is_multipart():
             waiting += reversed(part.get_payload())
         elif is_shown(part.get_content_type()) or part.is_attachment():
+            if part.get_content_maintype() == "multipart" and part.get_payload():
+                unread.append(f"part {number}: its boundary is missing, so it was not decoded")
             try:
                 parts.append(_leaf(part, number))
             except InputError as error:

@@ -52,7 +52,7 @@ def _attribute(element: Any, name: str, default: str = "") -> str:
     return next((str(it) for key, it in element.items() if key.endswith("}" + name)), default)
 
 
-def _odf_line(element: Any) -> Iterator[str]:
+def odf_line(element: Any) -> Iterator[str]:
     """The text of a paragraph, less the paragraphs of the notes and frames within it."""
     yield _COLLAPSED.sub(" ", element.text or "")
     for child in element:
@@ -63,7 +63,7 @@ def _odf_line(element: Any) -> Iterator[str]:
         elif name in ("note", "annotation", "frame"):
             pass
         elif name not in ("p", "h"):
-            yield from _odf_line(child)
+            yield from odf_line(child)
         yield _COLLAPSED.sub(" ", child.tail or "")
 
 
@@ -82,7 +82,7 @@ def _odf_text(root: Any) -> str:
     lines = [it for part in body for it in part.iter(*_ODF_PARAGRAPHS) if it not in in_notes]
     lines += [*in_notes, *(it for part in margins for it in part.iter(*_ODF_PARAGRAPHS))]
     fields = (_attribute(it, "current-value") for it in root.iterfind(".//{*}form/*"))
-    return "\n\n".join([*("".join(_odf_line(it)) for it in lines), *fields])
+    return "\n\n".join([*("".join(odf_line(it)) for it in lines), *fields])
 
 
 def _odf_pictures(root: Any) -> Iterator[tuple[Any, float | None]]:

@@ -17,9 +17,6 @@ NOT_TEXT = "binary or not UTF-8: save it as UTF-8 text"
 _LINE_END = re.compile(r"\r\n?")
 # Text has no such control characters, but for a stray one. A terminal's escapes are left out.
 _CONTROLS = bytes([*range(1, 7), *range(14, 26), *range(28, 32)])
-# What Windows, Excel and old mail programs write. Of equally likely ones, the first is taken.
-_LEGACY = """cp1252 cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 cp1257 cp874 cp932 gb18030 cp950 cp949
-euc_jp koi8_r iso8859_2 mac_roman cp850 cp866"""
 
 
 def display_name(path: Path) -> str:
@@ -66,28 +63,32 @@ def decode(name: str, data: bytes) -> str:
 
 
 def guessed_encoding(data: bytes) -> str | None:
-    """The encoding of text that is not valid UTF-8, or None if it is no text."""
-    from charset_normalizer import from_bytes
+    """The encoding of text that is not valid UTF-8, or None if it is no text. Firefox guesses alike."""
+    import chardetng_py
 
     if b"\0" in data:
         return None
     lenient = data.decode(errors="replace")
-    beyond_ascii = len(lenient) - len(lenient.encode("ascii", "ignore"))
-    if beyond_ascii > 2 * lenient.count("\ufffd"):
-        # UTF-8 that was cut or joined carelessly.
+    if len(lenient) - len(lenient.encode("ascii", "ignore")) >= 2 * lenient.count("\ufffd"):
+        # Most of it is UTF-8, which was cut or joined carelessly.
         return "utf-8"
-    order = _LEGACY.split()
     telling = b"\n".join([line for line in data.splitlines() if not line.isascii()][:2000])
-    matches = from_bytes(telling, cp_isolation=order, preemptive_behaviour=False)
-    if (best := matches.best()) is None:
-        return order[0] if 10 * beyond_ascii < len(data) else None
-    # A few accents or quotes in Latin text fit many code pages about equally.
-    close = (it for it in matches if it.chaos <= best.chaos + 0.02)
-    tied = [
-        it for it in close if it.coherence >= best.coherence - 0.05 or 50 * beyond_ascii < len(data)
-    ]
-    names = {name for it in tied for name in it.could_be_from_charset}
-    return order[0] if order[0] in names and 3 * beyond_ascii < len(telling) else best.encoding
+    return _labelled(chardetng_py.detect(telling).lower())
+
+
+def _labelled(charset: str | None) -> str | None:
+    """The codec for a label: WHATWG's, or else Python's. A label of ASCII says nothing."""
+    if charset in (None, "ascii", "us-ascii"):
+        return None
+    import webencodings
+
+    # The standard makes "replacement" of the encodings that browsers have dropped.
+    if (known := webencodings.lookup(charset)) and known.name != "replacement":
+        charset = "gb18030" if known.name == "gbk" else known.codec_info.name
+    with suppress(LookupError, ValueError):
+        b" ".decode(charset or "", "replace")
+        return charset
+    return None
 
 
 def decode_any(name: str, data: bytes, charset: str | None = None) -> str:
@@ -97,22 +98,15 @@ def decode_any(name: str, data: bytes, charset: str | None = None) -> str:
     """
     text = None
     # ISO-2022-JP and UTF-16 can be valid UTF-8 too.
-    if not charset or (b"\x1b" not in data and b"\0" not in data):
+    if not charset or encoding_of(data) != "utf-8" or not (b"\x1b" in data or b"\0" in data):
         with suppress(UnicodeDecodeError):
             text = data.decode(encoding_of(data))
-    if text is None:
-        import webencodings
-
-        if (label := webencodings.lookup(charset or "")) and charset not in ("ascii", "us-ascii"):
-            # The standard makes "replacement" of encodings that browsers have dropped.
-            known = {"replacement": charset, "gbk": "gb18030"}.get(label.name)
-            text = data.decode(known, "replace") if known else webencodings.decode(data, label)[0]
-        elif encoding := guessed_encoding(data):
-            text = data.decode(encoding, "replace")
+    if text is None and (encoding := _labelled(charset) or guessed_encoding(data)):
+        text = data.decode(encoding, "replace")
     opening = (text or "")[:4096].encode(errors="replace")
     controls = len(opening) - len(opening.translate(None, _CONTROLS))
     if text is None or "\0" in text or controls > 2 + len(opening) // 50:
-        raise InputError(f"{name} is {NOT_TEXT}")
+        raise InputError(f"{name} is binary or not UTF-8, and in no format that can be read")
     return text
 
 

@@ -14,7 +14,7 @@ from countermark.files import formats
 from countermark.files.content import Content, Row, is_prose
 from countermark.files.formats import Kind, parsing
 from countermark.files.headers import DEFAULT_FIELD, no_such_field
-from countermark.files.reading import MAX_BYTES, decode_any, matching
+from countermark.files.reading import MAX_BYTES, STDIN, decode_any, matching
 from countermark.files.structured import JsonLine, joined_strings, line_row, selected, strings
 from countermark.files.unpacking import Budget, LimitError, Source, flaw, recognised
 from countermark.text.extracted import Extracted, FileText, Printed, with_unread
@@ -110,7 +110,8 @@ def _placed(source: Source, **fields: Any) -> Record:
 def _unreadable(source: Source, error: Exception) -> Record:
     reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
     named = reason.startswith((source.name, "cannot read ")) or isinstance(error, LimitError)
-    return _placed(source, error=reason if named else f"cannot read {source.name}: {reason}")
+    place = source.name if source.file in ("", str(STDIN)) else _placed(source).place
+    return _placed(source, error=reason if named else f"cannot read {place}: {reason}")
 
 
 def joined(records: Iterable[Record], unread: Iterable[str] = ()) -> str:
@@ -158,17 +159,16 @@ def _parts(source: Source, content: Content, budget: Budget) -> Iterator[Record]
             return
 
 
-def _document_record(source: Source, content: Content, budget: Budget) -> Record:
+def _text(source: Source, content: Content, budget: Budget) -> str:
+    """A document's text, followed by that of the files within it."""
     text = content.text
     if content.embedded or len(content.unread) > MAX_UNREAD_LISTED:
-        text = joined(_parts(source, content, budget), content.unread)
-    else:
-        is_verbatim = source.format in (*formats.PLAIN, formats.JSON) or isinstance(text, Extracted)
-        text = with_unread(text if is_verbatim else Extracted(text), content.unread)
-    return checked(_placed(source, text=text), source.name)
+        return joined(_parts(source, content, budget), content.unread)
+    is_verbatim = source.format in (*formats.PLAIN, formats.JSON) or isinstance(text, Extracted)
+    return with_unread(text if is_verbatim else Extracted(text), content.unread)
 
 
-def checked(record: Record, name: str) -> Record:
+def _checked(record: Record, name: str) -> Record:
     """The record, or an error in its place if its text is blank because nothing could be read."""
     text = record.text
     if not isinstance(text, FileText) or text.strip():
@@ -196,15 +196,32 @@ def _content(source: Source) -> Content:
 
 
 def _table_items(source: Source, field: str | None, budget: Budget) -> Iterator[Item]:
+    """What lies outside the rows, and cannot be read, is listed in the first row's `unread`."""
+    outside = None
     for row in source.format.read(source, field):
         if isinstance(row, JsonLine):
             yield row
         elif isinstance(row, Content):
-            yield _document_record(source, row, budget)
+            text = _text(source, row, budget)
+            if text.strip() or source.format not in formats.COLUMNAR:
+                yield _checked(_placed(source, text=text), source.name)
+            else:
+                outside = text
         elif isinstance(row.fields, Content):
-            yield _document_record(replace(source, position=row.position), row.fields, budget)
+            record = _placed(
+                replace(source, position=row.position), text=_text(source, row.fields, budget)
+            )
+            yield _checked(record, record.place)
         else:
-            yield _row_record(source.file, source.part, row, field)
+            record = _row_record(source.file, source.part, row, field)
+            if isinstance(outside, FileText) and not record.error:
+                record, outside = (
+                    replace(record, text=with_unread(record.text, outside.unread)),
+                    None,
+                )
+            yield record
+    if outside is not None:
+        yield _checked(_placed(source, text=outside), source.name)
 
 
 def _contents(source: Source, field: str | None, budget: Budget) -> Iterator[Item]:
@@ -257,10 +274,10 @@ def read(item: Item, field: str | None, budget: Budget | None = None) -> Record:
     own = budget or Budget()
     try:
         if item.position is None:
-            return _document_record(item, _content(item), own)
+            return _checked(_placed(item, text=_text(item, _content(item), own)), item.name)
         alone = replace(item, file="", part=None, position=None, id=None)
         found = (read(it, None, own) for it in _items(alone, None, own))
-        return checked(_placed(item, text=joined(found)), item.name)
+        return _checked(_placed(item, text=joined(found)), item.name)
     except Exception as error:
         return _unreadable(item, error)
 

@@ -191,7 +191,8 @@ def _xml_strings(element: Any) -> Iterator[str]:
 
 def _xml_content(element: Any) -> Content:
     """Feeds carry HTML as escaped text, which is read as a page."""
-    texts = list(_xml_strings(element))
+    texts = list(filter(str.strip, _xml_strings(element)))
+    texts = texts or [value for node in element.iter("*") for value in node.values()]
     found = joined_strings([text for text in texts if not _TAG.search(text)])
     pages = (text.encode() for text in texts if _TAG.search(text))
     files = tuple(Embedded("a string", page, HTML.media_types[0], "utf-8") for page in pages)

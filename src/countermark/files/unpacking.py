@@ -199,7 +199,8 @@ def _package_format(source: Source, package: Format) -> Format | None:
             from olefile import OleFileIO
 
             names = {path[0] for path in OleFileIO(file).listdir()}
-        return next((it for it in formats.FORMATS if it.member in names), None)
+        candidates = [formats.format_named(source.name), *formats.FORMATS]
+        return next((it for it in candidates if it.member in names), None)
     return None
 
 

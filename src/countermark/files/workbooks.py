@@ -1,7 +1,4 @@
-"""The rows of every sheet of a workbook.
-
-openpyxl streams XLSX and keeps a formula that has no result. calamine reads ODS and XLS.
-"""
+"""The rows of every sheet of a workbook: XLSX, ODS or XLS."""
 
 import io
 import re
@@ -14,7 +11,7 @@ from typing import Any
 
 from countermark.errors import InputError
 from countermark.files.content import Content, Embedded, Row, is_prose
-from countermark.files.formats import ODS, parsing
+from countermark.files.formats import parsing
 from countermark.files.headers import (
     DEFAULT_FIELD,
     HEADER_WITHIN_ROWS,
@@ -24,16 +21,18 @@ from countermark.files.headers import (
     no_such_field,
 )
 from countermark.files.markup_limits import checked_workbook
+from countermark.files.office import odf_line
+from countermark.files.office_package import Package
 from countermark.files.unpacking import Source
 
-# Excel's own limit.
-MAX_ROWS = 1 << 20
+# Excel's own limits.
+MAX_ROWS, MAX_COLUMNS = 1 << 20, 1 << 14
 
 # Comments, text boxes and pictures, which lie in no cell.
 _OUTSIDE_CELLS = re.compile(
     r"xl/(comments|threadedComments/|drawings/drawing).*\.xml|(xl/media|xl/embeddings|Pictures)/.+"
 )
-_ODS_NOTE = re.compile(rb"<(office:annotation|draw:frame|draw:custom-shape)[ >].*?</\1>", re.DOTALL)
+_ODF_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
 def _values(sheet: Any) -> Iterator[Any]:
@@ -102,19 +101,14 @@ def _sheet_rows(
         raise InputError(f"it has {no_such_field('column', field, others)}")
 
 
-def _outside_cells(data: bytes) -> Iterator[Content]:
+def _outside_cells(data: bytes, text: str = "") -> Iterator[Content]:
     """One more document for all the comments, text boxes and pictures, if there are any."""
     with zipfile.ZipFile(io.BytesIO(data)) as package:
         names = list(filter(_OUTSIDE_CELLS.fullmatch, package.namelist()))
         files = [Embedded(name, package.read(name)) for name in names if not name.endswith("/")]
-        if "content.xml" in package.namelist():
-            notes = (it[0] for it in _ODS_NOTE.finditer(package.read("content.xml")))
-            if markup := b"".join(it for it in notes if b"<text:p" in it):
-                page = re.sub(rb"</text:p>", b"<br>", markup)
-                files.append(Embedded("comments.html", page, charset="utf-8"))
     # A drawing that only places a chart has no text.
     files = [it for it in files if "/drawings/" not in it.name or b":t>" in it.data]
-    return iter([Content("", tuple(files))] if files else [])
+    return iter([Content(text, tuple(files))] if files or text else [])
 
 
 def excel_rows(source: Source, field: str | None) -> Iterator[Row | Content]:
@@ -130,27 +124,62 @@ def excel_rows(source: Source, field: str | None) -> Iterator[Row | Content]:
             return openpyxl.load_workbook(file, read_only=True, data_only=data_only)
 
     sheets = book(data_only=False).worksheets
-    yield from _sheet_rows(((it.title, _cells(it, book)) for it in sheets), field)
     yield from () if field else _outside_cells(data)
+    yield from _sheet_rows(((it.title, _cells(it, book)) for it in sheets), field)
+
+
+def _repeats(element: Any, what: str) -> int:
+    return int(element.get(f"{_ODF_TABLE}number-{what}-repeated", 1))
+
+
+def _paragraphs(element: Any) -> str:
+    """The text of a cell or shape, comments included."""
+    return "\n".join("".join(odf_line(it)) for it in element.iter("{*}p", "{*}h"))
+
+
+def _ods_cells(table: Any) -> Iterator[list[str]]:
+    """A repeated cell or row is given once and then as blanks, so that places stay right."""
+    number = 0
+    for row in table.iter("{*}table-row"):
+        cells: list[str] = []
+        blanks = 0
+        for cell in row.iterchildren("{*}table-cell", "{*}covered-table-cell"):
+            if text := _paragraphs(cell):
+                cells += [*[""] * min(blanks, MAX_COLUMNS - len(cells)), text]
+                blanks = -1
+            blanks += _repeats(cell, "columns")
+        yield cells
+        blank_rows = max(0, min(_repeats(row, "rows") - 1, MAX_ROWS - number))
+        # The last row often stands for all the rest of the sheet.
+        yield from repeat([], blank_rows if row.getnext() is not None else 0)
+        number += blank_rows + 1
+
+
+def ods_rows(source: Source, field: str | None) -> Iterator[Row | Content]:
+    name, data = source.name, source.data()
+    with parsing(name):
+        root = Package(name, data).xml("content.xml")
+    if not field:
+        yield from _outside_cells(data, "\n\n".join(map(_paragraphs, root.iter("{*}shapes"))))
+    tables = root.iterfind("{*}body/{*}spreadsheet/{*}table")
+    sheets = ((it.get(f"{_ODF_TABLE}name", ""), _ods_cells(it)) for it in tables)
+    yield from _sheet_rows(sheets, field)
 
 
 def _shown(value: object) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def other_rows(source: Source, field: str | None) -> Iterator[Row | Content]:
-    """The rows of an ODS or XLS file."""
-    from python_calamine import CalamineWorkbook
+def xls_rows(source: Source, field: str | None) -> Iterator[Row | Content]:
+    """The rows of a workbook of Excel 97 to 2003."""
+    import xlrd
 
-    name, data = source.name, source.data()
-    with parsing(name):
-        file = checked_workbook(name, data) if source.format is ODS else io.BytesIO(data)
-        book = CalamineWorkbook.from_filelike(file)
-
-    def cells(title: str) -> Iterator[list[str]]:
-        with parsing(name):
-            rows = book.get_sheet_by_name(title).iter_rows()
-        return (list(map(_shown, row)) for row in rows)
-
-    yield from _sheet_rows(((title, cells(title)) for title in book.sheet_names), field)
-    yield from _outside_cells(data) if source.format is ODS and not field else ()
+    with parsing(source.name):
+        options = {"logfile": io.StringIO(), "ragged_rows": True}
+        sheets = xlrd.open_workbook(file_contents=source.data(), **options).sheets()
+    if not field and (
+        notes := [it.text for sheet in sheets for it in sheet.cell_note_map.values()]
+    ):
+        yield Content("\n\n".join(notes))
+    cells = ((it.name, ([_shown(cell.value) for cell in row] for row in it)) for it in sheets)
+    yield from _sheet_rows(cells, field)

@@ -61,14 +61,15 @@ def locked_checkpoint(output: Path) -> Iterator[Path]:
 
 
 def resume(checkpoint: Path, job: bytes) -> list[int]:
-    """How many rows the checkpoint holds for each file so far. What a crash cut short is dropped."""
+    """The number of rows in the checkpoint for each file. What a crash cut short is dropped."""
     if not _has_rows(checkpoint):
         write_atomically(checkpoint, [job], replace=True, private=False)
     counts: list[int] = []
     with checkpoint.open("r+b") as file:
         if file.readline() != job:
             raise CountermarkError(
-                f"{checkpoint} is from a scan of other files, keys or options: delete it to start anew"
+                f"{checkpoint} is from a scan of other files, keys or options: "
+                "delete it to start anew"
             )
         end, current = file.tell(), b"\0"
         for line in file:

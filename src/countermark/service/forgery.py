@@ -1,23 +1,31 @@
 """The forgery check that a mark must pass before an ordinary caller is told `marked`.
 
 `detect` reports every mark, with caveats. An ordinary caller gets only a signed verdict, so there
-`marked` must mean that some passage needed the whole, secret key to write. Anyone can write under
+`marked` must mean that some span needed the whole, secret key to write. Anyone can write under
 a guessable key, and any holder of an outer-only export can write the outer layer.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 from countermark.detection.detector import Detector
 from countermark.detection.result import Detection
+from countermark.kernels.arrays import Ints, Logits, Tickets
 from countermark.keys.profile import Profile
+from countermark.schemes.tokens.keyed import KeyedScheme, ScoredTokens
+from countermark.schemes.tokens.search import Hypothesis, search_tokens
+from countermark.stats.corrections import best_of
+from countermark.text.document import Document
 
-# Without the inner keys, a text's inner z-score is chance, and passes 2.5 about once in 100 tries.
-# A stricter floor would lose short genuine texts, which put only half of their evidence there.
-MIN_INNER_Z, LOG10_INNER_ALPHA = 2.5, -2.0
-# Genuine layers score alike, so a strong outer layer raises the floor, up to this (p = 3e-5).
+# The false-positive rate of the search for the inner layers, anywhere in a text.
+INNER_ALPHA = 1e-4
+# A short genuine text has too little evidence for that search, above all with a payload. So a text
+# that is marked as a whole may pass on its inner z-score, which a forgery does once in 100 tries.
+MIN_INNER_Z = 2.5
+# Genuine layers score alike, so a strong outer layer raises that floor, up to this (p = 3e-5).
 MAX_INNER_Z, SHARE_OF_OUTER_Z = 4.0, 0.25
-# A span over this share of the characters is the text itself, and no choice among passages.
+# A span over this share of the characters is the whole text, and no choice among spans.
 WHOLE_TEXT = 0.9
 
 
@@ -34,23 +42,54 @@ def why_forgeable(profile: Profile) -> str | None:
     return None
 
 
-def _shows_inner_layer(found: Detection, *, log10_bonferroni: float | None) -> bool:
-    """Whether the inner layers, which an export lacks, support the strongest passage on their own.
+class _InnerLayers(KeyedScheme):
+    """A key's PRF without its outer layer. An export's holder can predict none of its tickets."""
 
-    A passage that a search chose may be the luckiest of many forged ones. For it, the inner
-    p-value must pass too, after a further correction of `log10_bonferroni`. None is for no search.
-    """
+    def __init__(self, keyed: KeyedScheme) -> None:
+        self._whole, self.scheme, self.code = keyed, keyed.scheme, keyed.code
+        self.null = keyed.scheme.null(keyed.scheme.token_layers - 1)
+
+    def scored(self, tokens: Ints, bounds: Ints | None = None) -> ScoredTokens:
+        scored = self._whole.scored(tokens, bounds)
+        return replace(scored, seeds=scored.seeds[:, 1:].copy())
+
+    def tickets(self, scored: ScoredTokens, message: int = 0) -> Tickets:
+        return self._whole.tickets(scored, message)
+
+    def symbol_table(self, scored: ScoredTokens) -> Logits:
+        return self._whole.symbol_table(scored)
+
+
+def _inner_search_passes(profile: Profile, text: str) -> bool:
+    """Whether the inner layers alone mark the text or any span of it, with any payload or none."""
+    if not profile.scheme.hashes_contexts or profile.keyed().scheme.token_layers < 2:
+        return False
+    tokenizer = profile.detector({}).tokenizer
+    assert tokenizer
+    views = Document(text).tokenized(tokenizer)
+    hypotheses = [Hypothesis(_InnerLayers(profile.keyed(it))) for it in (0, *profile.payload_bits)]
+    log_factor = best_of(len(views) * len(hypotheses)).log_factor
+    return any(
+        search_tokens(it, view.tokens, log_bonferroni=log_factor).log_p[0] < math.log(INNER_ALPHA)
+        for view in views
+        for it in hypotheses
+    )
+
+
+def _shows_inner_layers(found: Detection, text: str) -> bool:
+    """Whether a detection's own layers show the inner ones, with no further search."""
     outer, *inner = found.layers
+    if any(layer.found for layer in inner):
+        return True
+    spans = [span for span in found.spans if span.key == found.key]
+    # A span that a search chose may be the luckiest of many forged ones.
+    is_whole = len(spans) == 1 and spans[0].end - spans[0].start >= WHOLE_TEXT * len(text.strip())
     scores = [layer.z for layer in inner if layer.z is not None]
-    if outer.z is None or not scores:
-        return any(layer.found for layer in inner)
+    if not is_whole or outer.z is None or not scores:
+        return False
     needed = min(max(SHARE_OF_OUTER_Z * outer.z, MIN_INNER_Z), MAX_INNER_Z)
     # Stouffer's method joins the inner layers of a key that has several.
-    if sum(scores) / math.sqrt(len(scores)) < needed:
-        return False
-    if log10_bonferroni is None:
-        return True
-    return min(layer.log10_p for layer in inner) + log10_bonferroni < LOG10_INNER_ALPHA
+    return sum(scores) / math.sqrt(len(scores)) >= needed
 
 
 class ForgeryCheck:
@@ -67,26 +106,17 @@ class ForgeryCheck:
     def passes(self, text: str, found: Detection) -> bool:
         """Whether any mark that was `found` in `text` is genuine.
 
-        Every key and span is tried, or pasting in a stronger forged passage would hide a real one.
+        Every key and span is tried, or pasting in a stronger forged span would hide a real one.
         """
         names = {span.key for span in found.spans} & self.profiles.keys()
         if names - self._detectors.keys():
             # A key with one layer has no export that holds less than all of it.
             return True
-        return any(any(self._tests(text, found, name)) for name in sorted(names))
+        return any(self._is_genuine(text, found, name) for name in sorted(names))
 
-    def _tests(self, text: str, found: Detection, name: str) -> Iterator[bool]:
-        """The inner test of one key's strongest span, and then of each of its spans alone."""
-        detector = self._detectors[name]
+    def _is_genuine(self, text: str, found: Detection, name: str) -> bool:
         # A detection's layers are those of its strongest key.
-        own = found if found.key == name else detector.detect(text)
-        if not own.marked:
-            return
-        spans = [span for span in own.spans if span.key == name]
-        whole = len(spans) == 1 and spans[0].end - spans[0].start >= WHOLE_TEXT * len(text.strip())
-        yield _shows_inner_layer(own, log10_bonferroni=None if whole else 0.0)
-        if len(spans) > 1:
-            # n tokens hold fewer than n^2 spans.
-            log10_spans = 2 * math.log10(max(own.tokens_scored, 1))
-            for alone in detector.detect_many(text[span.start : span.end] for span in spans):
-                yield alone.marked and _shows_inner_layer(alone, log10_bonferroni=log10_spans)
+        own = found if found.key == name else self._detectors[name].detect(text)
+        if own.marked and _shows_inner_layers(own, text):
+            return True
+        return _inner_search_passes(self.profiles[name], text)

@@ -28,9 +28,9 @@ TEXTS = ['One, "two";\nthree', "Café 🙂"]
 JSONL = "".join(json.dumps({"id": n, "text": text}) + "\n" for n, text in enumerate(TEXTS)).encode()
 
 
-def read(folder, name, content, **options):
+def read(folder, name, content, field="text"):
     (folder / name).write_bytes(content)
-    return list(records([folder / name], **options))
+    return list(records([folder / name], field))
 
 
 def table(texts=TEXTS, header=("id", "text"), **dialect):
@@ -192,7 +192,6 @@ def test_the_wrong_field_is_not_reported_for_every_line(cli, keyring, tmp_path):
         ("a.csv", b'"one" two', "not valid CSV"),
         ("a.csv", b'"never closed', "not valid CSV"),
         ("a.csv", b"x" * 250, "not valid CSV"),
-        ("a.csv", b"caf\xe9", "not UTF-8"),
     ],
 )
 def test_a_bad_record_is_placed_and_the_rest_are_read(tmp_path, monkeypatch, name, bad, cause):
@@ -220,8 +219,8 @@ def test_a_bad_record_is_placed_and_the_rest_are_read(tmp_path, monkeypatch, nam
             "'id', 'body'",
         ),
         ("a.xlsx", table(), "is damaged"),
-        ("a.rtf", rb"{\rtf1 one\u8197?two}", "save it as DOCX"),
-        ("a.XLS", b"\xd0\xcf\x11\xe0", "save it as XLSX"),
+        ("a.DOC", b"\xd0\xcf\x11\xe0", "save it as DOCX"),
+        ("a.xlsb", b"PK\x03\x04", "save it as XLSX"),
         ("a.csv", table(header=("text", "text")), "2 columns called"),
         ("a.json", b'[\n{"text": "one"},\n]', "not valid JSON: Expecting value: line 3"),
         (
@@ -392,9 +391,13 @@ def mail(kind, *parts):
         "Content-Type: text/plain; charset=unknown-8bit\n\ncafé\u2005one\n\ntwo",
         "Subject: Hi\n\ncafé\u2005one\n\ntwo",
         "\ufeffContent-Transfer-Encoding: quoted-printable\n\ncaf=C3=A9=E2=80=85one\n\ntwo",
-        mail("mixed", "text/plain\n\ncafé\u2005one", "image/png\n\nx", "text/plain\n\ntwo"),
+        mail("mixed", "text/plain\n\ncafé\u2005one", "text/css\n\nx", "text/plain\n\ntwo"),
         mail("alternative", "text/plain\n\n ", "text/html\n\n<p>café\u2005one<p>two"),
-        mail("alternative", "text/plain\n\ncafé\u2005one\n\ntwo", "text/html\n\nthe same"),
+        mail(
+            "alternative",
+            "text/plain\n\ncafé\u2005one\n\ntwo",
+            "text/html\n\n<p>café\u2005one<p>two",
+        ),
     ],
 )
 def test_all_of_a_mails_text_is_read_once(tmp_path, message):
