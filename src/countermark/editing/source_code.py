@@ -74,21 +74,7 @@ def _looks_like_code(text: str) -> bool:
         line.rstrip() for line in _LINE.findall(_BLOCK_COMMENT.sub("/*", _FENCED.sub("", text)))
     ]
     code = sum(bool(_CODE_LINE.match(line)) for line in lines)
-    return code >= max(# Markup in which a mark's editor would see words, since it knows only Markdown's blocks.
-_MARKUP = {
-    TEX: re.compile(
-        r"""\\begin\{((?:verbatim|lstlisting|minted|tikzpicture|(?:display)?math|equation|eqnarray
-            |(?:fl)?align(?:at)?|gather|multline|algorithmic)\*?)\}.*?(?:\\end\{\1\}|\Z)
-        | \\verb\*?(\S)[^\n]*?\2 | \\\([^\n]*?\\\) | \\[A-Za-z]+""",
-        re.VERBOSE | re.DOTALL,
-    ),
-    RST: re.compile(
-        r"""(?:^[ \t]*\.\.[ ].* | ::\r?$) (?:\n[ \t].*|\n\r?$)*   # a directive or literal block
-        | :[\w-]+: | \|[^|\s]+\| | \b\w+_\b                      # a role, substitution or link""",
-        re.VERBOSE | re.MULTILINE,
-    ),
-}
-_FEWEST_CODE_LINES, _CODE_SHARE * len(lines))
+    return code >= max(_FEWEST_CODE_LINES, _CODE_SHARE * len(lines))
 
 
 def check_is_prose(name: str, text: str) -> None:
@@ -101,7 +87,9 @@ def check_is_prose(name: str, text: str) -> None:
             f"{name} is named like code, data or settings, which a mark would damage: "
             "if it is prose, name it .txt or .md"
         )
-    if format_named(name) not in (MARKDOWN, *_MARKUP) and _looks_like_code(text[:_OPENING].removeprefix("\ufeff")):
+    if format_named(name) not in (MARKDOWN, *_MARKUP) and _looks_like_code(
+        text[:_OPENING].removeprefix("\ufeff")
+    ):
         raise CountermarkError(
             f"{name} looks like code, data or settings, which a mark would damage: "
             "if it is prose, name it .md and fence any code in it"

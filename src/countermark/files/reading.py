@@ -63,7 +63,7 @@ def decode(name: str, data: bytes) -> str:
 
 
 def guessed_encoding(data: bytes) -> str | None:
-    """The encoding of text that is not valid UTF-8, or None if it is no text. Firefox guesses alike."""
+    """The likeliest encoding of text that is not valid UTF-8, or None if it is no text."""
     import chardetng_py
 
     if b"\0" in data:
