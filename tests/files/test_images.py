@@ -78,11 +78,15 @@ def test_every_page_of_a_tiff_is_read():
 
 @pytest.mark.parametrize(
     "line",
-    ["Контора в порту открывается в шесть часов утра", "Το γραφείο του λιμανιού ανοίγει στις έξι"],
+    [
+        "когда приходят первые лодки, а рынок ещё пуст.",
+        "Το γραφείο του λιμανιού ανοίγει στις έξι",
+        "يفتح مكتب الميناء في الساعة السادسة صباحا كل يوم",
+    ],
 )
-def test_a_script_that_the_model_lacks_is_read_or_listed(line):
-    text, unread = read(pictured(line, (480, 40)))
-    assert text == line or unread
+def test_lines_in_a_script_that_the_model_lacks_are_listed(line):
+    found = read(pictured(f"Posted at noon\n\n{line}", (500, 90)))
+    assert found == ("Posted at noon", ("the picture: some lines are not legible to OCR",))
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3000, 1), (200, 100)])

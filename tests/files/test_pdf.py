@@ -109,6 +109,7 @@ def test_character_marks_are_read_from_glyphs_that_are_drawn_one_by_one(scheme, 
     [
         ("one  two three  four five", 0),
         ("one  two three  four five", 5),
+        ("one  two three  four five", 3.8),
         ("one  two  three", 0),
         ("one two three", 5),
     ],
@@ -119,8 +120,10 @@ def test_doubled_spaces_are_kept_and_stretched_ones_are_not_doubled(line, stretc
 
 def test_gaps_that_justify_a_line_do_not_split_words_at_roman_numerals():
     def spread(canvas):
-        for x, text in ((50, "the w"), (88, "\u2170"), (96, "nd blows")):
+        x = 50
+        for text in ("the w", "\u2170", "nd blows"):
             canvas.drawString(x, 700, text)
+            x += canvas.stringWidth(text) + 4
 
     assert read(spread).text == "the w\u2170nd blows"
 

@@ -24,6 +24,8 @@ MISSING = 'needs OCR: run pip install "countermark[ocr]"'
 
 # Text in a script that the model lacks, or upside down, scores below this. Print scores near 1.
 _LEGIBLE = 0.85
+# It also skips most of such a script's letters. This is for each line height of a line's length.
+_FEWEST_CHARACTERS = 0.6
 # A shorter box is often an icon. Its length is in line heights.
 _SHORTEST_LINE = 5
 _FULL_WIDTH = re.compile("[\uff01-\uff5e]")
@@ -92,7 +94,16 @@ class Recognizer:
                 if first <= line.y < last:
                     lines += [line._replace(y=line.y + top)] * legible
                     illegible += not legible
-        return lines, illegible
+        return _row_by_row(lines), illegible
+
+
+def _row_by_row(lines: list[Line]) -> list[Line]:
+    rows: list[list[Line]] = []
+    for line in sorted(lines, key=lambda it: it.y):
+        if not rows or line.y - rows[-1][0].y > line.height / 3:
+            rows.append([])
+        rows[-1].append(line)
+    return [line for row in rows for line in sorted(row, key=lambda it: it.left)]
 
 
 def _pages(numbers: list[int]) -> str:
@@ -121,10 +132,8 @@ def _engine() -> Any:
     return RapidOCR(
         params={
             "Global.log_level": "critical",
-            "Global.text_score": 0.0,
             # Its test for upside-down text works line by line, and also turns upright lines.
             "Global.use_cls": False,
-            "Global.use_preprocess_img": False,
             "Global.use_vertical_padding": False,
             "Det.limit_type": "max",
             "Det.limit_side_len": WIDEST,
@@ -135,17 +144,20 @@ def _engine() -> Any:
 
 
 def _recognized(tile: Gray) -> list[tuple[Line, bool]]:
-    """Each line from top to bottom, and whether it is legible."""
+    """Each line, and whether it is legible."""
     # Text is missed if it touches the edge, as in a tight crop.
     margin, paper = 32, int(np.median(tile[::8, ::8]))
-    found = _engine()(np.pad(tile, margin, constant_values=paper))
-    if not getattr(found, "txts", None):
+    padded = np.pad(tile, margin, constant_values=paper)
+    # Calling the engine would drop the lines in which it recognised nothing.
+    found, _, read, _ = _engine().run_ocr_steps(np.dstack([padded] * 3), {})
+    if read.txts is None:
         return []
     lines = []
-    for corners, text, score in zip(found.boxes - margin, found.txts, found.scores, strict=True):
+    for corners, text, score in zip(found.boxes - margin, read.txts, read.scores, strict=True):
         (left, top), (right, _), _, (_, bottom) = corners.tolist()
         width, height = max(right - left, 1), max(bottom - top, 1)
-        legible = score >= _LEGIBLE and height < 2 * width + 8
+        dense = len(text.replace(" ", "")) > _FEWEST_CHARACTERS * width / height
+        legible = bool(score >= _LEGIBLE and dense and height < 2 * width + 8)
         if legible or max(width / height, height / width) >= _SHORTEST_LINE:
             if not _CHINESE_OR_JAPANESE.search(text):
                 text = _FULL_WIDTH.sub(lambda it: unicodedata.normalize("NFKC", it[0]) + " ", text)

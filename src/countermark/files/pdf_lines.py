@@ -11,7 +11,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
-from statistics import median
+from statistics import median, median_low
 from typing import Any, NamedTuple
 
 from countermark.files.reading_order import Line
@@ -20,7 +20,6 @@ from countermark.files.reading_order import Line
 _LINE_END_HYPHEN = 2
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]")
-# Chromium justifies a line by spreading these Roman numerals too, which are homoglyphs of letters.
 _NUMERALS = frozenset(map(chr, range(0x2160, 0x2180)))
 # The cosine and sine of 0 to 3 clockwise quarter turns.
 _TURNS = ((1, 0), (0, 1), (-1, 0), (0, -1))
@@ -164,9 +163,9 @@ def _cut_at_gutters(glyphs: list[_Glyph]) -> Iterator[list[_Glyph]]:
     """A row that crosses columns is cut at each wide gap with three words on either side."""
     inked = [at for at, it in enumerate(glyphs) if not it.character.isspace()]
     gaps = [
-        (after, width)
+        (after, glyphs[after].left - glyphs[before].right)
         for before, after in pairwise(inked)
-        if (width := glyphs[after].left - glyphs[before].right) > _WORD_GAP * glyphs[after].height
+        if after > before + 1 or glyphs[after].spaced
     ]
     start, last_cut = 0, -1
     usual = median(width for _, width in gaps) if gaps else 0
@@ -181,18 +180,32 @@ def _spelled(glyphs: list[_Glyph]) -> str:
     characters = [it.character for it in glyphs]
     for at in _doubled_spaces(glyphs):
         characters[at] = "  "
-    has_spaces = any(map(str.isspace, characters))
+    spread = _spread(glyphs)
     for at, (before, glyph) in enumerate(pairwise(glyphs), 1):
-        if glyph.number == before.number + 1:
-            spread = has_spaces and (before.character in _NUMERALS or glyph.character in _NUMERALS)
-            spaced = glyph.spaced and not spread
+        gap = glyph.left - before.right
+        if glyph.number != before.number + 1 or at in spread:
+            spaced = gap - spread.get(at, 0) > _WORD_GAP * min(before.height, glyph.height)
         else:
-            spaced = glyph.left - before.right > _WORD_GAP * min(before.height, glyph.height)
+            spaced = glyph.spaced
         if spaced and not (before.character.isspace() or glyph.character.isspace()):
             characters[at] = " " + glyph.character
     # A character beyond U+FFFF may come as two surrogates.
     text = "".join(characters).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return re.sub("\u2010$", "-", _UNPRINTABLE.sub("\ufffd", text))
+
+
+def _spread(glyphs: list[_Glyph]) -> dict[int, float]:
+    """The gap that justifying put before each glyph at which a numeral meets its neighbour.
+
+    Chromium spreads Roman numerals, which are homoglyphs of letters, all by the same amount.
+    """
+    gaps = {
+        at: glyph.left - before.right
+        for at, (before, glyph) in enumerate(pairwise(glyphs), 1)
+        if (before.character in _NUMERALS or glyph.character in _NUMERALS)
+        and not (before.character.isspace() or glyph.character.isspace())
+    }
+    return dict.fromkeys(gaps, max(median_low(gaps.values() or [0]), 0))
 
 
 def _doubled_spaces(glyphs: list[_Glyph]) -> list[int]:
@@ -206,9 +219,8 @@ def _doubled_spaces(glyphs: list[_Glyph]) -> list[int]:
     if not widths:
         return []
     natural = max(0.1, *(glyphs[at].right - glyphs[at].left for at in widths))
-    narrowest = min(widths.values())
-    all_doubled = abs(narrowest / natural - 2) < 0.05
-    single = natural if all_doubled else max(narrowest, natural)
+    all_doubled = all(abs(width / natural - 2) < 0.05 for width in widths.values())
+    single = natural if all_doubled else max(min(widths.values()), natural)
     # Gaps of any other width were set by place, as in a table or over a scan.
     if any(1.35 < width / single < 1.6 or width / single > 2.6 for width in widths.values()):
         return []

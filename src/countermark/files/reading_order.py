@@ -73,12 +73,12 @@ def _by_column(lines: list[Line]) -> list[Line]:
 
 
 def _with_labels_joined(lines: list[Line]) -> list[Line]:
-    """A bullet or a word or two, just left of a line, is part of it and not a column."""
+    """A bullet or an item's number, just left of a line, is part of it and not a column."""
     joined: list[Line] = []
     for line in lines:
         last = joined[-1] if joined else None
         near = last and _side_by_side(last, line) and line.left - last.right < 2 * line.height
-        if last and near and len(last.text.split()) < 3:
+        if last and near and last.right - last.left < 3 * last.height:
             joined[-1] = line._replace(text=f"{last.text} {line.text}", left=last.left)
         else:
             joined.append(line)
@@ -113,4 +113,6 @@ def _gaps(lines: list[Line]) -> Iterator[str]:
 
 
 def _goes_on(upper: Line, lower: Line) -> bool:
-    return lower.text.lstrip()[:1].islower() and not upper.text.rstrip().endswith((".", ":", "!", "?"))
+    return lower.text.lstrip()[:1].islower() and not upper.text.rstrip().endswith(
+        (".", ":", "!", "?")
+    )
