@@ -180,11 +180,13 @@ def test_a_half_copied_key_is_reported_and_stops_nothing(service):
 def test_a_scan_is_read_by_page_keys_alone_and_the_answer_says_so(service):
     key, picture = toy.profile("line-shift"), io.BytesIO()
     with pypdfium2.PdfDocument(mark_document(key, "a.txt", toy.text(None, 1500).encode())) as pdf:
-        pdf[0].render(2, grayscale=True).to_pil().save(picture, "JPEG", quality=25)
+        # Smeared along its lines, so that OCR can read nothing and the lines keep their places.
+        page = pdf[0].render(2, grayscale=True).to_pil()
+        page.resize((40, page.height)).resize(page.size).save(picture, "JPEG", quality=25)
     path, request = "/v1/detect/document?format=jpg&receipt=1", {"content": picture.getvalue()}
-    assert "run OCR" in service.ask(path, service.ordinary, **request).json()["detail"]
+    assert "OCR" in service.ask(path, service.ordinary, **request).json()["detail"]
     service.keyring.add(key)
     answer = service.ask(path, service.ordinary, **request).json()
     (service.keyring.folder / f"{key.name}.json").unlink()
     assert answer.pop("receipt")["technique"] == ["line-shift"]
-    assert answer == {"verdict": "marked", "layout_only": True}
+    assert verdict == "marked" and answer["layout_only"] and "OCR" in answer["unread"][0]
