@@ -34,7 +34,8 @@ def in_reading_order(pages: list[list[Line]]) -> str:
     """The body, unbroken from page to page, then the running headers and footers once each."""
     margins = [{line: _pattern(line) for line in _outermost(page)} for page in pages]
     pages_with = Counter(pattern for margin in margins for pattern in set(margin.values()))
-    bodies, running = [], {}
+    bodies = []
+    running: dict[str, None] = {}
     for page, margin in zip(pages, margins, strict=True):
         repeated = dict.fromkeys(line for line in margin if pages_with[margin[line]] > 1)
         running |= dict.fromkeys(line.text for line in repeated)
