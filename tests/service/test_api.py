@@ -9,6 +9,7 @@ import toy
 from prometheus_client.parser import text_string_to_metric_families
 
 from countermark import Detector, detect, mark_document
+from countermark.files import ocr
 from countermark.service.receipts import verify
 
 SENTINEL = "sentinel-text-that-must-go-nowhere"
@@ -177,16 +178,19 @@ def test_a_half_copied_key_is_reported_and_stops_nothing(service):
     assert "'half' is damaged" in service.log.read_text()
 
 
-def test_a_scan_is_read_by_page_keys_alone_and_the_answer_says_so(service):
-    key, picture = toy.profile("line-shift"), io.BytesIO()
+def test_a_scan_is_read_by_page_keys_and_the_answer_says_if_by_them_alone(service):
+    key, scan, blank = toy.profile("line-shift"), io.BytesIO(), io.BytesIO()
     with pypdfium2.PdfDocument(mark_document(key, "a.txt", toy.text(None, 1500).encode())) as pdf:
-        # Smeared along its lines, so that OCR can read nothing and the lines keep their places.
         page = pdf[0].render(2, grayscale=True).to_pil()
-        page.resize((40, page.height)).resize(page.size).save(picture, "JPEG", quality=25)
-    path, request = "/v1/detect/document?format=jpg&receipt=1", {"content": picture.getvalue()}
-    assert "OCR" in service.ask(path, service.ordinary, **request).json()["detail"]
+        page.save(scan, "JPEG", quality=25)
+        page.crop((0, 0, 40, 40)).save(blank, "JPEG")
+    path = "/v1/detect/document?format=jpg&receipt=1"
+    assert "OCR" in service.ask(path, service.ordinary, content=blank.getvalue()).json()["detail"]
     service.keyring.add(key)
-    answer = service.ask(path, service.ordinary, **request).json()
+    answer = service.ask(path, service.ordinary, content=scan.getvalue()).json()
     (service.keyring.folder / f"{key.name}.json").unlink()
-    assert answer.pop("receipt")["technique"] == ["line-shift"]
-    assert verdict == "marked" and answer["layout_only"] and "OCR" in answer["unread"][0]
+    assert (answer["verdict"], answer["receipt"]["technique"]) == ("marked", ["line-shift"])
+    if ocr.is_installed():
+        assert not answer.get("layout_only")
+    else:
+        assert answer["layout_only"] and "OCR" in answer["unread"][0]
