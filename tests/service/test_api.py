@@ -189,8 +189,9 @@ def test_a_scan_is_read_by_page_keys_and_the_answer_says_if_by_them_alone(servic
     service.keyring.add(key)
     answer = service.ask(path, service.ordinary, content=scan.getvalue()).json()
     (service.keyring.folder / f"{key.name}.json").unlink()
-    assert (answer["verdict"], answer["receipt"]["technique"]) == ("marked", ["line-shift"])
+    assert answer["verdict"] == "marked"
     if ocr.is_installed():
-        assert not answer.get("layout_only")
+        assert not answer.get("layout_only") and "gumbel" in answer["receipt"]["technique"]
     else:
+        assert answer["receipt"]["technique"] == ["line-shift"]
         assert answer["layout_only"] and "OCR" in answer["unread"][0]
