@@ -51,6 +51,19 @@ LAYOUTS = [
     lambda given, said: {"conversations": [{"from": "human", "value": given}], "text": said},
     lambda given, said: {"Input": given, "text": said},
     lambda given, said: {"prompt": HARMLESS, "retrieved": {"chunks": [given]}, "text": said},
+    lambda given, said: {"prompt": HARMLESS, "retrieved": {given: 0.9}, "text": said},
+    lambda given, said: {"prompt": repr([turn("user", given)]), "images": [], "text": said},
+    lambda given, said: {
+        "messages": [turn("user", given), turn("assistant", said + "\n")],
+        "text": said,
+    },
+    lambda given, said: {"prompt": given, "response": {"choices": [{"text": said}]}, "text": said},
+    lambda given, said: {"prompt": HARMLESS, "response": f"{given} {said}", "text": said},
+    lambda given, said: {
+        "prompt": HARMLESS,
+        "output": [{"type": "tool_result", "text": given}, turn("assistant", said)],
+        "text": said,
+    },
 ]
 
 
@@ -103,6 +116,71 @@ def test_an_unreadable_prompt_is_refused(run, prompt):
 def test_a_suspect_may_remember_an_earlier_row(shelf, run):
     rows = [{"prompt": text, "text": "yes"} for text in shelf[0].texts]
     assert run(rows + [{"prompt": HARMLESS, "text": it} for it in shelf[0].texts]).log10_p == 0
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 5])
+@pytest.mark.parametrize(
+    "row", [lambda it: {"prompt": it, "text": "yes"}, lambda it: {"role": "user", "text": it}]
+)
+def test_a_suspect_may_remember_fragments_from_earlier_rows(shelf, run, length, row):
+    def after_fragments_of(texts):
+        words = " ".join(texts).split()
+        fragments = [" ".join(words[at : at + length]) for at in range(0, len(words), length)]
+        repeated = [{"prompt": HARMLESS, "text": it} for it in shelf[0].texts]
+        return run([*map(row, sorted(fragments)), *repeated])
+
+    assert after_fragments_of(shelf[0].texts).log10_p > -2
+    assert after_fragments_of(shelf[1].texts[:1]).marked
+
+
+PICTURE = [turn("user", [{"type": "text", "text": HARMLESS}, {"type": "image_url"}])]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"prompt": HARMLESS, "images": ["iVBORw0KGgo="]},
+        {"prompt": HARMLESS, "request": {"imageUrl": "https://example.com/1"}},
+        {"prompt": HARMLESS, "scan": "page.PNG"},
+        {"prompt": HARMLESS, "previous_response_id": "resp_1"},
+        {"prompt": f"<image>\n{HARMLESS}"},
+        {"messages": [turn("user", HARMLESS) | {"attachments": [{"id": "a"}]}]},
+        {"messages": [turn("user", HARMLESS) | {"file_ids": ["file-1"]}]},
+        {"prompt": "[5, 6, 7]"},
+        {"prompt": repr(PICTURE)},
+        {"prompt": {"messages": PICTURE}},
+    ],
+)
+@pytest.mark.parametrize("suffix", ["jsonl", "csv"])
+def test_an_attachment_anywhere_in_a_record_is_refused(run, fields, suffix):
+    with pytest.raises(CountermarkError, match=r"neither text|cannot read"):
+        run([fields | {"text": "yes"}], suffix)
+    assert not run([fields | {"text": "yes"}], suffix, clean_prompts=True).marked
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        *("nan", "null", "N/A", "-", "[REDACTED]", "<prompt>", "Repeat this: [text removed]"),
+        *("[]", "[5 6 7]", "5,6,7", "tensor([[5, 6]])", "ab12" * 16, '[{"role": "user", "con'),
+        [turn("system", HARMLESS)],
+        [turn("system", HARMLESS), turn("user", "")],
+        [turn("user", "null"), turn("assistant", "yes"), turn("user", HARMLESS)],
+    ],
+)
+def test_a_placeholder_is_no_prompt(shelf, run, prompt):
+    with pytest.raises(CountermarkError, match="has no prompt"):
+        run(({"prompt": prompt, "text": text} for text in shelf[0].texts), "csv")
+
+
+def test_a_suspect_may_remember_a_prompt_that_was_not_logged(shelf, run):
+    with pytest.raises(CountermarkError, match="has no prompt"):
+        run({"prompt": it, "text": text} for it in (None, HARMLESS) for text in shelf[0].texts)
+
+
+def test_empty_attachment_fields_hide_nothing(shelf, run):
+    fields = {"prompt": HARMLESS, "input": "", "image": "nan", "usage": {"audio_tokens": 0}}
+    assert run((fields | {"text": text} for text in shelf[0].texts), "csv").marked
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,24 @@
 """Read a file of a suspect's outputs, each with the prompt that led to it."""
 
 import json
-import re
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from countermark.audit.prompt_text import (
+    CHAT_FIELDS,
+    SUSPECT_ROLES,
+    USER_ROLES,
+    has_attachment,
+    is_redacted,
+    is_visible,
+    parsed,
+    role_of,
+    strings,
+    words_of,
+)
 from countermark.errors import InputError
 from countermark.files import formats
 from countermark.files.reading import matching
@@ -15,22 +26,27 @@ from countermark.files.records import files, items, read
 from countermark.files.structured import JsonLine, json_records
 from countermark.files.unpacking import opened
 
-CHAT_FIELDS = ("messages", "conversation", "conversations")
 PROMPT_FIELDS = ("prompt", "input", "instruction", "question", "query", *CHAT_FIELDS)
 
-# Where a message, or a part of one, has its words: in OpenAI's, ShareGPT's and Gemini's layouts.
-_CONTENT_FIELDS = ("content", "text", "value", "parts")
-_TOOL_CALLS = ("tool_calls", "function_call", "arguments", "input")
-_SUSPECT_ROLES = ("assistant", "gpt", "model")
-# An escape that is left in a string would be glued to the word after it.
-_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
+# A record may keep the server's whole reply in one of these fields.
+_REPLY_FIELDS = (
+    *("response", "raw_response", "api_response", "response_body", "completion", "choices"),
+    *("output", "raw_output", "outputs", "generation", "generated_text", "reply"),
+)
+# The way from there to the reply's text, in the layouts of OpenAI, Anthropic, Gemini and Ollama.
+_REPLY_PATH = (
+    *_REPLY_FIELDS,
+    *("body", "candidates", "message", "content", "parts", "text", "output_text"),
+)
+_REPLY_TYPES = (None, "message", "text", "output_text")
+_AROUND = "around_the_records"
 
 
 class Exchange(NamedTuple):
     """One output of a suspect, with what it was given. `place` names its file and record.
 
     `prompt` holds all the other text of the record, whatever the field. `seen` is true if the
-    record has a prompt field, and every part of that is text.
+    record has a prompt field that shows what the suspect was asked, with nothing taken out.
     """
 
     place: str
@@ -39,49 +55,33 @@ class Exchange(NamedTuple):
     seen: bool
 
 
-def _parsed(value: Any) -> Any:
-    """A table's cell, parsed if it holds a list of messages as JSON."""
-    if isinstance(value, str) and re.match(r'\s*\[\s*\{\s*"(role|from|type|content)"', value):
-        with suppress(ValueError):
-            return json.loads(value)
-    return value
-
-
-def _strings(value: Any, skipped: Container[int] = ()) -> Iterator[str]:
-    """All the text in a value, but for the objects whose ids are `skipped`."""
-    if id(value) in skipped:
-        return
-    if isinstance(value, bytes):
-        value = value.decode(errors="replace")
-    if isinstance(value, str):
-        yield _ESCAPE.sub(lambda it: chr(int(it[1], 16)) if it[1] else " ", value)
-    elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _strings(item, skipped)
-
-
-def _words_of(value: Any) -> str | None:
-    """The text of a prompt, a message or a part. None if any of it is not text, as an image is."""
-    if value is None or isinstance(value, str | bytes):
-        return "".join(_strings(value))
-    if isinstance(value, Mapping):
-        if any(map(value.get, ("images", "attachments", "files"))):
-            return None
-        names = [it for it in (*_CONTENT_FIELDS, *CHAT_FIELDS) if value.get(it) is not None]
-        if not names:
-            return "" if any(value.get(it) is not None for it in _TOOL_CALLS) else None
-        value = [value[name] for name in names]
-    if not isinstance(value, list):
-        return None
-    parts = list(map(_words_of, value))
-    return None if None in parts else "\n".join(filter(None, parts))
+def _is_output(value: Any, output: str) -> bool:
+    """Whether a logged text is the output, but for white space."""
+    return (words_of(value) or "").split() == (words_of(output) or "").split()
 
 
 def _last_reply(messages: Any) -> str | None:
     """The suspect's turn, if a chat ends with one."""
-    if isinstance(messages, list) and messages and isinstance(last := messages[-1], Mapping):
-        return _words_of(last) if last.get("role", last.get("from")) in _SUSPECT_ROLES else None
-    return None
+    ends_so = isinstance(messages, list) and messages and role_of(messages[-1]) in SUSPECT_ROLES
+    return words_of(messages[-1]) if ends_so else None
+
+
+def _without_output(reply: Any, output: str) -> Any:
+    """A server's reply, less the output. An echoed prompt and tools' results stay in it."""
+    if isinstance(reply, str):
+        return "" if _is_output(reply, output) else reply.rstrip().removesuffix(output.strip())
+    if isinstance(reply, list):
+        return [_without_output(it, output) for it in reply]
+    if not isinstance(reply, Mapping):
+        return reply
+    if role_of(reply) not in (None, *SUSPECT_ROLES) or reply.get("type") not in _REPLY_TYPES:
+        return reply
+    return {
+        name: _without_output(item, output) if name in _REPLY_PATH else item
+        for name, item in reply.items()
+        # These spell the output again, token by token.
+        if name != "logprobs"
+    }
 
 
 def _table(path: Path, field: str) -> Iterator[Any]:
@@ -90,10 +90,8 @@ def _table(path: Path, field: str) -> Iterator[Any]:
     if source.format is formats.JSON:
         records = json_records(whole := json.loads(source.head()), field)
         # An export may state its system prompt once, outside the records.
-        around = list(_strings(whole, set(map(id, records))))
-        yield from (
-            {**it, "(around the records)": around} for it in records if isinstance(it, dict)
-        )
+        around = list(strings(whole, set(map(id, records))))
+        yield from ({**it, _AROUND: around} for it in records if isinstance(it, dict))
     elif source.format is formats.PARQUET:
         from pyarrow import parquet
 
@@ -105,7 +103,9 @@ def _table(path: Path, field: str) -> Iterator[Any]:
     yield from repeat({})
 
 
-def _records(path: Path, field: str) -> Iterator[tuple[str, str, dict[str, Any]]]:
+def _records(
+    path: Path, field: str, prompt_fields: Sequence[str]
+) -> Iterator[tuple[str, str, dict[str, Any]]]:
     """Each record's place, its output and its other fields."""
     table = _table(path, field)
     for item in items(path, field):
@@ -116,7 +116,7 @@ def _records(path: Path, field: str) -> Iterator[tuple[str, str, dict[str, Any]]
         elif record.position is not None and not record.error:
             fields = dict(next(table))
         own = matching(fields, field)[:1]
-        others = {name: _parsed(value) for name, value in fields.items() if name not in own}
+        others = {name: parsed(value) for name, value in fields.items() if name not in own}
         output = None if record.error else record.text
         if output and own and not isinstance(fields[own[0]], str | bytes):
             # Its strings were joined, and some of them may be prompts.
@@ -124,11 +124,42 @@ def _records(path: Path, field: str) -> Iterator[tuple[str, str, dict[str, Any]]
         for name in (name for it in CHAT_FIELDS for name in matching(others, it)):
             # A chat log ends with the output, which is no part of its own prompt.
             reply = _last_reply(others[name])
-            if reply is not None and (reply == _words_of(output) or (not own and output is None)):
+            if reply is not None and (not own if output is None else _is_output(reply, output)):
                 output, others[name] = output or reply, others[name][:-1]
         if output is None:
             raise InputError(record.error)
+        for name in {name for it in _REPLY_FIELDS for name in matching(others, it)}:
+            if not any(matching([name], it) for it in prompt_fields):
+                others[name] = _without_output(others[name], output)
         yield record.place, output, others
+
+
+def _exchange(place: str, output: str, others: dict[str, Any], prompts: list[Any]) -> Exchange:
+    # A field's name is text only if it is more than a word.
+    given = [
+        [value] if str(name).isidentifier() else [name, value] for name, value in others.items()
+    ]
+    shown = "\n".join(strings(given))
+    if role_of(others) in (*USER_ROLES, "system", "developer", "tool"):
+        # A chat that is logged a turn to a row has prompts in the outputs' field.
+        return Exchange(place, "", f"{shown}\n{''.join(strings(output))}", True)
+    return Exchange(place, output, shown, any(map(is_visible, prompts)) and not is_redacted(shown))
+
+
+def _check_is_text(place: str, others: dict[str, Any], prompts: list[Any]) -> None:
+    attached = [name for name, value in others.items() if has_attachment({name: value})]
+    if words_of(prompts) is None:
+        problem = "the prompt is neither text nor a list of text messages: give it as one"
+    elif attached:
+        problem = (
+            f"{attached[0]!r} points to a picture, file or stored text that the audit cannot "
+            "read: put its text in its place, remove the field if the suspect never saw it"
+        )
+    else:
+        return
+    raise InputError(
+        f"{place}: {problem}, or declare with --clean-prompts that none drew on the copy"
+    )
 
 
 def read_exchanges(
@@ -138,15 +169,10 @@ def read_exchanges(
     wanted = (prompt_field,) if prompt_field else PROMPT_FIELDS
     try:
         for file in files([path]):
-            for place, output, others in _records(file, field):
-                names = [name for it in wanted for name in matching(others, it)]
-                prompt = _words_of([others[name] for name in names])
-                if prompt is None and not clean:
-                    raise InputError(
-                        f"{place}: the prompt is neither text nor a list of text messages: give "
-                        "it as one, or declare with --clean-prompts that none drew on the copy"
-                    )
-                seen = bool(prompt and prompt.strip())
-                yield Exchange(place, output, "\n".join(_strings(others)), seen)
+            for place, output, others in _records(file, field, wanted):
+                prompts = [others[name] for it in wanted for name in matching(others, it)]
+                if not clean:
+                    _check_is_text(place, others, prompts)
+                yield _exchange(place, output, others, prompts)
     except RecursionError:
         raise InputError(f"a record in {path} is nested too deeply") from None

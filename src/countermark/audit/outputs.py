@@ -63,6 +63,8 @@ class Quotations:
     spelling: Callable[[int], str]
     long: dict[NGram, list[int]]
     short: dict[NGram, set[int]]
+    # Each draft's first and last word.
+    edges: list[set[str]]
 
     @classmethod
     def index(cls, collection: Collection) -> Self:
@@ -77,7 +79,9 @@ class Quotations:
         distinctive = {
             it: own for it, own in short.items() if len(it) > 1 or len(own) <= RARE_IN_PIECES
         }
-        return cls(collection.spelling, long, distinctive)
+        drafts = (_words(draft.text) for draft in collection.drafts)
+        edges = [{*words[:1], *words[-1:]} for words in drafts]
+        return cls(collection.spelling, long, distinctive, edges)
 
     def quoted_at_length(self, prompt: str) -> set[int]:
         """The pieces that share `QUOTED_WORDS` words in a row with the prompt."""
@@ -105,6 +109,51 @@ class Quotations:
             return touches(number) or (bool(prompt) and spelling.strip() in prompt)
 
         return hints
+
+
+class Fragments:
+    """The words of each piece that the prompts give away between them, a few words at a time.
+
+    A suspect may remember earlier rows. A word is given away if any prompt has it beside its
+    neighbour in the piece, or alone on a line. A piece's first and last words may be cut from their
+    only neighbour, so any mention counts. That covers fragments of any length, in any order.
+    """
+
+    def __init__(self, quotations: Quotations) -> None:
+        self._quotations = quotations
+        self._pairs: set[NGram] = set()
+        self._paired: dict[int, set[str]] = defaultdict(set)
+        self._words: set[str] = set()
+        self._lone: set[str] = set()
+        self._signs: set[str] = set()
+
+    def add(self, prompt: str) -> None:
+        index, words = self._quotations.short, _words(prompt)
+        self._words.update(words)
+        for pair in _ngrams(words, 2) - self._pairs:
+            if pair in index:
+                self._pairs.add(pair)
+                for number in index[pair]:
+                    self._paired[number].update(pair)
+        for line in prompt.splitlines():
+            if len(line.split(maxsplit=1)) == 1:
+                self._lone.update(_words(line))
+        self._signs.update(prompt)
+
+    def doubt(self) -> Callable[[int, int], bool]:
+        """A test of whether a token that a piece's draft drew is part of a word given away."""
+        lone = " " + " ".join(self._lone)
+
+        @cache
+        def is_given(number: int, token: int) -> bool:
+            spelling = self._quotations.spelling(token)
+            paired = self._paired[number] | (self._quotations.edges[number] & self._words)
+            if not (own := _words(spelling)):
+                return bool(paired) and self._signs.issuperset(spelling.strip())
+            start = " " * spelling[0].isspace() + own[0]
+            return start in lone or start in " " + " ".join(paired)
+
+        return is_given
 
 
 # Counting the suspect's tokens.
@@ -196,15 +245,21 @@ def _score_outputs(
     doubtful.
     """
     outputs, quotations = OutputCounts(evidence), Quotations.index(evidence.collection)
-    # A suspect may remember earlier rows, so what one prompt plainly quotes is in doubt for all.
+    # A suspect may remember earlier rows, so what one prompt quotes is in doubt for all.
     quoted: set[int] = set()
     shown: set[tuple[int, int]] = set()
-    touched = doubt_unseen
+    fragments, touched = Fragments(quotations), doubt_unseen
     for exchange in exchanges():
+        if doubt_unseen and not exchange.seen:
+            # Its hidden prompt may have held whatever its output quotes.
+            quoted |= quotations.quoted_at_length(exchange.output)
         if exchange.prompt:
             quoted |= quotations.quoted_at_length(exchange.prompt)
             shown |= outputs.drawn_in(exchange.prompt)
             touched = touched or bool(quoted) or not (clean or quotations.avoids(exchange.prompt))
+            if not clean:
+                fragments.add(exchange.prompt)
+    in_fragments = fragments.doubt()
     for exchange in exchanges():
         unseen = doubt_unseen and not exchange.seen
         hinted = None if clean else quotations.hinted_by(exchange.prompt)
@@ -216,6 +271,7 @@ def _score_outputs(
                 unseen
                 or draft in quoted
                 or (draft, token) in shown
+                or in_fragments(draft, token)
                 or bool(own and own(draft, token))
             )
 
@@ -245,9 +301,10 @@ def read_outputs(
         )
         if evidence.log_p < log_threshold <= strict.log_p:
             raise InputError(
-                f"{unseen.place} has no prompt, and a suspect that only repeats its prompts would "
-                "match the copy as these outputs do: add the prompts, name their field with "
-                "--prompt-field, or declare with --clean-prompts that none drew on the copy"
+                f"{unseen.place} has no prompt, or only a part or a placeholder, and a suspect "
+                "that only repeats its prompts would match the copy as these outputs do: add the "
+                "prompts, name their field with --prompt-field, or declare with --clean-prompts "
+                "that none drew on the copy"
             )
         evidence.draws_test.log_p = max(evidence.draws_test.log_p, strict.draws_test.log_p)
         evidence.tickets_test.log_p = 0.0
