@@ -11,8 +11,10 @@ from format.covers import long_prose
 from samples.wording import ESSAY, PLAIN
 
 from countermark import CountermarkError, detect, mark, mark_document, mark_stream
+from countermark.editing.recipients import Recipient
 from countermark.files.documents import text_in
 from countermark.schemes.format.homoglyph_code import STAND_INS
+from countermark.schemes.payload import Payload
 
 OLD, NEW = "0000000a", "0000000b"
 PASSAGE, REST = long_prose(1500, seed=1), long_prose(1500, seed=2)
@@ -140,3 +142,14 @@ def test_old_words_that_cannot_be_changed_are_refused(place):
     with pytest.raises(CountermarkError, match=ANOTHER):
         mark_document(key, name, data, payload="c3")
     assert mark_document(key, name, data, payload="5a")
+
+
+@pytest.mark.parametrize(("bits", "length"), [(16, 30), (32, 45)])
+def test_an_old_span_that_only_the_issued_list_would_name_is_seen(bits, length):
+    key, old, new = toy.profile().with_payload_bits(bits), OLD[-bits // 4 :], NEW[-bits // 4 :]
+    recipient, body = Recipient(key, Payload.parse(new), None), toy.text(key, payload=new, seed=9)
+    for payload in (old, new, None):
+        for quoted in toy.texts(key, length, rows=10, payload=payload, seed=length):
+            assert detect(quoted, key, issued=[old, new]).payload == payload
+            assert recipient.sees_another(f"{body}\n\n>{quoted}") == (payload == old)
+            assert recipient.sees_another(body, quoted) == (payload == old)

@@ -7,13 +7,15 @@ It is erased where that is possible, and otherwise marking is refused.
 import html
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from countermark.detection.detector import detect
+from countermark.detection.result import Span
 from countermark.errors import InputError
 from countermark.keys.profile import Profile
 from countermark.schemes.interfaces import Editor, Stage
 from countermark.schemes.payload import Payload
+from countermark.stats.corrections import DEFAULT_ALPHA
 from countermark.text.frozen.english import quotations
 from countermark.text.frozen.markup import MarkupScanner
 from countermark.text.frozen.words import recut
@@ -21,6 +23,9 @@ from countermark.text.frozen.words import recut
 # Each piece of a stream is searched with this many characters before it, so that a mark across a
 # boundary is seen.
 _OVERLAP = 8192
+# An issued list names a payload from less text than detection needs without one. So protected parts
+# are searched at this looser rate, which is also how often an innocent one is refused.
+_PROTECTED_ALPHA = 1e-3
 
 
 _MARKUP_SIGNS = re.compile(
@@ -81,17 +86,21 @@ class Recipient:
         """The characters that this scheme's marks add, each with its plain replacement."""
         return self.editor.erasable if self.editor else {}
 
-    def sees_another(self, *texts: str) -> bool:
-        """Whether another payload can be read, in the texts or in a part copied out of them."""
+    def sees_another(self, text: str, *set_aside: str) -> bool:
+        """Whether another payload can be read, in the texts or in a part copied out of them.
+
+        `set_aside` holds the parts of a file that marking leaves alone, such as its headers.
+        """
         by_characters = self.profile.scheme.stage > Stage.WORDING
         uncovered = without_markup if by_characters else protected_passages
-        texts = tuple(filter(self.editor.has_signs, texts)) if self.editor else texts
-        views = dict.fromkeys(view for text in texts for view in (text, uncovered(text)))
-        own = self.payload.hex if self.payload else None
-        return any(it != own for view in views if view.strip() for it in self._payloads(view))
+        texts = [it for it in (text, *set_aside) if not self.editor or self.editor.has_signs(it)]
+        views = dict.fromkeys(view for it in texts for view in (it, uncovered(it)) if view.strip())
+        if self.editor:
+            return any(it != self.payload for view in views for it in self.editor.payloads_in(view))
+        return any(self._has_other_span(view, is_protected=view != text) for view in views)
 
-    def check_is_alone(self, *texts: str) -> None:
-        if self.sees_another(*texts):
+    def check_is_alone(self, text: str, *set_aside: str) -> None:
+        if self.sees_another(text, *set_aside):
             raise InputError(
                 f"the text was marked with key {self.profile.name!r} for another recipient, and "
                 "that mark would stay in a part that marking leaves alone, such as code, a "
@@ -113,10 +122,28 @@ class Recipient:
                 self.check_is_alone(window)
             yield piece
 
-    def _payloads(self, text: str) -> list[str]:
-        if self.editor:
-            return [payload.hex for payload in self.editor.payloads_in(text)]
-        return [it.payload for it in detect(text, self.profile).spans if it.payload]
+    def _has_other_span(self, text: str, *, is_protected: bool) -> bool:
+        """Whether a model's key marks a span that does not support the new payload.
+
+        A span that is too short to name its payload here may name it given the issued payloads.
+        """
+        if not self.profile.payload_bits:
+            return False
+        own = [self.payload.hex] if self.payload else []
+        alpha = _PROTECTED_ALPHA if is_protected else DEFAULT_ALPHA
+        # A quoted word had a space before it, which went with the markup.
+        text = f" {text.lstrip()}" if is_protected else text
+
+        def is_other(span: Span) -> bool:
+            if span.payload_bits:
+                return span.payload not in own
+            # It has no payload, or one that its inner layers were too faint to confirm.
+            plain = replace(self.profile, payload_bits=())
+            return (
+                is_protected and not detect(text[span.start : span.end], plain, alpha=alpha).marked
+            )
+
+        return any(map(is_other, detect(text, self.profile, alpha=alpha, issued=own).spans))
 
 
 def _windows(pieces: Iterable[str]) -> Iterator[tuple[str, str]]:
