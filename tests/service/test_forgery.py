@@ -95,6 +95,24 @@ def test_a_stronger_forgery_does_not_hide_a_genuine_passage(gap, payload):
     assert passed([KEY], [forged, forged + toy.text(KEY, 80, seed=2)]) == [False, True]
 
 
+@pytest.mark.parametrize(
+    ("variant", "length", "payload"),
+    [
+        ("gumbel", 40, None),
+        ("gumbel", 60, "2a"),
+        ("gumbel-3-layers", 40, None),
+        ("nested", 100, None),
+    ],
+)
+def test_a_long_forgery_does_not_swallow_a_short_genuine_text(variant, length, payload):
+    key = toy.profile(variant).with_payload_bits(8) if payload else toy.profile(variant)
+    options = {"rows": 10, "spread": 2.0, "payload": payload}
+    forged = toy.texts(forger(key), 1000, seed=5, **options)
+    genuine = toy.texts(key, length, seed=4, **options)
+    assert passed([key], forged) == [False] * 10
+    assert passed([key], list(map(str.__add__, forged, genuine))) == [True] * 10
+
+
 def test_a_guessable_key_neither_counts_nor_hides_nor_backs_another(worker):
     texts = [guessed(300) + it for it in ("", toy.text(forger(KEY), 60), toy.text(KEY, 40))]
     started = worker(KEY, GUESSABLE)
