@@ -114,7 +114,11 @@ def test_ids_and_labels_come_back_with_their_replies(run):
         ({"prompt": "a", "max_tokens": 5}, "cannot be set for one line"),
         ({"prompt": "a", "Prompt": "b"}, "twice"),
         ('{"prompt": "a", "payload": "c0de", "payload": "beef"}', "twice"),
-        ('{"prompt": "a", "id": NaN}', "on one line"),
+        ('{"prompt": "a", "id": NaN}', "'id' holds NaN"),
+        ('{"prompt": "a", "score": [1e999]}', "'score' holds NaN or infinity"),
+        ({"prompt": "a", "systemPrompt": "a"}, "write 'system'"),
+        ({"prompt": "a", "sytem": "a"}, "write 'system'"),
+        ([USER], 'write {"messages"'),
         ({"prompt": " "}, "empty"),
     ],
 )
@@ -152,6 +156,23 @@ def test_other_commands_refuse_or_name_what_they_cannot_use(saved):
     with pytest.raises(CountermarkError, match="line 1: only generate"):
         read_prompts(saved({"prompt": "a", "payload": "c0de"}), said.append)
     assert len(set(bundled_prompts())) == 1000
+
+
+@pytest.mark.parametrize("label", ["stem", "ecosystem", "upload", "style", "pay", "item"])
+def test_a_label_is_not_taken_for_a_misspelling(saved, label):
+    assert read_prompts(saved({"prompt": "a", label: "b"}), print) == ["a"]
+
+
+@pytest.mark.parametrize(
+    "line", [{"prompt": "a", "system": "b"}, {"Payload": "2a"}, {"messages": [USER]}, [USER]]
+)
+def test_a_request_among_plain_prompts_is_refused(tmp_path, line):
+    plain = ["{name} wants a poem", '{"colour": "red"}', "[1, 2]"]
+    (path := tmp_path / "prompts.txt").write_text("\n".join(plain))
+    assert read_prompts(path, print) == plain
+    path.write_text("\n".join([*plain, json.dumps(line)]))
+    with pytest.raises(CountermarkError, match="line 4 is JSON in a file of plain prompts"):
+        read_prompts(path, print)
 
 
 def test_eval_writes_and_scores_replies_to_whole_conversations(cli, key, saved, tmp_path):

@@ -1,8 +1,9 @@
 """Reads files of prompts, plain or JSON Lines, and the prompts that come with Countermark."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
 from importlib.resources import as_file, files
@@ -23,7 +24,8 @@ _SETTINGS = {
     *("within", "attempts", "key", "seed", "stop", "tools", "response_format"),
     *("max_new_tokens", "max_completion_tokens", "vllm_xargs", "countermark_payload"),
 }
-_OTHER_SPELLINGS = {"system_prompt": "system", "system_message": "system"}
+# Other names for a known field, without their separators.
+_OTHER_SPELLINGS = dict.fromkeys(("systemprompt", "systemmessage", "sysprompt"), "system")
 
 
 @dataclass(frozen=True)
@@ -58,14 +60,22 @@ def located(place: str) -> Iterator[None]:
 def _object(line: str) -> dict[str, Any]:
     try:
         parsed = json.loads(line, object_pairs_hook=_without_repeats)
-        # Fields are copied to the output, where NaN and infinity would not be JSON.
-        json.dumps(parsed, allow_nan=False)
     except CountermarkError:
         raise
     except (ValueError, RecursionError):
         parsed = None
+    if isinstance(parsed, list):
+        raise InputError('a list cannot be a line: write {"messages": [...]}')
     if not isinstance(parsed, dict):
         raise InputError('expected {"prompt": "..."} on one line')
+    for name, value in parsed.items():
+        try:
+            # Fields are copied to the output, which must be JSON.
+            json.dumps(value, allow_nan=False)
+        except (ValueError, RecursionError):
+            raise InputError(
+                f"{name!r} holds NaN or infinity, which JSON does not have: write null"
+            ) from None
     return parsed
 
 
@@ -98,8 +108,11 @@ def _check_is_metadata(written: str, name: str) -> None:
         raise InputError(
             f"{written!r} cannot be set for one line: remove it, or rename it if it is a label"
         )
-    close = get_close_matches(name, ("system", "payload"), n=1, cutoff=0.8)
-    if meant := _OTHER_SPELLINGS.get(name, "".join(close)):
+    letters = re.sub(r"[\W_]", "", name)
+    # A misspelling keeps its first letter, which other words, such as "stem", need not.
+    alike = [it for it in ("system", "payload") if it[0] == letters[:1]]
+    close = [it for it in get_close_matches(letters, alike, cutoff=0.8) if len(letters) > 4]
+    if meant := _OTHER_SPELLINGS.get(letters, "".join(close)):
         raise InputError(f"there is no field {written!r}: write {meant!r}")
 
 
@@ -133,6 +146,26 @@ def _json_line(place: str, line: str) -> PromptLine:
     return PromptLine(place, prompt, known, payload, metadata)
 
 
+def _is_request(line: str) -> bool:
+    """Whether a line is JSON that has one of `FIELDS` other than the id, or lists messages."""
+    with suppress(ValueError, RecursionError):
+        match json.loads(line):
+            case dict(record):
+                return any(it.strip().casefold() in {*FIELDS} - {"id"} for it in record)
+            case [{"role": _}, *_]:
+                return True
+    return False
+
+
+def _plain_line(place: str, line: str) -> PromptLine:
+    if _is_request(line):
+        raise InputError(
+            f"{place} is JSON in a file of plain prompts, so its fields would be sent as text: "
+            'write every line as {"prompt": "..."} or {"messages": [...]}'
+        )
+    return PromptLine.plain(place, line)
+
+
 def read_prompt_lines(path: Path) -> list[PromptLine]:
     """One prompt a line: plain text, or JSON Lines with `FIELDS`."""
     name = display_name(path)
@@ -140,8 +173,10 @@ def read_prompt_lines(path: Path) -> list[PromptLine]:
         raise InputError(f"{name} is a table: give one prompt a line, as text or JSONL")
     if not (lines := read_lines(path)):
         raise InputError(f"{name} holds no prompts")
-    is_json = format_named(path.name) in (JSON_LINES, JSON) or lines[0][1].startswith("{")
-    read = _json_line if is_json else PromptLine.plain
+    # A plain prompt may open with a placeholder, such as {name}.
+    opens_object = re.match(r"""\s*\{\s*(["'}]|$|\w+\s*:)""", lines[0][1])
+    is_json = format_named(path.name) in (JSON_LINES, JSON) or opens_object
+    read = _json_line if is_json else _plain_line
     return [read(f"{name}, line {number}", line) for number, line in lines]
 
 
