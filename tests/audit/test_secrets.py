@@ -1,5 +1,6 @@
 """No copy that `protect` writes holds a key or the service's state."""
 
+import base64
 import gzip
 import shutil
 from pathlib import Path
@@ -71,6 +72,24 @@ def test_a_secret_file_is_known_by_a_keyring_elsewhere(tmp_path):
     (path := tmp_path / "notes").write_text(SECRET)
     assert secret_files([path], toy.profile(), ring) == {path}
     assert not secret_files([path], toy.profile())
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda key: key.hex().upper(),
+        lambda key: key.hex(":").upper(),
+        lambda key: key.hex("\n", 8),
+        lambda key: ", ".join(f"0x{it:02X}" for it in key),
+        lambda key: "".join(f"\\x{it:02x}" for it in key),
+        lambda key: base64.b64encode(key).decode(),
+        lambda key: base64.urlsafe_b64encode(key).decode(),
+    ],
+)
+def test_a_key_is_known_however_it_is_spelt(tmp_path, spell):
+    (path := tmp_path / "notes.txt").write_text(f"It is {spell(toy.profile().keys[1])}.")
+    assert secret_files([path], toy.profile()) == {path}
+    assert not secret_files([path], toy.profile(secret=1))
 
 
 def test_a_key_alone_is_refused(source, tmp_path):

@@ -59,6 +59,18 @@ def _members(file: IO[bytes]) -> Iterator[IO[bytes]]:
             yield module.open(file)
 
 
+def _spellings(key: bytes) -> list[bytes]:
+    """A key in hex, in both alphabets of Base64, and raw."""
+    encoded = (encode(key)[:-2] for encode in (base64.b64encode, base64.urlsafe_b64encode))
+    return [_folded(it) for it in (key.hex().encode(), *encoded, key)]
+
+
+def _folded(data: bytes) -> bytes:
+    """Bytes in lower case, and without what may stand between the digits of a dump or a listing."""
+    unescaped = data.lower().replace(b"\\x", b"").replace(b"0x", b"")
+    return unescaped.translate(None, b"\0 \t\r\n:,-")
+
+
 def _holds_secret(file: IO[bytes], spellings: list[bytes], depth: int = 0) -> bool:
     data = b""
     while chunk := file.read(CHUNK_BYTES):
@@ -66,7 +78,8 @@ def _holds_secret(file: IO[bytes], spellings: list[bytes], depth: int = 0) -> bo
         text = (data := data[-OVERLAP_BYTES:] + chunk).replace(b"\0", b"")
         if any(literal in text and pattern.search(text) for literal, pattern in _FORMATS):
             return True
-        if any(it in text for it in spellings):
+        folded = _folded(text)
+        if any(it in folded for it in spellings):
             return True
     # Each unpacker has errors of its own for a damaged or encrypted file, which is then opaque.
     with suppress(Exception):
@@ -106,8 +119,7 @@ def secret_files(
     stored = chain.from_iterable(folder.glob("*.json") for folder in folders)
     profiles = list({it.keys: it for it in (profile, *_profiles_in([*stored, *paths]))}.values())
     keys = {key for it in profiles for key in it.keys}
-    spellings = [it for key in keys for it in (key.hex().encode(), base64.b64encode(key)[:-2])]
-    spellings += [key.replace(b"\0", b"") for key in keys]
+    spellings = [it for key in keys for it in _spellings(key)]
 
     def is_secret(path: Path) -> bool:
         if path.is_dir():
