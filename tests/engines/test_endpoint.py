@@ -27,6 +27,15 @@ def test_copies_of_a_prompt_go_in_as_few_requests_as_a_server_allows(
     assert sum(it.n <= takes for it in server.requests) == requests
 
 
+def test_a_server_that_fails_on_several_choices_is_asked_for_one(server):
+    server.intercept = lambda it: it.n > 1 and failure(500, retry_after_ms="1")
+    assert ask(server.url, 20) == ["A"] * 20
+    assert sum(it.n > 1 for it in server.requests) == 5
+    server.intercept = lambda _: failure(500, retry_after_ms="1")
+    with pytest.raises(CountermarkError, match=r"500.*try again later"):
+        ask(server.url, 20)
+
+
 def test_a_rejected_prompt_does_not_shrink_later_requests(server):
     server.intercept = lambda it: it.prompt == "bad" and failure(400)
     endpoint = Endpoint(server.url, "m")

@@ -51,6 +51,10 @@ class _RejectedError(ModelError):
     """The server will not take this request, though it might take another."""
 
 
+class _ServerError(ModelError):
+    """The server answered with a 5xx status, also after the retries."""
+
+
 def _drop_ambient_headers(request: Any) -> None:
     """Remove the headers that the client adds from OPENAI_ORG_ID and other such variables."""
     for name in [it for it in request.headers if not _SENT_HEADERS.fullmatch(it)]:
@@ -226,6 +230,13 @@ class Endpoint(CompletionClient):
                 else:
                     self._post(client, self._body(CONTROL_PROMPT, 1, max_tokens, temperature))
                     return [Answer("", "was rejected by the server")] * count
+            except _ServerError:
+                # Some servers answer so to an `n` that they do not take. One choice tells that from
+                # an outage at once, where each halving would wait out the retries again.
+                if choices == 1:
+                    raise
+                choices = 1
+                continue
             if choices < first_choices:
                 self._most_choices = min(self._most_choices, choices)
             if had_room or not any(it.cut_short for it in answers):
@@ -291,4 +302,6 @@ class Endpoint(CompletionClient):
         transient = status in (408, 409, 429) or status >= 500
         advice = "try again later" if transient else f"check its URL, model and {KEY_VARIABLE}"
         fault = _RejectedError if status in _REJECTIONS else ModelError
+        if status >= 500:
+            fault = _ServerError
         return fault(f"the endpoint answered {status}{f' ({reason})' * bool(reason)}: {advice}")
