@@ -5,7 +5,7 @@ import pytest
 import toy
 
 from countermark import mark
-from countermark.files import reading
+from countermark.files import unpacking
 
 COVER = toy.text(None, 150)
 
@@ -179,7 +179,7 @@ BAD_CALLS = {
 
 @pytest.mark.parametrize("call", BAD_CALLS)
 def test_bad_input_gets_one_clear_line_and_status_2(cli, ready, keyring, monkeypatch, call):
-    monkeypatch.setattr(reading, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(unpacking, "MAX_BYTES", 10_000)
     files = {
         **dict.fromkeys(("fake.pdf", "fake.docx"), b"text"),
         "binary": b"PK\x03\x04\x00\x00",

@@ -118,6 +118,8 @@ FILES = {
     "attached-twice.eml": message(a_eml=message(b_zip=zipped({"c.html": PAGE}))),
     "encoded.eml": b"Content-Type: message/rfc822\nContent-Transfer-Encoding: base64\n\n"
     + base64.encodebytes(message(MARKED)),
+    "powershell.eml": message(MARKED).decode().encode("utf-16"),
+    "powershell": json.dumps(NESTED).encode("utf-16"),
     "saved-mail.txt": message(MARKED),
     "page.mhtml": b"Content-Type: multipart/related; boundary=b\n\n--b\nContent-Type: text/html\n"
     b"Content-Transfer-Encoding: base64\n\n%b\n--b--\n" % base64.encodebytes(PAGE),

@@ -18,7 +18,10 @@ FIELDS, CONTENT = json.loads(RECEIPT), "Le café est prêt.".encode()
 def test_the_golden_receipt_verifies_and_is_what_would_be_signed_today():
     assert verify(RECEIPT, PUBLIC_KEY, CONTENT).mark.payload == "2a"
     signer = Signer(Ed25519PrivateKey.from_private_bytes(bytes(range(32))))
-    assert signer.sign(Statement(**{it: FIELDS[it] for it in Statement.model_fields})) == FIELDS
+    assert (
+        signer.sign(Statement(**{it: FIELDS[it] for it in Statement.model_fields if it in FIELDS}))
+        == FIELDS
+    )
     assert signer.alias("0" * 64) == FIELDS["detector"]
 
 
@@ -76,7 +79,7 @@ def test_the_command_says_what_was_checked_and_why_it_failed(cli, tmp_path):
 def test_a_receipt_for_a_forgery_says_so(cli, tmp_path):
     signer = Signer.stored_in(tmp_path)
     (tmp_path / "public.pem").write_bytes(signer.public_pem)
-    stated = {it: FIELDS[it] for it in Statement.model_fields}
+    stated = {it: FIELDS[it] for it in Statement.model_fields if it in FIELDS}
     receipt = signer.sign(Statement(**stated | {"mark": FIELDS["mark"] | {"inner_missing": True}}))
     options = "--public-key", tmp_path / "public.pem"
     shown = cli("verify", "-", *options, stdin=json.dumps(receipt).encode()).out

@@ -13,6 +13,10 @@ from countermark.files.formats import MARKDOWN, PLAIN, RST, TEX, format_named, s
 _PROSE = [suffix for format in PLAIN for suffix in format.suffixes]
 # The end of "Report 1.2 final" is no suffix.
 _SUFFIX = re.compile(r"\.\d?[a-z][\w+-]*")
+# Nor is that of "Letter to J.Smith" or "report.v2". R's suffixes and "app.Dockerfile" have a capital.
+_END_OF_TITLE = re.compile(
+    r"\.(?:(?!R(?:d|md|nw|proj)$|\w+file$)[A-Z][a-z][a-z-]*|(?i:(?:v|rev)\d+|draft\d*|final))"
+)
 _CODE_NAME = re.compile(
     r"""\.[^.]+ | BUILD | WORKSPACE | Kconfig | config | crontab
     | (?i:(?:(?:gnu)?make|docker|container|gem|rake|pod|pip|proc|just|jenkins|vagrant|caddy)file)
@@ -24,13 +28,18 @@ _FENCED = re.compile(r"^(```|~~~).*?(?:^\1|\Z)", re.MULTILINE | re.DOTALL)
 _BLOCK_COMMENT = re.compile(
     r"^[ \t]*/\*.*?(?:\*/|\Z)|^=(?:head\d|pod)\b.*?(?:^=cut|\Z)", re.M | re.S
 )
-# A line behind "#" may be a heading or a comment, and so shows nothing.
-_LINE = re.compile(r"^[ \t]*([^\s#].*)", re.MULTILINE)
+# A line behind "#" or "--" may be a heading, a signature or a comment, and so shows nothing.
+_LINE = re.compile(r"^(?![ \t]*(?:#|--[ ]))[ \t]*\S.*", re.MULTILINE)
+_RUNNING_WORDS = re.compile(r"(?:\b[^\W\d_]++[,.;:?!]? ){7}[^\W\d_]")
+# A key that opens several lines names a speaker: settings do not repeat theirs.
+_SPEAKER = re.compile(r"[\w.-]+:(?= )")
+# Lines of prose that are shaped like code: an address, a label and a closing placeholder.
+_PROSE_LINE = re.compile(r"<(?:\w+:|[\w.+-]+@)[^\s<>]*[./][^\s<>]*>|\[\w+(?: \w+)+\]|[\w ,]*\{+\w+\}+")
 _CODE_LINE = re.compile(
     r"""(?:[\w$.\[\]-]+[ ]){0,3}[\w$.\[\]-]+[ ]?(?:[:+?]?=|<-)   # an assignment
     | (?:-[ ])?[a-z_][\w.-]*:(?:\s|$) | "[^"]*":                 # a key
     | [\w.]+\( | \[[\w. "-]+\]$ | </?[a-zA-Z?][^>]*>$            # a call, a section, a tag
-    | // | /\* | --[ ] | \(def | (?:end|fi|done|esac)$
+    | // | /\* | \(def | (?:end|fi|done|esac)$
     | (?:import|package|using|use|require)[ ]\S+$ | from[ ]\S+[ ]import[ ]
     | (?:def|fn|func|function|class|module|sub)[ ][\w.]+(?:$|[ ]?[(:<{])
     | (?:SELECT|INSERT|UPDATE|CREATE|ALTER|FROM|WHERE|RUN|COPY)[ ]
@@ -51,7 +60,8 @@ _MARKUP = {
         re.VERBOSE | re.MULTILINE,
     ),
 }
-_FEWEST_CODE_LINES, _CODE_SHARE = 3, 1 / 3
+# The share is of characters, since a paragraph may be one line.
+_FEWEST_CODE_LINES, _CODE_SHARE = 2, 1 / 4
 _OPENING = 200_000
 
 
@@ -70,19 +80,25 @@ def is_program(text: str) -> bool:
 def _looks_like_code(text: str) -> bool:
     if text.startswith("<?xml") or is_program(text):
         return True
-    lines = [
-        line.rstrip() for line in _LINE.findall(_BLOCK_COMMENT.sub("/*", _FENCED.sub("", text)))
-    ]
-    code = sum(bool(_CODE_LINE.match(line)) for line in lines)
-    return code >= max(_FEWEST_CODE_LINES, _CODE_SHARE * len(lines))
+    lines = _LINE.findall(_BLOCK_COMMENT.sub("/*", _FENCED.sub("", text)))
+    keys = Counter(key[0] for key in map(_SPEAKER.match, lines) if key)
+    speakers = tuple(key for key, count in keys.items() if count > 1)
+    code, prose = [], 0
+    for line in lines:
+        is_turn, line = line.startswith(speakers), line.strip()
+        if is_turn or _PROSE_LINE.fullmatch(line) or not _CODE_LINE.match(line):
+            prose += len(line)
+        elif not _RUNNING_WORDS.search(line):
+            # With running words it may be a sentence, a comment or a string, and shows nothing.
+            code.append(len(line))
+    return len(code) >= _FEWEST_CODE_LINES and sum(code) >= _CODE_SHARE * (sum(code) + prose)
 
 
 def check_is_prose(name: str, text: str) -> None:
     """For a plain file. Its name decides, and its opening too unless it is Markdown."""
-    suffix = suffix_of(name)
-    if (_SUFFIX.fullmatch(suffix) and suffix not in _PROSE) or _CODE_NAME.fullmatch(
-        PurePath(name).name
-    ):
+    suffix, path = suffix_of(name), PurePath(name)
+    has_suffix = _SUFFIX.fullmatch(suffix) and not _END_OF_TITLE.fullmatch(path.suffix)
+    if (has_suffix and suffix not in _PROSE) or _CODE_NAME.fullmatch(path.name):
         raise CountermarkError(
             f"{name} is named like code, data or settings, which a mark would damage: "
             "if it is prose, name it .txt or .md"

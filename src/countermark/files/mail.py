@@ -12,7 +12,7 @@ from typing import Any
 from countermark.errors import InputError
 from countermark.files.content import Content, Embedded, is_prose, is_shown
 from countermark.files.formats import HTML, MAIL, TEXT
-from countermark.files.reading import MAX_BYTES, decode_any
+from countermark.files.reading import MAX_BYTES, decode_any, encoding_of
 from countermark.files.unpacking import MAX_MEMBERS, Budget, Source
 
 # Not every writer escapes a body's lines that start with "From ", so the date is required too.
@@ -59,10 +59,12 @@ def read(name: str, data: bytes) -> Content:
     """Every part of a message as an embedded file: alternatives and attached messages too."""
     if data.count(b"\n--") > MAX_MEMBERS:
         raise InputError(f"{name} passes the limit of {MAX_MEMBERS:,} members: split it")
+    if (saved_as := encoding_of(data)) != "utf-8":
+        data = data.decode(saved_as, "replace").encode()
     data = data.removeprefix(BOM_UTF8).lstrip(b"\r\n")
     waiting: list[Any] = [email.message_from_bytes(data, policy=email.policy.default)]
     parts: list[Embedded] = []
-    unread = []
+    unread: list[str] = []
     while waiting:
         part, number = waiting.pop(), len(parts) + len(unread) + 1
         if is_prose(subject := str(part.get("subject", ""))):

@@ -75,8 +75,10 @@ def _field_text(row: Row, fields: Mapping[str, Any], field: str | None) -> str:
     values = selected(fields, field or DEFAULT_FIELD)
     text = values[0] if len(values) == 1 else None
     # Some writers of Parquet do not mark their strings as such.
-    if isinstance(text, bytes) and (problem := flaw(text := text.decode(errors="surrogateescape"))):
-        raise InputError(problem)
+    if isinstance(text, bytes):
+        text = text.decode(errors="surrogateescape")
+        if problem := flaw(text):
+            raise InputError(problem)
     if isinstance(text, str):
         others = _other_prose(fields, text) if len(fields) > 1 and not field else ()
         return with_unread(text, others)
@@ -114,19 +116,27 @@ def _unreadable(source: Source, error: Exception) -> Record:
     return _placed(source, error=reason if named else f"cannot read {place}: {reason}")
 
 
+def _extent(printed: Printed) -> tuple[int, int]:
+    return len(printed), len(printed.data)
+
+
 def joined(records: Iterable[Record], unread: Iterable[str] = ()) -> str:
     """Several records as one text, which lists what was not read. A repeated text counts once.
 
-    It has the page images of the first record that has any.
+    Of the records with page images, it keeps those of the longest.
     """
     texts: dict[str, str] = {}
-    skipped, pages, length = list(unread), None, 0
+    pages: Printed | None = None
+    skipped, length = list(unread), 0
     for record in records:
-        text, where = record.scan or record.text, f"{record.place}: " if record.place else ""
-        if pages is None and isinstance(found := record.text or record.scan, Printed):
-            pages = found
-        skipped += [record.error] if record.error else []
-        skipped += [where + it for it in text.unread] if isinstance(text, FileText) else []
+        text = record.text if record.scan is None else record.scan
+        where = f"{record.place}: " if record.place else ""
+        if isinstance(text, Printed):
+            pages = text if pages is None else max(pages, text, key=_extent)
+        if record.error:
+            skipped.append(record.error)
+        elif isinstance(text, FileText):
+            skipped += [where + it for it in text.unread]
         if (key := text.replace("\r\n", "\n").strip("\n ")) and key not in texts:
             if (length := length + len(text) + 2) > MAX_BYTES:
                 skipped.append(f"{where}this and the rest: over {MAX_BYTES:,} characters in all")
@@ -185,10 +195,8 @@ def _checked(record: Record, name: str) -> Record:
 def _content(source: Source) -> Content:
     name, data, format = source.name, source.data(), source.format
     with parsing(name):
-        if format is not formats.HTML and format not in formats.PLAIN:
-            content: Content = format.read(name, data)
-            return content
-        content = format.read(name, data, charset=source.charset)
+        is_text = format is formats.HTML or format in formats.PLAIN
+        content: Content = format.read(name, data, *[source.charset] * is_text)
     if format is formats.HTML and not formats.declared_format(name, source.media_type):
         # Nothing says that a browser showed it: a model may have written the markup too.
         return replace(content, text=f"{decode_any(name, data)}\n\n{content.text}")

@@ -18,6 +18,8 @@ MAX_DEPTH, MAX_MEMBERS = 8, 100_000
 MAX_EXPANDED_BYTES, MAX_EXPANSION = 8 * MAX_BYTES, 100
 
 _OPENING_BYTES = 4096
+# Reading such a file at once is quicker than opening it twice.
+_SMALL_BYTES = 1 << 16
 
 
 class LimitError(InputError):
@@ -69,13 +71,14 @@ class Source:
         """Standard input and pipes are read at once, since they cannot be opened twice."""
         if path == STDIN or not path.is_file():
             return cls(str(path), display_name(path), data := read_bytes(path), len(data))
-        return cls(str(path), str(path), path, path.stat().st_size)
+        name, size = str(path), path.stat().st_size
+        return cls(name, name, path.read_bytes() if size <= _SMALL_BYTES else path, size)
 
     def inner(self, name: str, content: Any, size: int, **place: Any) -> Self:
         """A file within this one. It has this one's place, but for what `place` gives."""
         if self.depth >= MAX_DEPTH:
             raise InputError(f"{self.name} is nested over {MAX_DEPTH} deep")
-        own = {"media_type": None, "charset": None, "depth": self.depth + 1} | place
+        own: dict[str, Any] = {"media_type": None, "charset": None, "depth": self.depth + 1} | place
         return replace(self, name=name, content=content, size=size, **own)
 
     def open(self) -> IO[bytes]:
@@ -211,6 +214,8 @@ def _true_format(source: Source) -> Format:
     # The reader meets the same fault, after whatever can be read.
     with suppress(Exception):
         opening = source.head(_OPENING_BYTES)
+    if (encoding := encoding_of(opening)) != "utf-8":
+        opening = opening.decode(encoding, "ignore").encode()
     signed = formats.signed_format(opening)
     if signed in (formats.ZIP, formats.OLE):
         assert signed
@@ -229,13 +234,14 @@ def _true_format(source: Source) -> Format:
 
 def recognised(source: Source, budget: Budget) -> Source:
     """The source with its true format, and with any compression undone."""
-    while (source := replace(source, format=_true_format(source))).format.kind is Kind.COMPRESSED:
+    while (format := _true_format(source)).kind is Kind.COMPRESSED:
+        source = replace(source, format=format)
         is_nested, opener = source.depth > 0, partial(_decompressed, source)
         source = source.inner(unpacked_name(source.name), opener, source.size)
         # Only a file's own compression is streamed without a limit.
         if is_nested:
             budget.spend(source.name, (source := source.loaded()).size)
-    return source
+    return source if source.format is format else replace(source, format=format)
 
 
 def opened(path: Path) -> Source:
