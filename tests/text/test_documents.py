@@ -24,8 +24,9 @@ each_saving = pytest.mark.parametrize(("encoding", "line_end"), SAVINGS)
 def test_mail_is_decoded(kind, transfer):
     message, text = EmailMessage(), PROSE.replace(" ", "\u2005", 40)
     message.set_content(text, kind, cte=transfer)
-    message.add_attachment("not this", filename="a.txt")
-    assert text_in("a.eml", bytes(message)).strip() == text
+    message.add_attachment("And this.", filename="a.txt")
+    assert text_in("a.eml", bytes(message)).split("\n")[-2:] == ["And this.", ""]
+    assert text_in("a.eml", bytes(message)).startswith(text)
 
 
 @each_saving
