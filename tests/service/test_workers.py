@@ -86,7 +86,7 @@ def test_a_fault_on_one_text_spares_the_others_and_logs_no_text(settings, monkey
 
 def test_a_file_that_needs_too_much_memory_is_refused_for_that_reason(settings, monkeypatch):
     monkeypatch.setattr(pool, "MAX_FILE_MEMORY", 30_000_000)
-    page = DetectFile("document.html", b"<br>" * 1_000_000)
+    page = DetectFile("document.json", b"[%b{}]" % (b"{}," * 3_000_000))
 
     async def run():
         workers = pool.WorkerPool(settings)
