@@ -15,7 +15,18 @@ KEY, PAGES, COVER = toy.profile("homoglyph"), toy.profile("word-shift"), long_pr
 
 @pytest.mark.parametrize(
     "name",
-    ["a.py", "a.RS", "a.yaml", "a.json", "a.sty", "a.newlang", "b/Makefile", ".env", "robots.txt"],
+    [
+        "a.py",
+        "a.RS",
+        "a.yaml",
+        "a.json",
+        "a.sty",
+        "a.newlang",
+        "a.Rmd",
+        "b/Makefile",
+        ".env",
+        "robots.txt",
+    ],
 )
 def test_code_is_refused_by_its_name(name):
     with pytest.raises(CountermarkError, match="is named like code"):
@@ -39,10 +50,30 @@ def test_code_is_refused_by_its_content(name, source):
         mark_document(KEY, name, source.encode())
 
 
-@pytest.mark.parametrize("name", ["standard input", "README", "Report 1.2 final", "a.TXT", "a.md"])
+@pytest.mark.parametrize(
+    "name",
+    ["standard input", "README", "Report 1.2 final", "a.TXT", "a.md", "To J.Smith", "report.v2"],
+)
 def test_prose_is_marked_under_any_ordinary_name(name):
     letter = f"To: Ann\nFrom: Ben\nSubject: Paper\n\n{PROSE}\n\n```\na = 1\nb = 2\nc = 3\n```\n"
     assert mark_document(KEY, name, letter.encode()).decode() == mark(KEY, letter)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{0}\n\n<https://example.org/a>\n<https://example.org/b>\n<https://example.org/c>",
+        "[Speaker 1]\nYes.\n[Speaker 2]\nNo.\n" * 30 + "[Speaker 1]\n{0}",
+        "user: hello\nassistant: Hello.\nuser: go on\nassistant: {0}",
+        "from: ann@example.org\nto: ben@example.org\nsubject: paper\n\n{0}",
+        "{0}\n" + "It is so.\n-- Ann Lee\n\n" * 3,
+        "Dear {{name}}\n\n{0}\n\n{{sender}}\n{{title}}\n{{company}}",
+        "note: {0}\nwarning: {0}\nsummary: {0}",
+    ],
+)
+def test_prose_with_lines_shaped_like_code_is_marked(form):
+    text = form.format(PROSE)
+    assert mark_document(KEY, "a.txt", text.encode()).decode() == mark(KEY, text)
 
 
 def test_a_program_is_refused_as_a_string_too():

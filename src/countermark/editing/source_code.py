@@ -13,7 +13,7 @@ from countermark.files.formats import MARKDOWN, PLAIN, RST, TEX, format_named, s
 _PROSE = [suffix for format in PLAIN for suffix in format.suffixes]
 # The end of "Report 1.2 final" is no suffix.
 _SUFFIX = re.compile(r"\.\d?[a-z][\w+-]*")
-# Nor is that of "Letter to J.Smith" or "report.v2". R's suffixes and "app.Dockerfile" have a capital.
+# Nor is that of "Letter to J.Smith" or "report.v2". A few real suffixes have a capital.
 _END_OF_TITLE = re.compile(
     r"\.(?:(?!R(?:d|md|nw|proj)$|\w+file$)[A-Z][a-z][a-z-]*|(?i:(?:v|rev)\d+|draft\d*|final))"
 )
@@ -34,7 +34,9 @@ _RUNNING_WORDS = re.compile(r"(?:\b[^\W\d_]++[,.;:?!]? ){7}[^\W\d_]")
 # A key that opens several lines names a speaker: settings do not repeat theirs.
 _SPEAKER = re.compile(r"[\w.-]+:(?= )")
 # Lines of prose that are shaped like code: an address, a label and a closing placeholder.
-_PROSE_LINE = re.compile(r"<(?:\w+:|[\w.+-]+@)[^\s<>]*[./][^\s<>]*>|\[\w+(?: \w+)+\]|[\w ,]*\{+\w+\}+")
+_PROSE_LINE = re.compile(
+    r"<(?:\w+:|[\w.+-]+@)[^\s<>]*[./][^\s<>]*>|\[\w+(?: \w+)+\]|[\w ,]*\{+\w+\}+"
+)
 _CODE_LINE = re.compile(
     r"""(?:[\w$.\[\]-]+[ ]){0,3}[\w$.\[\]-]+[ ]?(?:[:+?]?=|<-)   # an assignment
     | (?:-[ ])?[a-z_][\w.-]*:(?:\s|$) | "[^"]*":                 # a key
