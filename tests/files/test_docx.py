@@ -159,3 +159,11 @@ def test_a_flood_of_empty_paragraphs_is_refused_before_it_is_parsed():
         read("a.docx", flood(2_000_001))
     with pytest.raises(CountermarkError, match="too much markup"):
         mark_document(toy.profile("homoglyph"), "a.docx", flood(1_000_001))
+
+
+@pytest.mark.parametrize("feed", [b"\n", b"&#10;"])
+def test_a_flood_of_line_feeds_is_not_edited(feed):
+    paragraph = b"<w:p><w:r><w:t>" + feed * 1_000_001 + b"</w:t></w:r></w:p>"
+    data = replaced(word_file(""), b"</w:body>", paragraph + b"</w:body>")
+    with pytest.raises(CountermarkError, match="too much markup"):
+        mark_document(toy.profile("homoglyph"), "a.docx", data)

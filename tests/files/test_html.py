@@ -121,3 +121,18 @@ def test_a_flood_of_tags_is_refused_before_it_is_parsed():
         html.read("a.html", b"<p>" * 2_000_001)
     with pytest.raises(CountermarkError, match="too much markup"):
         mark_document(toy.profile("homoglyph"), "a.html", b"<p>" * 1_000_001)
+
+
+@pytest.mark.parametrize(
+    ("unit", "count", "reason"),
+    [
+        (b"a  ", 1_000_001, "too much markup"),
+        (b"a \0", 1_000_001, "too much markup"),
+        (b"word ", 100_001, "a paragraph of over"),
+        (b"word " * 1000 + b"<p>", 3201, "characters of text"),
+    ],
+    ids=["spaces", "nuls", "paragraph", "text"],
+)
+def test_a_page_whose_text_would_fill_the_memory_is_not_edited(unit, count, reason):
+    with pytest.raises(CountermarkError, match=reason):
+        mark_document(toy.profile("homoglyph"), "a.html", b"<p>" + b"a" * 1024 + unit * count)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from countermark.files.content import Content
-from countermark.files.markup_limits import MAX_NODES_TO_EDIT, is_xml
+from countermark.files.markup_limits import MAX_NODES_TO_EDIT, check_nodes, is_xml
 from countermark.files.office_package import Gathering, Package, local_name, parse_xml, spare_forms
 from countermark.files.reading import encoding_of
 from countermark.files.styled.file import StyledFile, text_in_markup
@@ -222,10 +222,13 @@ class WordFile(StyledFile):
             for part in self._linked("styles")
             for style in part.iter(self._word + "style")
         }
+        # A line feed inside a run's text takes a fragment of its own, as a tag does.
+        sizes = (1 + (it.text or "").count("\n") for it in self._root.iter("{*}t"))
+        check_nodes(name, sum(sizes), MAX_NODES_TO_EDIT)
         for text in self._root.iter(self._word + "t"):
             text.set(_KEEP_SPACES, "preserve")
         names = {key: _property(style, "name") for key, style in self._styles.items()}
-        super().__init__(list(_fragments(self._root, names)))
+        super().__init__(name, list(_fragments(self._root, names)))
 
     def _linked(self, *kinds: str) -> Iterator[Any]:
         parts = {it.part for it in self._package.links(self._part).values() if it.kind in kinds}

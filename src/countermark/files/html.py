@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
@@ -50,6 +51,7 @@ _INPUTS_WITHOUT_TEXT = _tags("checkbox color file hidden image password radio ra
 _DROPPED = r"\0|</>|<!\[CDATA\[|\]\]>"
 _SPELLED = re.compile(rf"(&#?\w+;?|[ \t\r\n\f]{{2,}}|[\t\r\n\f]|{_DROPPED})")
 _SPELLED_IN_PRE = re.compile(rf"(&#?\w+;?|\r\n?|\n|{_DROPPED})")
+_OWN_FRAGMENT = re.compile(r"(?:\r\n?|[\n\t\f]) *| {2,}|[&\]\0]")
 _COLLAPSED = re.compile(r"[ \t\r\n\f]+")
 _CDATA = re.compile(r"<!\[CDATA\[.*?(?:\]\]>|\Z)", re.S)
 # In HTML such a tag would hide the rest of the page, but its writer meant XHTML's empty element.
@@ -307,10 +309,11 @@ class WebPage(StyledFile):
     """A web page to edit. Every byte outside the changed words and gaps stays as it was."""
 
     def __init__(self, name: str, data: bytes) -> None:
-        # A reference or a line break takes a fragment of its own, as a tag does.
-        breaks = sum(map(data.replace(b"\r\n", b"\n").count, b"&\n\r\t\f]"))
-        check_nodes(name, nodes_in(data) + breaks, MAX_NODES_TO_EDIT)
+        check_nodes(name, nodes := nodes_in(data), MAX_NODES_TO_EDIT)
         page = _Page(name, data)
+        # A reference, a line break or a run of spaces takes a fragment of its own, as a tag does.
+        breaks = islice(_OWN_FRAGMENT.finditer(page.source), MAX_NODES_TO_EDIT + 1)
+        check_nodes(name, nodes + sum(1 for _ in breaks), MAX_NODES_TO_EDIT)
         self._saved_as = page.encoding.lower().removesuffix("-sig")
         try:
             self._bom = data.removesuffix(page.source.encode(self._saved_as))
@@ -322,7 +325,7 @@ class WebPage(StyledFile):
         # Browsers look no further, and without a declaration they may guess another encoding.
         is_declared = self._bom or _DECLARES_UTF8.search(page.source, 0, 1024)
         self._new_text = "utf-8" if is_declared and self._saved_as.startswith("utf") else "ascii"
-        super().__init__(list(page.fragments(to_edit=True)))
+        super().__init__(name, list(page.fragments(to_edit=True)))
 
     def with_source(self, change: Callable[[str], str]) -> bytes:
         return self._packed(change(source_of(self._fragments)))

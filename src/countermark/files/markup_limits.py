@@ -19,6 +19,8 @@ MAX_XML_BYTES = 3 * MAX_BYTES
 MAX_NODES = 2_000_000
 # Editing keeps Python objects for every node.
 MAX_NODES_TO_EDIT = 1_000_000
+# Editing holds several copies of the text, and objects for every word of the line that it is at.
+MAX_CHARACTERS_TO_EDIT, MAX_LINE_TO_EDIT = 16_000_000, 500_000
 # A workbook's rows are read one at a time, so this bounds the time and not the memory.
 MAX_WORKBOOK_ELEMENTS = 16_000_000
 
@@ -42,6 +44,15 @@ def nodes_in(markup: bytes) -> int:
 def check_nodes(name: str, count: int, limit: int) -> None:
     if count > limit:
         raise InputError(f"{name} has too much markup (over {limit:,} nodes): split it")
+
+
+def check_text_to_edit(name: str, text: str) -> None:
+    if len(text) > MAX_CHARACTERS_TO_EDIT:
+        raise InputError(f"{name} has over {MAX_CHARACTERS_TO_EDIT:,} characters of text: split it")
+    if max(map(len, text.split("\n"))) > MAX_LINE_TO_EDIT:
+        raise InputError(
+            f"{name} has a paragraph of over {MAX_LINE_TO_EDIT:,} characters: split it"
+        )
 
 
 def _check_bytes(name: str, size: int, limit: int) -> None:

@@ -4,8 +4,10 @@ import html
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from itertools import groupby
 
 from countermark.errors import InputError
+from countermark.files.markup_limits import check_text_to_edit
 from countermark.files.styled.editing import edited
 from countermark.files.styled.fragments import Fragment, Hold, lines_of, source_of, text_of, tidied
 
@@ -21,12 +23,20 @@ def text_in_markup(source: str) -> str:
     return html.unescape("\n\n".join([text, *attributes]))
 
 
+def _joined(line: list[Fragment]) -> Iterator[Fragment]:
+    """An edited line with one fragment for each change of style, where it had one for each word."""
+    for style, group in groupby(line, lambda it: it.style):
+        alike = list(group)
+        yield Fragment("".join(it.source for it in alike), text_of(alike), style)
+
+
 class StyledFile(ABC):
     """A file as a row of fragments, whose `text` can be replaced while its markup stays."""
 
-    def __init__(self, fragments: list[Fragment]) -> None:
+    def __init__(self, name: str, fragments: list[Fragment]) -> None:
         self._fragments = fragments
-        self.text = tidied(text_of(fragments))
+        check_text_to_edit(name, text := text_of(fragments))
+        self.text = tidied(text)
 
     def free_text(self, within: Hold) -> str:
         """`text`, with a sign that is no prose in place of all that is held more firmly."""
@@ -63,7 +73,7 @@ class StyledFile(ABC):
         for before, line in lines_of(self._fragments):
             fragments += before
             if line:
-                fragments += edited(line, next(new_lines), self._escape)
+                fragments += _joined(edited(line, next(new_lines), self._escape))
         return fragments
 
     def _lines_of(self, text: str) -> Iterator[str]:
