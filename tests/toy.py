@@ -16,6 +16,7 @@ from countermark.schemes.interfaces import Goal
 from countermark.schemes.payload import Payload
 from countermark.schemes.subkeys import layer_keys
 from countermark.schemes.tokens.base import TokenScheme
+from countermark.schemes.tokens.keyed import ScoredTokens, is_rare
 from countermark.text import tokenizer as text_tokenizer
 
 END, UNKNOWN, PARAGRAPH = 0, 1, 2
@@ -37,8 +38,9 @@ TOKEN_VARIANTS |= {
     "kgw-selfhash": ("kgw", {"hashing": "selfhash"}),
     "hllmw-positional": ("hllmw", {"code": "positional"}),
 }
-# All that any engine can write. The rest of these have no contexts, and cannot be steered.
+# All that any engine can write. `kth` has no contexts, and cannot be steered.
 ENGINE_VARIANTS = TOKEN_VARIANTS | {"kth": ("kth", {}), "kth-its": ("kth", {"sampling": "its"})}
+ENGINE_VARIANTS["words"] = ("words", {})
 
 
 def engine(words=LATIN):
@@ -91,6 +93,12 @@ def texts(key, length, *, words=LATIN, **options):
 
 def text(key, length=200, **options):
     return texts(key, length, **options)[0]
+
+
+def in_own_slots(seeds, tokens):
+    """Scored tokens that each have a payload slot to themselves."""
+    places = np.arange(len(tokens))
+    return ScoredTokens(places, tokens, seeds, places, is_rare(tokens))
 
 
 def save_model(folder, *, seed=0, words=LATIN, chat=True):

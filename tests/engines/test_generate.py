@@ -66,7 +66,20 @@ def test_failed_replies_are_tried_again_and_the_attempts_counted(key, toy_model)
 
 def test_a_text_that_cannot_carry_the_mark_says_so(key, toy_model):
     reply = generate(key, "yes", model=toy_model, max_tokens=4, within=50)
-    assert (reply.marked, reply.attempts) == (False, 3) and "too short" in reply.note
+    assert (reply.marked, reply.attempts) == (False, 4) and "too short" in reply.note
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_when_steering_fails_the_reply_is_not_steered(key, toy_model, monkeypatch, temperature):
+    deadlines, complete = [], toy_model.complete
+
+    def noted(*arguments, marker, **options):
+        deadlines.append(marker and marker.goal.within)
+        return complete(*arguments, marker=marker, **options)
+
+    monkeypatch.setattr(toy_model, "complete", noted)
+    reply = generate(key, "yes", model=toy_model, max_tokens=4, within=50, temperature=temperature)
+    assert deadlines == [10] * (reply.attempts - 1) + [None]
 
 
 def test_a_model_that_is_not_the_keys_is_refused(key, toy_folder, tmp_path):

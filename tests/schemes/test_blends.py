@@ -152,8 +152,9 @@ def test_a_token_s_term_is_the_table_s_and_the_rival_bet_is_fair():
     seeds = np.random.default_rng(0).integers(2**64, size=(rows, 2), dtype=np.uint64)
     tokens, zeros = np.arange(rows) % 1000, np.zeros(rows, np.int64)
     powers = payload_error.RIVAL_POWERS
-    terms, log_means = payload_error.table_terms(scheme.tickets(seeds, tokens, zeros), tokens)
-    table = scheme.symbol_table(seeds, tokens, np.arange(rows), (rows, 2))
+    scored = toy.in_own_slots(seeds, tokens)
+    terms, log_means = payload_error.table_terms(scheme.tickets(seeds, tokens, zeros), scored.rare)
+    table = scheme.symbol_table(scored, (rows, 2))
     np.testing.assert_allclose(terms, table[:, 0], atol=1e-4)
     bets = np.exp(-np.outer(powers, terms) - log_means)
     np.testing.assert_allclose(bets.mean(axis=1), 1, atol=0.01)

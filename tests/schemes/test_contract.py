@@ -83,7 +83,7 @@ def test_p_values_hold_over_random_keys(name, made):
 
 
 @pytest.mark.parametrize("issued", [0, 100])
-@pytest.mark.parametrize("name", ["gumbel", "mpac"])
+@pytest.mark.parametrize("name", ["words", "gumbel", "mpac"])
 def test_p_values_hold_over_random_keys_with_payloads(name, made, issued):
     keys = (made.profile(name, secret).with_payload_bits(8) for secret in range(150))
     listed = [f"{payload:02x}" for payload in range(issued)]

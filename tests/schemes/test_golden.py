@@ -18,6 +18,7 @@ from countermark.schemes import SCHEMES, foreign
 from countermark.schemes.format.pages.geometry import lines_in
 from countermark.schemes.interfaces import Goal
 from countermark.schemes.payload import Payload
+from countermark.schemes.tokens.base import TokenScheme
 from countermark.text.extracted import Printed
 
 # pytest sets this path, but the file is also run as a script.
@@ -70,7 +71,7 @@ def test_stored_keys_find_stored_text(vector, tmp_path):
 
 @pytest.mark.parametrize("vector", VECTORS, ids=lambda vector: vector["key"])
 def test_stored_keys_write_what_they_wrote(vector, tmp_path):
-    """A scheme that hashes contexts repeats its recorded step, and any other its whole text."""
+    """A scheme that hashes tokens repeats its recorded step, and any other its whole text."""
     key = Keyring(shutil.copytree(GOLDEN / "keyring", tmp_path / "copy"))[vector["key"]]
     if vector["observed"]:
         assert observe(key, vector["payload"]) == vector["observed"]
@@ -91,7 +92,7 @@ def add_missing_vectors():
     keyring = Keyring(GOLDEN / "keyring")
     cases = [(name, None) for name in samples.NAMES]
     cases += [("gumbel", "5a"), ("gumbel", "deadbeef"), ("gumbel", "0123456789abcdef")]
-    for name, payload in [*cases, ("mpac", "c0de"), ("homoglyph", "c0ffee")]:
+    for name, payload in [*cases, ("mpac", "c0de"), ("homoglyph", "c0ffee"), ("words", "c0de")]:
         secret = len(payload or "") + 100 * sum(name.encode())
         key = samples.of(name).profile(name, secret)
         if key.name in keyring:
@@ -107,7 +108,7 @@ def add_missing_vectors():
             "payload": payload,
             "text": text,
             "intact": detect(text, key).intact,
-            "observed": observe(key, payload) if key.scheme.hashes_contexts else {},
+            "observed": observe(key, payload) if isinstance(key.scheme, TokenScheme) else {},
         }
         if isinstance(text, Printed):
             vector["pdf"] = text.data.decode("latin-1")

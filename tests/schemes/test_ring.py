@@ -52,7 +52,7 @@ def test_a_symbol_s_evidence_follows_its_tickets_and_has_a_null_mean_of_one(laye
     scheme, rows, size = Gumbel(layers=layers), 128, 2**14
     seeds = np.random.default_rng(0).integers(2**64, size=(rows, layers), dtype=np.uint64)
     tokens = 436 + np.arange(rows)
-    table = scheme.symbol_table(seeds, tokens, np.arange(rows), (rows, size))
+    table = scheme.symbol_table(toy.in_own_slots(seeds, tokens), (rows, size))
     for kind in np.split(table, 2):
         assert np.exp(kind).mean() == pytest.approx(1, abs=0.006)
     tickets = scheme.tickets(seeds[[0] * size], tokens[[0] * size], np.arange(size))

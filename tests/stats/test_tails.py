@@ -12,6 +12,8 @@ from countermark.stats.nulls import (
     coin,
     log_gamma_tail,
     log_normal_tail,
+    log_two_weight_tail,
+    normal_quantile,
     total_needed,
 )
 from countermark.stats.spans import best_span, strong_spans
@@ -23,6 +25,21 @@ NESTED = Lattice((0, 3, 8), (0.5, 0.25, 0.25))
 def test_gamma_tail(count, ratio):
     expected = special.logsumexp(stats.poisson.logpmf(np.arange(count), ratio * count))
     assert log_gamma_tail(count, ratio * count) == pytest.approx(expected, rel=1e-8, abs=1e-8)
+
+
+@given(st.integers(1, 300), st.integers(1, 300), st.floats(0.5, 2.5), st.floats(0.2, 1))
+def test_the_tail_of_two_weights_is_their_convolution(light, heavy, ratio, weight):
+    total = ratio * (weight * light + heavy)
+    edges = np.linspace(0, total, 20_001)
+    middles, step = (edges[1:] + edges[:-1]) / 2, edges[1]
+    inside = stats.gamma.pdf(middles, heavy) @ stats.gamma.sf((total - middles) / weight, light)
+    expected = math.log(inside * step + stats.gamma.sf(total, heavy))
+    assert log_two_weight_tail(light, heavy, total, weight) == pytest.approx(expected, abs=2e-3)
+
+
+@given(st.floats(1e-30, 1 - 1e-10))
+def test_normal_quantile(probability):
+    assert normal_quantile(probability) == pytest.approx(special.ndtri(probability), abs=2e-8)
 
 
 @given(st.integers(1, 20_000), st.floats(0, 1), st.sampled_from([0.01, 0.25, 0.5, 0.99]))

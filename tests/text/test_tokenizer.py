@@ -96,7 +96,7 @@ def test_a_second_view_costs_the_engine_only_the_words_that_differ(kind):
         asked.extend(texts)
         return tokenizer._run_engine(texts)
 
-    cache = word_cache.WordCache(engine, tokenizer._spelling.may_end_word)
+    cache = word_cache.WordCache(engine, tokenizer.spelling.may_end_word)
     cache.encode([TRAINING])
     asked.clear()
     cache.encode([TRAINING.replace("town's", "town’s")])
@@ -120,7 +120,7 @@ def test_an_interrupted_call_leaves_no_half_learned_word():
             raise KeyboardInterrupt
         return tokenizer._run_engine(texts)
 
-    cache = word_cache.WordCache(engine, tokenizer._spelling.may_end_word)
+    cache = word_cache.WordCache(engine, tokenizer.spelling.may_end_word)
     with pytest.raises(KeyboardInterrupt):
         cache.encode(["the ferry stop"])
     assert [cache.encode(["the ferry"])[0].tolist()] == by_the_engine(tokenizer, ["the ferry"])

@@ -71,7 +71,7 @@ class Collection:
         """Decrypt a finished folder's records with whichever of `keys` protected it."""
         if not manifest.finished:
             raise InputError(f"{folder} is unfinished: run the same protect again")
-        profile = manifest.profile(folder, keys)
+        profile = manifest.profile(folder, [key.for_audits() for key in keys])
         passages = list(passages_journal(folder, profile))
         complete = sum(map(len, passages)) == manifest.drafts
         passages = random.Random(0).sample(passages, min(len(passages), MAX_PASSAGES))

@@ -15,7 +15,7 @@ import numpy as np
 from countermark.audit.collection import Collection, Step
 from countermark.kernels.arrays import Floats, Ints, Words
 from countermark.kernels.prf import contexts_at, first_draws, ticket_names
-from countermark.schemes.tokens.keyed import ScoredTokens
+from countermark.schemes.tokens.keyed import ScoredTokens, is_rare
 from countermark.stats.martingales import Martingale
 
 # The martingales' tilts: for candidates' scores of about 1, and for tickets' scores in standard
@@ -92,7 +92,7 @@ class RewordingEvidence:
         )
         rows = rows[first_draws(names[rows], np.array([0, len(rows)]))]
         self._scored.update(names[rows].ravel().tolist())
-        return ScoredTokens(positions, chosen, seeds, np.zeros_like(chosen))[rows]
+        return ScoredTokens(positions, chosen, seeds, np.zeros_like(chosen), is_rare(chosen))[rows]
 
     def _seeds(self, tokens: Ints, positions: Ints) -> Words:
         return self._keyed.seeds(contexts_at(tokens, positions, self._keyed.scheme.width))

@@ -161,7 +161,8 @@ def protect(
     answer on. `on_progress` is told how many pieces are done, and how many there are.
     `keyring` names more keys whose secret files to withhold, besides the default keyring's.
     """
-    profile, source, folder = as_profile(profile), Path(source), Path(folder)
+    whole_key, source, folder = as_profile(profile), Path(source), Path(folder)
+    profile = whole_key.for_audits()
     if not profile.scheme.hashes_contexts:
         # An audit scores each token by the tokens just before it, wherever a suspect writes it.
         raise KeyringError(
@@ -172,7 +173,7 @@ def protect(
     checks["encoder"] = encoder
     rewriter = Rewriter(profile, model=model, batch_size=batch_size, **checks)
     check_places(source, folder)
-    planned, skipped, withheld = plan_copies(source, profile, keyring)
+    planned, skipped, withheld = plan_copies(source, whole_key, keyring)
     documents = [
         pieces_of(text[: _question_end(text, benchmark)])
         for text in originals(planned.values(), field)

@@ -38,7 +38,14 @@ class _Key(NamedTuple):
 def _prepared(profile: Profile, issued: Issued) -> _Key:
     guessable = profile.scheme.is_guessable(profile.keys)
     model = None if guessable else profile.model
-    label = KeyLabel(profile.name, model, profile.scheme.name, profile.is_partial, guessable)
+    label = KeyLabel(
+        profile.name,
+        model,
+        profile.scheme.name,
+        profile.is_partial,
+        guessable,
+        profile.scheme.outer_is_learnable,
+    )
     return _Key(profile.detector(issued), label)
 
 

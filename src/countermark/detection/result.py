@@ -11,6 +11,9 @@ from countermark.stats.nulls import log_gamma_tail, log_normal_tail
 
 Verdict = Literal["marked", "not_found", "too_short"]
 
+# The inner z-score that shows a text authentic. Without the inner key, 3 texts in 100 reach it.
+AUTHENTIC_Z = 2.0
+
 
 def log10(log_p: float) -> float:
     """A natural log as a decimal one, with no negative zero."""
@@ -61,8 +64,8 @@ class Detection:
     `not_found` says that no key's mark was seen. It does not say that a human wrote the text.
     `key`, `model`, `scheme` and `payload` belong to the strongest mark, and `spans` lists them all.
     `outer_only` says that this key is an export, with which only the first layer could be checked.
-    `inner_missing` says that the text shows the first layer and clearly no other, as a holder of
-    such an export would write it. `guessable_key` says that the key is another tool's published
+    `inner_missing` says that only the first layer supports the text, so that it was edited or
+    imitated. `guessable_key` says that the key is another tool's published
     example or a small number, so that anyone may have used it: `model` is then left out.
     `shades` holds (start, end, layer) for each scored token of a span, if it was asked for; layer 0
     means that the token shows no mark. `unread` names the parts of a file that were not searched,
@@ -125,6 +128,7 @@ class KeyLabel(NamedTuple):
     scheme: str
     outer_only: bool
     guessable: bool
+    outer_is_learnable: bool
 
 
 def marked(
@@ -155,7 +159,7 @@ def marked(
         payload_bits=strongest.payload_bits,
         intact=strongest.intact,
         outer_only=key.outer_only,
-        inner_missing=_inner_is_missing(layers),
+        inner_missing=_inner_is_missing(layers, key.outer_is_learnable),
         guessable_key=key.guessable,
         layers=layers,
         fisher=fisher,
@@ -203,7 +207,14 @@ def _layers(
     return layers, Fisher(-2 * sum(tails), log10(log_gamma_tail(len(tails), -sum(tails))))
 
 
-def _inner_is_missing(layers: tuple[Layer, ...]) -> bool:
-    """A writer with the whole key gives each layer a similar z-score."""
+def _inner_is_missing(layers: tuple[Layer, ...], outer_is_learnable: bool) -> bool:
+    """A writer with the whole key gives each layer a similar z-score.
+
+    An outer layer that outsiders can learn is never enough by itself.
+    """
     scores = [layer.z for layer in layers if layer.z is not None]
-    return len(scores) > 1 and layers[0].found and max(scores[1:]) < min(scores[0] / 4, 3)
+    if len(scores) < 2:
+        return False
+    if outer_is_learnable:
+        return max(scores[1:]) < AUTHENTIC_Z
+    return layers[0].found and max(scores[1:]) < min(scores[0] / 4, 3)

@@ -44,10 +44,9 @@ EFFORTS = (Effort(3, 1.0), Effort(6, 1.5))
 
 def _evidence(rewriter: Rewriter, texts: Sequence[str]) -> Floats:
     """For each text, the sum over its scored tokens of (score - mean) / deviation."""
-    payload, tokenizer = rewriter.payload, rewriter.profile.tokenizer
+    payload = rewriter.payload
     keyed = rewriter.profile.keyed(payload.bits if payload else 0)
-    assert tokenizer
-    tokens, bounds = tokenizer.encode_many([f" {text}" for text in texts])
+    tokens, bounds = keyed.segmenter.encode_many([f" {text}" for text in texts])
     scored = keyed.scored(tokens, bounds)
     mean, deviation = keyed.null.moments
     excess = keyed.scores(scored, keyed.message(payload)) - mean

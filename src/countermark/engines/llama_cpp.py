@@ -29,13 +29,14 @@ class _SamplerStage:
         self._marker, self._seeds = marker, row_seeds(seed, [0])
         self._logits = np.empty((1, vocabulary), np.float32)
         self._prompt_length: int | None = None
-        self._history = np.zeros((1, 0), np.int64)
+        self._prompts = self._history = np.zeros((1, 0), np.int64)
         self._marked = False
         self._failure: BaseException | None = None
 
     def begin_step(self, tokens: Sequence[int]) -> None:
         if self._prompt_length is None:
             self._prompt_length = len(tokens)
+            self._prompts = np.array(tokens, np.int64)[None]
         self._history = np.array(tokens[self._prompt_length :], np.int64)[None]
         self._marked = False
 
@@ -46,7 +47,7 @@ class _SamplerStage:
             candidates = np.ctypeslib.as_array(remaining.data, (remaining.size,))
             self._logits.fill(-np.inf)
             self._logits[0, candidates["id"]] = candidates["logit"]
-            self._marker.step(self._history, self._logits, self._seeds)
+            self._marker.step(self._history, self._logits, self._seeds, self._prompts)
             candidates["logit"] = self._logits[0, candidates["id"]]
             remaining.sorted = False
             self._marked = True

@@ -1,6 +1,7 @@
 """Runs a `Marker` on torch tensors: in Triton on CUDA if it can, and otherwise on the CPU.
 
-A history is the tokens generated so far, [rows, steps]. Logits are [rows, vocabulary].
+A history is the tokens generated so far, [rows, steps]. Logits are [rows, vocabulary]. A marker
+that takes candidates runs on the CPU too, but a GPU sends it only each row's likeliest tokens.
 """
 
 import logging
@@ -16,7 +17,8 @@ import torch
 from countermark.errors import CountermarkError
 from countermark.kernels.arrays import Ints, Logits, Words, joined
 from countermark.kernels.gumbel_max import plain_sample
-from countermark.schemes.interfaces import Marker
+from countermark.kernels.prf import row_draw
+from countermark.schemes.interfaces import Marker, Prompts
 
 if TYPE_CHECKING:
     from countermark.engines.gpu import DeviceBatch, DeviceMarker
@@ -29,6 +31,8 @@ _prepared: "WeakKeyDictionary[Marker, dict[torch.device, DeviceMarker | None]]" 
 )
 # The oldest release for which the kernels have been compiled.
 OLDEST_TRITON = (3, 6)
+# How many of a row's likeliest tokens a GPU sends to a marker that takes candidates.
+CANDIDATES = 255
 
 log = logging.getLogger(__name__)
 
@@ -116,29 +120,81 @@ def _to_host(
     return np.ascontiguousarray(tokens, np.int64), values, row_seeds
 
 
-def step(marker: Marker, history: History, logits: torch.Tensor, row_seeds: Seeds) -> None:
+def _by_candidates(marker: Marker | None, logits: torch.Tensor) -> bool:
+    return marker is not None and marker.takes_candidates and not logits.is_cpu
+
+
+def choose_among_candidates(
+    markers: Sequence[Marker],
+    histories: Sequence[Ints] | Ints,
+    logits: torch.Tensor,
+    row_seeds: Words,
+    prompts: Prompts,
+) -> torch.Tensor:
+    """Each row's token by `Marker.choose`, with one small copy from the device for all the rows.
+
+    The rest of a row is represented by one sample of it, with its whole probability. So a sample of
+    the candidates is an exact sample of the row.
+    """
+    probabilities = logits.float().softmax(dim=1)
+    weights, tokens = probabilities.topk(min(CANDIDATES, logits.shape[1]))
+    tail = probabilities.scatter_(1, tokens, 0.0).cumsum_(dim=1)
+    draws = [row_draw(seed, len(it), 0) for seed, it in zip(row_seeds, histories, strict=True)]
+    sampled = torch.searchsorted(tail, tail[:, -1:] * tail.new_tensor(draws)[:, None], right=True)
+    all_tokens = torch.cat((tokens, sampled.clamp_(max=logits.shape[1] - 1)), dim=1).numpy(
+        force=True
+    )
+    all_weights = torch.cat((weights, tail[:, -1:]), dim=1).numpy(force=True).astype(np.float64)
+    chosen = []
+    for row, marker in enumerate(markers):
+        possible = all_weights[row] > 0
+        # A steered step takes no token from the tail, which could be nonsense.
+        possible[-1] &= marker.goal.within is None
+        own = all_tokens[row, possible], all_weights[row, possible], row_seeds[row]
+        history, prompt = np.array(histories[row]), None if prompts is None else prompts[row]
+        chosen.append(marker.choose(history, *own, prompt) if possible.any() else 0)
+    return tokens.new_tensor(chosen)
+
+
+def step(
+    marker: Marker,
+    history: History,
+    logits: torch.Tensor,
+    row_seeds: Seeds,
+    prompts: Prompts = None,
+) -> None:
     """`Marker.step`, in place. A history on the device is trusted to hold no placeholder."""
-    if on_device := _device_marker(marker, logits):
+    if _by_candidates(marker, logits):
+        chosen = choose(marker, history, logits, row_seeds, prompts)
+        logits.fill_(-torch.inf).scatter_(1, chosen[:, None], 0.0)
+    elif on_device := _device_marker(marker, logits):
         batch = _to_device(history, logits, row_seeds)
         on_device.step(batch)
         if batch.logits is not logits:
             logits.copy_(batch.logits)
     else:
         tokens, values, seeds = _to_host(history, logits, row_seeds)
-        marker.step(tokens, values, seeds)
+        marker.step(tokens, values, seeds, prompts)
         if not _is_numpy_ready(logits):
             logits.copy_(torch.from_numpy(values))
 
 
 def choose(
-    marker: Marker | None, history: History, logits: torch.Tensor, row_seeds: Seeds
+    marker: Marker | None,
+    history: History,
+    logits: torch.Tensor,
+    row_seeds: Seeds,
+    prompts: Prompts = None,
 ) -> torch.Tensor:
     """Mark and sample each row's next token, or take the best if the marker is greedy.
 
     `logits` is overwritten. With no marker the sample is plain.
     """
+    if marker and _by_candidates(marker, logits):
+        tokens, _, seeds = _to_host(history, logits[:0], row_seeds)
+        return choose_among_candidates([marker] * len(seeds), tokens, logits, seeds, prompts)
     if marker and marker.goal.greedy:
-        step(marker, history, logits, row_seeds)
+        step(marker, history, logits, row_seeds, prompts)
         return logits.argmax(dim=1)
     if marker and (on_device := _device_marker(marker, logits)):
         return on_device.sample(_to_device(history, logits, row_seeds))
@@ -147,17 +203,23 @@ def choose(
 
         return draw(_to_device(history, logits, row_seeds))
     tokens, values, seeds = _to_host(history, logits, row_seeds)
-    picked = marker.step(tokens, values, seeds) if marker else None
+    picked = marker.step(tokens, values, seeds, prompts) if marker else None
     return torch.from_numpy(plain_sample(values, seeds, tokens.shape[1], picked)).to(logits.device)
 
 
 def choose_each(
-    markers: Sequence[Marker], histories: Sequence[Ints], logits: torch.Tensor, row_seeds: Words
+    markers: Sequence[Marker],
+    histories: Sequence[Ints],
+    logits: torch.Tensor,
+    row_seeds: Words,
+    prompts: Prompts = None,
 ) -> torch.Tensor:
     """`choose` for rows that each have their own marker and length.
 
     On a GPU, sampled and unsteered rows of one kind share a launch. Other rows go one at a time.
     """
+    if all(_by_candidates(marker, logits) for marker in markers):
+        return choose_among_candidates(markers, histories, logits, row_seeds, prompts)
     chosen = logits.new_empty(len(logits), dtype=torch.int64)
     kinds: dict[object, dict[int, DeviceMarker]] = defaultdict(dict)
     for row, (marker, history) in enumerate(zip(markers, histories, strict=True)):
@@ -166,7 +228,8 @@ def choose_each(
             kinds[on_device.kind][row] = on_device
         else:
             own = slice(row, row + 1)
-            chosen[own] = choose(marker, history[None], logits[own], row_seeds[own])
+            prompt = None if prompts is None else prompts[own]
+            chosen[own] = choose(marker, history[None], logits[own], row_seeds[own], prompt)
     for alike in kinds.values():
         rows, on_devices = np.array([*alike]), [*alike.values()]
         history, bounds = joined([histories[row] for row in rows])

@@ -23,6 +23,7 @@ from transformers.modeling_outputs import CausalLMOutputWithPast
 from countermark.engines import torch_marker
 from countermark.engines.sampling import is_greedy
 from countermark.errors import CountermarkError, MissingExtraError
+from countermark.kernels.arrays import Ints
 from countermark.keys.profile import Profile
 from countermark.schemes.interfaces import Goal, Marker
 from countermark.schemes.payload import Payload
@@ -137,17 +138,21 @@ class MarkProcessor(LogitsProcessor):
         self._in_place = in_place
         self._seeds: torch_marker.Seeds | None = None
         self._prompt_length = 0
+        self._prompts: Ints | None = None
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> Any:
         if self._seeds is None:
             self._prompt_length = input_ids.shape[1]
+            self._prompts = input_ids.numpy(force=True).astype(np.int64)
             # From torch, so that torch.manual_seed makes marked text repeatable.
             drawn = torch.randint(2**63 - 1, (len(input_ids),), device="cpu")
             self._seeds = torch_marker.placed_seeds(drawn.numpy().view(np.uint64), scores)
         scores = scores if self._in_place else scores.clone()
         # Slicing is several times faster in NumPy than in torch.
         tokens = input_ids.numpy() if input_ids.is_cpu else input_ids
-        torch_marker.step(self._marker, tokens[:, self._prompt_length :], scores, self._seeds)
+        torch_marker.step(
+            self._marker, tokens[:, self._prompt_length :], scores, self._seeds, self._prompts
+        )
         return scores
 
 

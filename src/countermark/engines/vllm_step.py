@@ -33,6 +33,7 @@ class MarkedRequest:
     params: Any
     seed: int
     tokens: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    prompt: Ints | None = None
 
     def settled(self, length: int) -> int:
         """How many of the reply's `length` tokens are already copied and final.
@@ -84,7 +85,8 @@ def _choose(logits: torch.Tensor, rows: Sequence[LogitsRow], truncate: Truncate)
     if not markers[0].goal.greedy:
         logits = _apply_sampling(logits, [request.params for request in requests], truncate)
     seeds = np.array([request.seed for request in requests], np.uint64)
-    return choose_each(markers, [row.history for row in rows], logits, seeds)
+    prompts = [request.prompt for request in requests]
+    return choose_each(markers, [row.history for row in rows], logits, seeds, prompts)
 
 
 def _end_token(params: Any) -> int:
@@ -123,6 +125,8 @@ def v1_rows(requests: Mapping[int, V1Request], logits: torch.Tensor) -> list[Log
     """
     rows = []
     for place, (request, prompt, output) in requests.items():
+        if request.prompt is None and prompt:
+            request.prompt = np.array(prompt, np.int64)
         start = request.settled(len(output))
         rows.append(LogitsRow(place, request, request.update(start, output[start:])))
         _penalize(logits[place], request, prompt or [])
@@ -161,6 +165,9 @@ def v2_rows(requests: Mapping[int, MarkedRequest], states: Any, context: Any) ->
     for index, depth, position in zip(indices, depths, positions, strict=True):
         if index in requests and not depth:
             prompt = int(states.prompt_len.np[index])
+            if requests[index].prompt is None:
+                on_device = states.all_token_ids.gpu[index, :prompt]
+                requests[index].prompt = on_device.numpy(force=True).astype(np.int64)
             start = requests[index].settled(position + 1 - prompt)
             wanted[index] = start, range(prompt + start, position + 1)
     cells = [(index, column) for index, (_, span) in wanted.items() for column in span]

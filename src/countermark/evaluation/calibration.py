@@ -48,11 +48,11 @@ class Calibration:
 
 def _tickets_drawn(profile: Profile, document: Document) -> list[Words]:
     """For each layer, the distinct names of the tickets that any view of the document draws."""
-    assert profile.tokenizer
+    keyed = profile.keyed()
     names = np.concatenate(
         [
-            profile.keyed().ticket_names(view.tokens, np.arange(1, len(view.tokens)))
-            for view in document.tokenized(profile.tokenizer)
+            keyed.ticket_names(view.tokens, np.arange(1, len(view.tokens)))
+            for view in document.tokenized(keyed.segmenter)
         ]
     )
     return [np.unique(layer) for layer in names.T]

@@ -3,10 +3,12 @@
 `watermark` is the other way to generate: it marks the user's own call to transformers.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
 
 from countermark.detection.detector import Detector
 from countermark.detection.result import Detection
@@ -64,6 +66,10 @@ def _model_for(profile: Profile, model: "str | LanguageModel | None") -> "Langua
             f"the parameters of {loaded.name} are not those that key {profile.name!r} names"
         )
     return loaded
+
+
+Tries = dict[int, list[Generation]]
+Markers = Mapping[Payload | None, Marker | None]
 
 
 class Generator:
@@ -137,28 +143,48 @@ class Generator:
         numbers = numbers or range(len(prompts))
         for first in range(0, len(prompts), batch_size):
             batch = range(first, min(first + batch_size, len(prompts)))
-            tries: dict[int, list[Generation]] = {index: [] for index in batch}
-            pending = list(batch)
-            for attempt in range(1, self._attempts + 1):
+            tries: Tries = {index: [] for index in batch}
+
+            def attempt(indices: list[int], markers: Markers, tries: Tries = tries) -> None:
+                number = len(tries[indices[0]]) + 1
                 completions = self._complete(
-                    [prompts[index] for index in pending],
-                    [self._markers[payloads[index]] for index in pending],
-                    row_seeds(seed, ((numbers[index], attempt) for index in pending)),
+                    [prompts[index] for index in indices],
+                    [markers[payloads[index]] for index in indices],
+                    row_seeds(seed, ((numbers[index], number) for index in indices)),
                     log_probabilities=log_probabilities,
-                    on_step=on_progress and partial(on_progress, attempt),
+                    on_step=on_progress and partial(on_progress, number),
                 )
-                for index, completion in zip(pending, completions, strict=True):
-                    tries[index].append(self._verify(completion, payloads[index], attempt))
+                for index, completion in zip(indices, completions, strict=True):
+                    tries[index].append(self._verify(completion, payloads[index], number))
+
+            pending = list(batch)
+            for _ in range(self._attempts):
+                attempt(pending, self._markers)
                 if not (pending := [index for index in pending if tries[index][-1].note]):
                     break
+            # Steering that gained no mark may only have spoiled the reply, so a plain one goes out.
+            failed = [index for index in pending if not any(it.marked for it in tries[index])]
+            if self._within and failed:
+                attempt(failed, self._unsteered)
+                tries |= {index: tries[index][-1:] for index in failed}
             for made in tries.values():
                 best = min(made, key=lambda reply: (reply.note is not None, reply.log10_p))
-                yield replace(best, attempts=len(made))
+                yield replace(best, attempts=made[-1].attempts)
+
+    @cached_property
+    def _unsteered(self) -> Markers:
+        """None stands for no mark at all, which is all that unsteered greedy decoding can give."""
+        return {
+            payload: None
+            if marker.goal.greedy and marker.distortion_free
+            else self.profile.marker(replace(marker.goal, within=None))
+            for payload, marker in self._markers.items()
+        }
 
     def _complete(
         self,
         prompts: Sequence[Prompt],
-        markers: list[Marker],
+        markers: list[Any],
         seeds: Words,
         *,
         log_probabilities: bool,
@@ -170,11 +196,12 @@ class Generator:
 
         model, sampling = self.model, self.sampling
         # Only a marker of plain logits takes payloads, so in the other loops all rows share one.
-        first: Any = markers[0]
-        if first.decoding == "rejection":
+        first = markers[0]
+        decoding = first.decoding if first else "logits"
+        if decoding == "rejection":
             sampler = RejectionSampler(model, first, sampling, self._sentences)
             return sampler.complete(prompts, seeds, on_step)
-        if first.decoding == "contrastive":
+        if decoding == "contrastive":
             return complete_with_contrast(
                 model, prompts, sampling, seeds, marker=first, on_step=on_step
             )
@@ -208,8 +235,10 @@ class Generator:
             return "the text is too short for the character layer"
         if payload and found.payload != payload.hex:
             return "the text is marked, but too short or too predictable to carry the payload"
-        if self._within and len(completion.tokens) > self._within:
-            opening = self._detector.detect(self.model.decode(completion.tokens[: self._within]))
+        start = self._markers[payload].reasoning_tokens(np.array(completion.tokens, np.int64))
+        answer = completion.tokens[start:]
+        if self._within and len(answer) > self._within:
+            opening = self._detector.detect(self.model.decode(answer[: self._within]))
             if not opening.marked or opening.payload != found.payload:
                 return f"the text is marked, but its first {self._within} tokens are not enough"
         return None

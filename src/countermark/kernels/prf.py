@@ -151,12 +151,18 @@ def _noise(row_seed: np.uint64, step: int, stream: int) -> np.uint64:
 
 
 @kernel
+def row_draw(row_seed: np.uint64, step: int, stream: int) -> float:
+    """A uniform draw for one row and step. Each `stream`, from 0 to 3, gives another."""
+    return float((_noise(row_seed, step, stream) >> np.uint64(11)) / 2.0**53)
+
+
+@kernel
 def step_draws(row_seeds: Words, step: int) -> tuple[Floats, Floats]:
     """Two uniform draws for each row: whether to skip the step, and whether the text ends."""
     draws = np.empty((2, len(row_seeds)))
     for stream in range(2):
         for row, seed in enumerate(row_seeds):
-            draws[stream, row] = (_noise(seed, step, stream) >> np.uint64(11)) / 2.0**53
+            draws[stream, row] = row_draw(seed, step, stream)
     return draws[0], draws[1]
 
 
@@ -318,6 +324,20 @@ def first_draws(names: Words, bounds: Ints) -> Ints:
                 rows[count] = row
                 count += 1
     return rows[:count]
+
+
+@kernel
+def previous_uses(values: Ints) -> Ints:
+    """For each of `values`, the index at which it last came before, or -1."""
+    table = _empty_table(len(values))
+    latest, previous = np.empty(len(table), np.int64), np.full(len(values), -1, np.int64)
+    for index, value in enumerate(values):
+        word = scramble(np.uint64(value)) | np.uint64(1)
+        bucket = _bucket(table, word)
+        if table[bucket]:
+            previous[index] = latest[bucket]
+        table[bucket], latest[bucket] = word, index
+    return previous
 
 
 def earlier_followers(contexts: Ints, tokens: Ints) -> tuple[Ints, Ints]:

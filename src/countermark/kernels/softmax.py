@@ -8,6 +8,8 @@ from countermark.kernels.prf import BLOCK
 
 # Tokens this far under the best add nothing to a float32 sum, even a million of them.
 NEGLIGIBLE = 30.0
+# Likely tokens are sought only in the parts of this size that have any.
+_PART = 256
 
 
 @kernel
@@ -58,6 +60,53 @@ def _mass(logits: Logits, top: float) -> float:
                 part += quick_exp(block[index] - np.float32(top))
             mass += float(part)
     return mass
+
+
+@kernel
+def likely_tokens(
+    logits: Logits, least_ratio: float, draw: float, with_tail: bool
+) -> tuple[Ints, Floats]:
+    """The tokens at least `least_ratio` as likely as the best, and their weights beside its 1.
+
+    `with_tail` adds one sample of all the others, taken by the uniform `draw`, with their whole
+    weight. A sample of the result is then an exact sample of the softmax.
+    """
+    top, count = np.float32(highest_logit(logits)), 0
+    least = np.float32(top + np.log(least_ratio))
+    tokens, weights = np.empty(len(logits) + 1, np.int64), np.empty(len(logits) + 1)
+    tails = np.zeros(-(-len(logits) // _PART))
+    if not np.isfinite(top):
+        return tokens[:0], weights[:0]
+    for part in range(len(tails)):
+        values = logits[part * _PART : (part + 1) * _PART]
+        if any_above(values, least):
+            for index in range(len(values)):
+                if values[index] > least:
+                    tokens[count] = part * _PART + index
+                    weights[count] = np.exp(values[index] - top)
+                    count += 1
+        if with_tail:
+            tails[part] = _tail_weight(values, top, least)
+    ends = tails.cumsum()
+    if ends[-1] > 0:
+        part = int(np.count_nonzero(ends <= draw * ends[-1]))
+        remaining = draw * ends[-1] - (ends[part - 1] if part else 0.0)
+        for token in range(part * _PART, min((part + 1) * _PART, len(logits))):
+            if np.float32(top - NEGLIGIBLE) < logits[token] <= least and remaining >= 0:
+                tokens[count], weights[count] = token, ends[-1]
+                remaining -= quick_exp(logits[token] - top)
+        count += 1
+    return tokens[:count], weights[:count]
+
+
+@summing_kernel
+def _tail_weight(logits: Logits, top: np.float32, least: np.float32) -> float:
+    weight, negligible = np.float32(0), np.float32(top - NEGLIGIBLE)
+    for index in range(len(logits)):
+        in_tail = (logits[index] <= least) & (logits[index] > negligible)
+        value = quick_exp(logits[index] - top)
+        weight += value if in_tail else np.float32(0)
+    return float(weight)
 
 
 @kernel

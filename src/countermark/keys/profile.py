@@ -168,6 +168,13 @@ class Profile:
         """The key's PRF on single tokens. A scheme that hashes no contexts refuses."""
         return self.scheme.keyed(self.material, payload_bits)
 
+    def for_audits(self) -> Self:
+        """The key with which this one protects documents. It is derived, so it needs no backup."""
+        scheme, keys = self.scheme.for_audits(self.keys)
+        if scheme is self.scheme:
+            return self
+        return replace(self, scheme=scheme, keys=keys, payload_bits=(), boilerplate=None)
+
     def check_can_mark(self) -> None:
         """Refuse a key that only detects."""
         if self.is_partial:

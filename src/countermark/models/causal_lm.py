@@ -105,6 +105,7 @@ class _Sampler(LogitsProcessor):
     def __call__(self, input_ids: torch.LongTensor, scores: torch.FloatTensor) -> Any:
         if self._prompt_length is None:
             self._prompt_length = input_ids.shape[1]
+            self._prompts = input_ids.numpy(force=True)
             self._seeds = torch_marker.placed_seeds(self._row_seeds, scores)
         raw = None if self.log_probabilities is None else scores.log_softmax(dim=1)
         history, logits = input_ids[:, self._prompt_length :], self._stages(input_ids, scores)
@@ -112,9 +113,13 @@ class _Sampler(LogitsProcessor):
             chosen = logits.argmax(dim=1, keepdim=True)
         elif isinstance(self._marker, list):
             rows = list(history.numpy(force=True))
-            chosen = torch_marker.choose_each(self._marker, rows, logits, self._row_seeds)[:, None]
+            chosen = torch_marker.choose_each(
+                self._marker, rows, logits, self._row_seeds, self._prompts
+            )[:, None]
         else:
-            chosen = torch_marker.choose(self._marker, history, logits, self._seeds)[:, None]
+            chosen = torch_marker.choose(self._marker, history, logits, self._seeds, self._prompts)[
+                :, None
+            ]
         if raw is not None and self.log_probabilities is not None:
             self.log_probabilities.append(raw.gather(1, chosen)[:, 0])
         if self._on_step:

@@ -6,12 +6,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from countermark.errors import CountermarkError
-from countermark.schemes import foreign, format, sentences, tokens, wording
+from countermark.schemes import foreign, format, sentences, tokens, wording, words
 from countermark.schemes.base import Scheme
 
 SCHEMES: dict[str, type[Scheme]] = {
     scheme.name: scheme
-    for family in (tokens, sentences, format, wording, foreign)
+    for family in (words, tokens, sentences, format, wording, foreign)
     for scheme in family.REGISTERED
 }
 DEFAULT_SCHEME = "gumbel"

@@ -61,6 +61,8 @@ class Scheme(BaseModel, ABC):
     hashes_contexts: ClassVar[bool] = False
     # Whether its tokens can carry a payload, whose lengths the key must then list.
     has_token_payloads: ClassVar[bool] = False
+    # Whether marked text gives away the outer layer, so that only the inner shows authorship.
+    outer_is_learnable: ClassVar[bool] = False
     # Whether its editor also seals each generated reply, naming the model's parameters.
     seals_replies: ClassVar[bool] = False
     # What its evidence grows with.
@@ -93,6 +95,10 @@ class Scheme(BaseModel, ABC):
         raise CountermarkError(
             f"key {key.name!r} is {self.name}, which does not score each token by its context"
         )
+
+    def for_audits(self, keys: Sequence[bytes]) -> tuple["Scheme", tuple[bytes, ...]]:
+        """The scheme and the subkeys with which this key protects documents."""
+        return self, tuple(keys)
 
     # Making and listing keys.
 

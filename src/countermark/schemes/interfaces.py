@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Self
 
+import numpy as np
+
 from countermark.errors import CountermarkError
 from countermark.kernels.arrays import Floats, Ints, Logits, Words
 from countermark.schemes.payload import MAX_PAYLOAD_ERROR, Payload
@@ -129,6 +131,9 @@ class SchemeDetector(ABC):
 
 # Marking while a model generates.
 
+# The token ids of each row's prompt, which may be padded, or None if the engine cannot tell.
+Prompts = Sequence[Ints | None] | Ints | None
+
 
 @dataclass(frozen=True)
 class Goal:
@@ -161,6 +166,8 @@ class Marker:
     # The loop that it needs: one that only changes logits, contrastive search, or rejection
     # sampling of sentences. Outside engines run only the first.
     decoding: ClassVar[Literal["logits", "contrastive", "rejection"]] = "logits"
+    # Whether it has `choose`, which spares a GPU the copying of whole rows of logits.
+    takes_candidates: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if self.decoding != "logits" and not self.goal.can_look_ahead:
@@ -174,7 +181,9 @@ class Marker:
         """By default a marker only samples: it has no payload and cannot be steered."""
         name = self.scheme.name
         if self.goal.payload or self.goal.within is not None:
-            raise CountermarkError(f"{name} takes neither a payload nor within: use a gumbel key")
+            raise CountermarkError(
+                f"{name} takes neither a payload nor within: use a words or gumbel key"
+            )
         if self.goal.greedy:
             raise CountermarkError(
                 f"greedy decoding leaves {name} no choice to mark: sample at a temperature above 0"
@@ -189,18 +198,37 @@ class Marker:
         """Whether each step keeps its distribution, over a random key. If not, it adds a bias."""
         return True
 
+    def reasoning_tokens(self, reply: Ints) -> int:
+        """How many of a reply's first tokens are reasoning that `within` does not count."""
+        return 0
+
     def gpu_spec(self) -> "GpuSpec | None":
         """What the Triton kernels need to take this step. None if it must run on the CPU."""
         return None
 
-    def step(self, history: Ints, logits: Logits, row_seeds: Words) -> Ints | None:
+    def step(
+        self, history: Ints, logits: Logits, row_seeds: Words, prompts: Prompts = None
+    ) -> Ints | None:
         """Mark `logits` [rows, vocabulary] in place, after temperature and truncation.
 
         `history` [rows, steps] holds generated tokens only. `row_seeds` [rows] are random, and stay
-        the same throughout a text. A marker that leaves rows one token may return them, with 0 for
-        the other rows. One that only chooses among finished sentences leaves the logits alone.
+        the same throughout a text. `prompts` let steering see what is being copied.
+
+        A marker that leaves rows one token may return them, with 0 for the other rows. One that
+        only chooses among finished sentences leaves the logits alone.
         """
         return None
+
+    def choose(
+        self,
+        history: Ints,
+        tokens: Ints,
+        weights: Floats,
+        row_seed: np.uint64,
+        prompt: Ints | None = None,
+    ) -> int:
+        """One row's next token, among candidates whose `weights` go by their probabilities."""
+        raise CountermarkError(f"{self.scheme.name} needs the logits of the whole vocabulary")
 
 
 # Marking finished text.

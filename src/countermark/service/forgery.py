@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from countermark.detection.detector import Detector
 from countermark.detection.result import Detection
-from countermark.kernels.arrays import Ints, Logits, Tickets
+from countermark.kernels.arrays import Floats, Ints, Logits, Tickets
 from countermark.keys.profile import Profile
 from countermark.schemes.tokens.keyed import KeyedScheme, ScoredTokens
 from countermark.schemes.tokens.search import Hypothesis, search_tokens
@@ -47,14 +47,17 @@ class _InnerLayers(KeyedScheme):
 
     def __init__(self, keyed: KeyedScheme) -> None:
         self._whole, self.scheme, self.code = keyed, keyed.scheme, keyed.code
-        self.null = keyed.scheme.null(keyed.scheme.token_layers - 1)
+        self.null, self.tables = keyed.scheme.null(keyed.scheme.token_layers - 1), keyed.tables
 
     def scored(self, tokens: Ints, bounds: Ints | None = None) -> ScoredTokens:
         scored = self._whole.scored(tokens, bounds)
         return replace(scored, seeds=scored.seeds[:, 1:].copy())
 
-    def tickets(self, scored: ScoredTokens, message: int = 0) -> Tickets:
+    def tickets(self, scored: ScoredTokens, message: int | Ints = 0) -> Tickets:
         return self._whole.tickets(scored, message)
+
+    def table_evidence(self, scored: ScoredTokens, rows: Ints) -> Floats:
+        return self._whole.table_evidence(scored, rows)
 
     def symbol_table(self, scored: ScoredTokens) -> Logits:
         return self._whole.symbol_table(scored)
@@ -64,9 +67,7 @@ def _inner_search_passes(profile: Profile, text: str) -> bool:
     """Whether the inner layers alone mark the text or any span of it, with any payload or none."""
     if not profile.scheme.hashes_contexts or profile.keyed().scheme.token_layers < 2:
         return False
-    tokenizer = profile.detector({}).tokenizer
-    assert tokenizer
-    views = Document(text).tokenized(tokenizer)
+    views = Document(text).tokenized(profile.keyed().segmenter)
     hypotheses = [Hypothesis(_InnerLayers(profile.keyed(it))) for it in (0, *profile.payload_bits)]
     log_factor = best_of(len(views) * len(hypotheses)).log_factor
     return any(

@@ -4,36 +4,18 @@ import math
 
 import numpy as np
 
-from countermark.kernels.jit import kernel
-from countermark.stats.nulls import log_gamma_tail
+from countermark.stats.nulls import log_gamma_tail, log_two_weight_tail
 
 # Terms this many nats under the total are dropped.
 NEGLIGIBLE = 45.0
 
 
-@kernel
 def log_pair_tail(count: int, total: float, weight: float) -> float:
-    """P((1 - weight) A + weight B >= total), exactly, where A and B each sum `count` Exp(1) draws.
-
-    An exponential of the larger scale is a geometric number of those of the smaller. So the sum is
-    a Gamma of the smaller scale whose shape is 2 * count plus a negative binomial number.
-    """
+    """P((1 - weight) A + weight B >= total), where A and B each sum `count` Exp(1) draws."""
     small, large = min(weight, 1 - weight), max(weight, 1 - weight)
-    if total <= 0 or small == 0:
+    if small == 0:
         return log_gamma_tail(count, total)
-    mean, ratio, shape = total / small, small / large, 2 * count
-    log_chance, log_tail = count * math.log(ratio), log_gamma_tail(shape, mean)
-    log_poisson = shape * math.log(mean) - mean - math.lgamma(shape + 1)
-    log_p, extra = -math.inf, 0
-    while True:
-        log_p = np.logaddexp(log_p, log_chance + log_tail)
-        # The terms rise and then fall, for both of their factors are log-concave.
-        if ratio == 1 or log_chance + log_tail < log_p - NEGLIGIBLE:
-            return min(log_p, 0.0)
-        log_tail = np.logaddexp(log_tail, log_poisson)
-        log_chance += math.log((count + extra) / (extra + 1) * (1 - ratio))
-        extra += 1
-        log_poisson += math.log(mean / (shape + extra))
+    return log_two_weight_tail(count, count, total / large, small / large)
 
 
 def log_any_gamma_tail(shape: float, total: float) -> float:

@@ -13,7 +13,7 @@ from math import comb
 import numpy as np
 
 from countermark.kernels.arrays import Flags, Floats, Ints
-from countermark.kernels.jit import kernel
+from countermark.kernels.jit import inlined, kernel
 
 
 class Null(ABC):
@@ -228,6 +228,84 @@ def log_normal_tail(z: float) -> float:
     if z < 30:
         return math.log(math.erfc(z / math.sqrt(2)) / 2)
     return -z * z / 2 - math.log(z * math.sqrt(2 * math.pi)) + math.log1p(-1 / z**2 + 3 / z**4)
+
+
+@kernel
+def log_two_weight_tail(light: int, heavy: int, total: float, weight: float) -> float:
+    """P(weight * A + B >= total), where A and B sum `light` and `heavy` Exp(1) draws.
+
+    For a weight in (0, 1], an Exp(1) draw is a geometric number of draws of scale `weight`. So the
+    sum is a Gamma of that scale, whose shape is light + heavy plus a negative binomial number.
+    """
+    if total <= 0:
+        return 0.0
+    mean, shape = total / weight, light + heavy
+    log_tail = log_gamma_tail(shape, mean)
+    log_scale = heavy * math.log(weight) + log_tail
+    # The next Poisson term over those so far, by which the Gamma's tail grows with its shape.
+    growth = math.exp(shape * math.log(mean) - mean - math.lgamma(shape + 1) - log_tail)
+    term, series, extra = 1.0, 1.0, 0
+    # The terms rise and then fall, for both of their factors are log-concave.
+    while term > 1e-18 * series:
+        term *= (heavy + extra) / (extra + 1) * (1 - weight) * (1 + growth)
+        extra += 1
+        growth *= mean / (shape + extra) / (1 + growth)
+        series += term
+        if series > 1e200:
+            term, series, log_scale = term / series, 1.0, log_scale + math.log(series)
+    return min(0.0, log_scale + math.log(series))
+
+
+@kernel
+def log_two_weight_tails(scores: Floats, heavy: Flags, bounds: Ints, weight: float) -> Floats:
+    """`log_two_weight_tail` for each text of a batch. Scores that are not `heavy` have `weight`."""
+    log_p = np.empty(len(bounds) - 1)
+    for text in range(len(log_p)):
+        total, count = 0.0, 0
+        for row in range(bounds[text], bounds[text + 1]):
+            total += scores[row] * (1.0 if heavy[row] else weight)
+            count += heavy[row]
+        light = bounds[text + 1] - bounds[text] - count
+        log_p[text] = log_two_weight_tail(light, count, total, weight)
+    return log_p
+
+
+# Acklam's rational approximations to the normal quantile, in the middle and in the tails.
+_MIDDLE = np.array(
+    [
+        [-39.69683028665376, 220.9460984245205, -275.9285104469687],
+        [138.3577518672690, -30.66479806614716, 2.506628277459239],
+        [-54.47609879822406, 161.5858368580409, -155.6989798598866],
+        [66.80131188771972, -13.28068155288572, 1.0],
+    ]
+).reshape(2, 6)
+_TAIL = np.array(
+    [
+        [-0.007784894002430293, -0.3223964580411365, -2.400758277161838],
+        [-2.549732539343734, 4.374664141464968, 2.938163982698783],
+        [0.0, 0.007784695709041462, 0.3224671290700398],
+        [2.445134137142996, 3.754408661907416, 1.0],
+    ]
+).reshape(2, 6)
+
+
+@inlined
+def _rational(coefficients: Floats, x: float) -> float:
+    above = below = 0.0
+    for power in range(6):
+        above = above * x + coefficients[0, power]
+        below = below * x + coefficients[1, power]
+    return above / below
+
+
+@kernel
+def normal_quantile(probability: float) -> float:
+    """The z below which a standard normal falls with this probability, to nine digits."""
+    centred = probability - 0.5
+    if abs(centred) <= 0.47575:
+        return centred * _rational(_MIDDLE, centred * centred)
+    z = _rational(_TAIL, math.sqrt(-2 * math.log(min(probability, 1 - probability))))
+    return z if centred < 0 else -z
 
 
 def _tilted(

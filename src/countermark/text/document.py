@@ -1,9 +1,9 @@
 """A text to be searched, with the work that depends on no key done once: views and tokens."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,11 +11,25 @@ from countermark.errors import InputError
 from countermark.kernels.arrays import Floats, Ints
 from countermark.text.mojibake import repaired
 from countermark.text.normalize import View, views
-from countermark.text.tokenizer import Tokenizer
 
 MAX_CHARACTERS = 32_000_000
 # Past this, views are scored one by one, which halves the memory that a long document needs.
 BATCH_TOKENS = 100_000
+
+
+class Segmenter(Protocol):
+    """Cuts text into the integers that a key scores: a model's `Tokenizer`, or one for words."""
+
+    # Equal for two segmenters only if they cut alike.
+    digest: str
+    # If not, only a document's last view is searched.
+    needs_all_views: bool
+
+    def encode_many(self, texts: Iterable[str]) -> tuple[Ints, Ints]:
+        """All the tokens, and bounds such that text i has `tokens[bounds[i] : bounds[i + 1]]`."""
+
+    def offsets(self, text: str) -> Ints:
+        """[tokens, 2]: where each token of the text starts and ends, in characters."""
 
 
 class Readout(NamedTuple):
@@ -38,7 +52,7 @@ Weigher = Callable[[str], Weighed]
 class Tokenized:
     """One view of a document under one tokenizer."""
 
-    def __init__(self, view: View, tokenizer: Tokenizer, tokens: Ints) -> None:
+    def __init__(self, view: View, tokenizer: Segmenter, tokens: Ints) -> None:
         self.view = view
         self._tokenizer = tokenizer
         self.tokens = tokens
@@ -78,7 +92,7 @@ class Document:
         """The text without mojibake, but with its homoglyphs and spaces, for character marks."""
         return repaired(View(self.text))
 
-    def tokenized(self, tokenizer: Tokenizer) -> list[Tokenized]:
+    def tokenized(self, tokenizer: Segmenter) -> list[Tokenized]:
         """Each view's tokens."""
         if tokenizer.digest not in self._tokenized:
             _tokenize([self], tokenizer)
@@ -96,12 +110,13 @@ class Document:
         return Readout(*(column.take(nearest, mode="clip") for column in columns))
 
 
-def _tokenize(documents: Sequence[Document], tokenizer: Tokenizer) -> None:
-    tokens, bounds = tokenizer.encode_many([view.text for it in documents for view in it.views])
+def _tokenize(documents: Sequence[Document], tokenizer: Segmenter) -> None:
+    chosen = [it.views if tokenizer.needs_all_views else it.views[-1:] for it in documents]
+    tokens, bounds = tokenizer.encode_many([view.text for own in chosen for view in own])
     slices = (tokens[start:end] for start, end in pairwise(bounds.tolist()))
-    for document in documents:
-        own = [Tokenized(view, tokenizer, next(slices)) for view in document.views]
-        document._tokenized[tokenizer.digest] = own
+    for document, own in zip(documents, chosen, strict=True):
+        tokenized = [Tokenized(view, tokenizer, next(slices)) for view in own]
+        document._tokenized[tokenizer.digest] = tokenized
 
 
 class JoinedViews(NamedTuple):
@@ -112,30 +127,32 @@ class JoinedViews(NamedTuple):
     bounds: Ints
 
 
-class Batch:
-    """Documents that are searched together. Their views are numbered in order, as rows.
+class TokenizedBatch(NamedTuple):
+    """The views of a batch under one segmenter, numbered in order as rows.
 
-    Document i has the rows from `view_bounds[i]` to `view_bounds[i + 1]`.
+    Document i has `view_counts[i]` rows, from `view_bounds[i]` on. `parts` holds all the tokens, in
+    as few arrays as memory allows.
     """
+
+    view_counts: Ints
+    view_bounds: Ints
+    parts: list[JoinedViews]
+
+
+class Batch:
+    """Documents that are searched together."""
 
     def __init__(self, documents: Sequence[Document]) -> None:
         self.documents = documents
-        self._joined: dict[str, list[JoinedViews]] = {}
+        self._tokenized: dict[str, TokenizedBatch] = {}
 
-    @cached_property
-    def view_counts(self) -> list[int]:
-        return [len(document.views) for document in self.documents]
-
-    @cached_property
-    def view_bounds(self) -> Ints:
-        return np.array([0, *accumulate(self.view_counts)])
-
-    def joined(self, tokenizer: Tokenizer) -> list[JoinedViews]:
-        """The tokens of all the views, in as few arrays as memory allows."""
+    def tokenized(self, tokenizer: Segmenter) -> TokenizedBatch:
+        """The tokens of all the views, which keys with one segmenter share."""
         digest = tokenizer.digest
-        if digest not in self._joined:
+        if digest not in self._tokenized:
             if new := [it for it in self.documents if digest not in it._tokenized]:
                 _tokenize(new, tokenizer)
+            counts = [len(it._tokenized[digest]) for it in self.documents]
             rows = [view.tokens for it in self.documents for view in it._tokenized[digest]]
             bounds = np.array([0, *accumulate(map(len, rows))])
             if bounds[-1] <= BATCH_TOKENS:
@@ -145,5 +162,6 @@ class Batch:
                     JoinedViews(slice(row, row + 1), tokens, np.array([0, len(tokens)]))
                     for row, tokens in enumerate(rows)
                 ]
-            self._joined[digest] = parts
-        return self._joined[digest]
+            view_bounds = np.array([0, *accumulate(counts)])
+            self._tokenized[digest] = TokenizedBatch(np.array(counts), view_bounds, parts)
+        return self._tokenized[digest]

@@ -90,6 +90,23 @@ def _align(
     return spans
 
 
+@kernel
+def _spelled(
+    ids: Ints, bounds: Ints, letters: Bytes, starts: Ints, lengths: Ints
+) -> tuple[Bytes, Ints]:
+    """An id past the vocabulary spells nothing."""
+    ends = np.zeros(len(ids) + 1, np.int64)
+    for index, token in enumerate(ids):
+        if token < 0:
+            raise ValueError("the history holds a placeholder (a negative id) instead of a token")
+        ends[index + 1] = ends[index] + (lengths[token] if token < len(lengths) else 0)
+    data = np.empty(ends[-1], np.uint8)
+    for index, token in enumerate(ids):
+        for at in range(ends[index + 1] - ends[index]):
+            data[ends[index] + at] = letters[starts[token] + at]
+    return data, ends[bounds]
+
+
 class Spelling:
     """The bytes that each token stands for, and from those, where tokens lie in a text.
 
@@ -107,6 +124,8 @@ class Spelling:
         self._starts, self._lengths = np.zeros((2, ids.max(initial=0) + 1), np.int64)
         self._starts[ids], self._lengths[ids] = lengths.cumsum() - lengths, lengths
 
+        self.size, self.added = len(self._starts), np.array([*added], np.int64)
+
         inner_spaces = self._letters == ord(" ")
         inner_spaces[(lengths.cumsum() - lengths)[lengths > 0]] = False
         # Whether no token can reach across a space that follows this byte.
@@ -116,6 +135,18 @@ class Spelling:
         self.may_end_word[added_letters[added_lengths.cumsum()[added_lengths > 0] - 1]] = False
         # White space and invisible characters are or start with these, and no text holds the last.
         self.may_end_word[[*range(33), 0x7F, 0xC2, 0xE1, 0xE2, 0xE3, 0xEF, 0xFF]] = False
+
+    def spelled(self, ids: Ints, bounds: Ints) -> tuple[Bytes, Ints]:
+        """The UTF-8 of the texts `ids[bounds[i] : bounds[i + 1]]`, end to end, and its bounds."""
+        return _spelled(ids, bounds, self._letters, self._starts, self._lengths)
+
+    def text(self, ids: Ints) -> bytes:
+        """The UTF-8 of one text, which may start or end within a character."""
+        return self.spelled(ids, np.array([0, len(ids)]))[0].tobytes()
+
+    def lengths(self, ids: Ints) -> Ints:
+        """How many bytes each token has."""
+        return np.diff(self.spelled(ids, np.arange(len(ids) + 1))[1])
 
     def offsets(self, text: str, ids: Ints, id_bounds: Ints, word_bounds: Ints) -> Ints:
         """[tokens, 2], in characters. A token with part of a character spans all of it."""
@@ -373,6 +404,8 @@ def _groups(texts: Iterable[str], firsts: list[int]) -> Iterator[list[str]]:
 class Tokenizer:
     """A model's tokenizer: a `tokenizer.json`, known by its hash and read only when first used."""
 
+    needs_all_views = True
+
     def __init__(self, digest: str, read: Callable[[], bytes]) -> None:
         self.digest = digest
         self.read = read
@@ -415,7 +448,7 @@ class Tokenizer:
         )
 
     @cached_property
-    def _spelling(self) -> Spelling:
+    def spelling(self) -> Spelling:
         added = self._engine.added_tokens if COMPILED else self._engine.get_added_tokens_decoder()
         newline = self._engine.token_to_id("\u010a")
         return Spelling(
@@ -426,7 +459,7 @@ class Tokenizer:
 
     @cached_property
     def _words(self) -> WordCache:
-        return holds_text(WordCache(self._run_engine, self._spelling.may_end_word))
+        return holds_text(WordCache(self._run_engine, self.spelling.may_end_word))
 
     def _run_engine(self, texts: list[str]) -> Encoded:
         # An array for each text costs less than a list only from some dozens of ids on.
@@ -474,7 +507,7 @@ class Tokenizer:
         """
         spans, start = [], 0
         for piece in _pieces(text):
-            spans.append(self._spelling.offsets(piece, *self._words.by_word(piece)) + start)
+            spans.append(self.spelling.offsets(piece, *self._words.by_word(piece)) + start)
             start += len(piece)
         return np.concatenate(spans)
 

@@ -63,7 +63,11 @@ class Distillation:
 def _check_key(profile: Profile, model: str | None) -> None:
     """Refuse a key whose mark a model cannot learn, and say how to make one that it can."""
     scheme = profile.keyed().scheme if profile.scheme.hashes_contexts else None
-    if scheme is None or scheme.token_layers < len(scheme.layer_names):
+    if (
+        scheme is None
+        or scheme is not profile.scheme
+        or scheme.token_layers < len(scheme.layer_names)
+    ):
         problem = f"is {profile.scheme.name}, whose mark does not follow from the last tokens alone"
     elif scheme.width > WIDEST_CONTEXT:
         problem = f"hashes {scheme.width} tokens of context, and a model can learn only 1 or 2"

@@ -21,6 +21,7 @@ from countermark.schemes.interfaces import (
     KeyMaterial,
     LayerEvidence,
     Marker,
+    Prompts,
     SchemeDetector,
 )
 from countermark.schemes.tokens.detector import TokenDetector
@@ -174,9 +175,7 @@ class PayloadScheme(TokenScheme):
         """How many bits a symbol has, and how many bits apart symbols start."""
 
     @abstractmethod
-    def symbol_table(
-        self, seeds: Words, tokens: Ints, slots: Ints, shape: tuple[int, int]
-    ) -> Logits:
+    def symbol_table(self, scored: ScoredTokens, shape: tuple[int, int]) -> Logits:
         """[slots, symbols]: the summed log-likelihood ratio of each symbol in each slot."""
 
     @abstractmethod
@@ -201,5 +200,7 @@ class PositionScheme(Scheme):
 class _PositionMarker(Marker):
     scheme: PositionScheme
 
-    def step(self, history: Ints, logits: Logits, row_seeds: Words) -> None:
+    def step(
+        self, history: Ints, logits: Logits, row_seeds: Words, prompts: Prompts = None
+    ) -> None:
         self.scheme.choose(self.key.keys, history.shape[1], logits, row_seeds)

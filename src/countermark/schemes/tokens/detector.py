@@ -1,4 +1,4 @@
-"""The detector of every `TokenScheme`: `search_tokens` on each view, placed back in the text."""
+"""The detector of tokens and of words: `search_tokens` on each view, placed back in the text."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -29,7 +29,7 @@ from countermark.text.document import Batch, Document, Tokenized
 from countermark.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from countermark.schemes.tokens.base import TokenScheme
+    from countermark.schemes.base import Scheme
 
 # A span of all the scored tokens reaches the text's edge unless more unscored ones lie between.
 UNSCORED_EDGE = 32
@@ -50,10 +50,12 @@ class TokenDetector(SchemeDetector):
 
     tokenizer: Tokenizer
 
-    def __init__(self, scheme: "TokenScheme", key: KeyMaterial, issued: Issued) -> None:
+    def __init__(self, scheme: "Scheme", key: KeyMaterial, issued: Issued) -> None:
         assert key.tokenizer
-        self._scheme, self._keys, self.tokenizer = scheme, key.keys, key.tokenizer
+        self._keys, self.tokenizer = key.keys, key.tokenizer
         self._hypotheses = [Hypothesis(scheme.keyed(key, bits)) for bits in (0, *key.payload_bits)]
+        plain = self._hypotheses[0].keyed
+        self._scheme, self._segmenter = plain.scheme, plain.segmenter
         # A list adds a search beside the open one, so a payload that it lacks is still found.
         for bits, values in issued.items():
             keyed = scheme.keyed(key, bits)
@@ -72,6 +74,7 @@ class TokenDetector(SchemeDetector):
 
     def detect_ids(self, tokens: Ints, bounds: Ints) -> tuple[Floats, Ints]:
         plain, *with_payloads = self._hypotheses
+        tokens, bounds = plain.keyed.of_ids(tokens, bounds)
         log_factor = best_of(len(self._hypotheses)).log_factor
         found = search_tokens(plain, tokens, bounds=bounds, log_bonferroni=log_factor)
         log_p, counts = found.log_p, found.rows[1:] - found.rows[:-1]
@@ -84,11 +87,12 @@ class TokenDetector(SchemeDetector):
 
     def _test_all(self, batch: Batch, search: Search) -> list[Outcome]:
         """Each document's best view under the one hypothesis, with no spans."""
-        factors = np.repeat(np.log(batch.view_counts), batch.view_counts)
+        view_counts, view_bounds, parts = batch.tokenized(self._segmenter)
+        factors = np.repeat(np.log(view_counts), view_counts)
         factors += search.bonferroni.log_factor
         log_p, counts = np.empty(len(factors)), np.empty(len(factors), np.int64)
         layers: list[tuple[LayerEvidence, ...]] = [()] * len(factors)
-        for rows, tokens, bounds in batch.joined(self.tokenizer):
+        for rows, tokens, bounds in parts:
             found = search_tokens(
                 self._hypotheses[0], tokens, bounds=bounds, log_bonferroni=factors[rows]
             )
@@ -96,7 +100,7 @@ class TokenDetector(SchemeDetector):
             if search.all_layers and found.log_p.max() >= search.log_alpha:
                 layers[rows] = self._layers(found.tickets, found.rows, found.test.log_whole_factor)
             del found
-        best = _lowest_rows(log_p, batch.view_bounds)
+        best = _lowest_rows(log_p, view_bounds)
         return [
             Outcome(own_log_p, count, layers[row] if count >= MIN_TOKENS else ())
             for row, own_log_p, count in zip(
@@ -130,8 +134,9 @@ class TokenDetector(SchemeDetector):
         return Outcome(log_p, count, layers, [span.finding() for span in spans], shades)
 
     def _searches(self, document: Document, search: Search) -> Iterator[_ViewSearch]:
-        bonferroni = search.bonferroni.best_of(len(document.views) * len(self._hypotheses))
-        for view in document.tokenized(self.tokenizer):
+        views = document.tokenized(self._segmenter)
+        bonferroni = search.bonferroni.best_of(len(views) * len(self._hypotheses))
+        for view in views:
             model_layer = whole_test = None
             if readout := document.readout(view):
                 model_layer = self._scheme.model_layer(self._keys, view.tokens, readout)

@@ -8,7 +8,7 @@ from countermark.kernels.gumbel_max import gumbel_max
 from countermark.kernels.prf import TICKETS, exponential_scores
 from countermark.schemes.tokens.base import MAX_CONTEXT, MAX_LAYERS, PayloadScheme, nested_names
 from countermark.schemes.tokens.gpu_spec import GpuForm
-from countermark.schemes.tokens.keyed import KeyedScheme, ScoredTokens, is_rare
+from countermark.schemes.tokens.keyed import KeyedScheme, ScoredTokens
 from countermark.schemes.tokens.payload_error import WrongMessages, ratio_lines, wrong_splices
 from countermark.schemes.tokens.payload_kernels import add_symbol_scores
 from countermark.stats.nulls import EXPONENTIAL, Null, sharpening, tenths
@@ -65,10 +65,9 @@ class Gumbel(PayloadScheme):
     def symbol_shape(self, bits: int) -> tuple[int, int]:
         return min(bits, SYMBOL_BITS), 1
 
-    def symbol_table(
-        self, seeds: Words, tokens: Ints, slots: Ints, shape: tuple[int, int]
-    ) -> Logits:
-        rare, layers = is_rare(tokens), seeds.shape[1]
+    def symbol_table(self, scored: ScoredTokens, shape: tuple[int, int]) -> Logits:
+        seeds, tokens, slots = scored.seeds, scored.tokens, scored.slots
+        rare, layers = scored.rare, seeds.shape[1]
         slopes, normalisers = ratio_lines(layers, sharpening(tenths(rare)))
         kinds, table = rare.view(np.uint8), np.empty(shape, np.float32)
         table[:] = -np.bincount(slots, normalisers[kinds], shape[0]).astype(np.float32)[:, None]

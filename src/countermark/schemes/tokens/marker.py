@@ -1,6 +1,5 @@
 """The marker of every `TokenScheme`: one step, from a batch's histories to its marked logits."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -11,7 +10,7 @@ from countermark.errors import CountermarkError
 from countermark.kernels.arrays import Floats, Ints, Logits, Words
 from countermark.kernels.prf import next_contexts, plain_pushes, step_draws
 from countermark.kernels.softmax import apply_floor
-from countermark.schemes.interfaces import Marker
+from countermark.schemes.interfaces import Goal, Marker, Prompts
 from countermark.schemes.tokens.gpu_spec import GpuSpec, spec_of
 from countermark.schemes.tokens.keyed import KeyedScheme
 from countermark.schemes.tokens.steering import (
@@ -23,11 +22,22 @@ from countermark.schemes.tokens.steering import (
     PROBABILITY_FLOOR,
     SURE,
     Steering,
+    log_goal,
 )
-from countermark.stats.corrections import DEFAULT_ALPHA, best_of
 
 if TYPE_CHECKING:
     from countermark.schemes.tokens.base import TokenScheme
+
+
+def check_steerable(name: str, goal: Goal, *, needs_sampling: bool) -> None:
+    """Refuse too near a deadline, and unsteered greedy decoding if the scheme marks by sampling."""
+    if goal.within is not None and goal.within < MIN_WITHIN:
+        raise CountermarkError(f"within must be at least {MIN_WITHIN} tokens")
+    if goal.within is None and goal.greedy and needs_sampling:
+        raise CountermarkError(
+            f"greedy decoding leaves {name} no choice to mark: sample at a temperature above 0, or "
+            "steer with within"
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,16 +47,11 @@ class TokenMarker(Marker):
     scheme: "TokenScheme"
 
     def check_goal(self) -> None:
-        within = self.goal.within
-        if within is not None and within < MIN_WITHIN:
-            raise CountermarkError(f"within must be at least {MIN_WITHIN} tokens")
-        if within is None and self.picks_greedily:
-            raise CountermarkError(
-                f"greedy decoding leaves {self.scheme.name} no choice to mark: sample at a "
-                "temperature above 0, or steer with within"
-            )
+        check_steerable(self.scheme.name, self.goal, needs_sampling=self.scheme.distortion_free)
 
-    def step(self, history: Ints, logits: Logits, row_seeds: Words) -> Ints | None:
+    def step(
+        self, history: Ints, logits: Logits, row_seeds: Words, prompts: Prompts = None
+    ) -> Ints | None:
         keyed = self.keyed
         contexts, is_new = next_contexts(history, *self._widths)
         slots = keyed.slots(contexts)
@@ -104,10 +109,10 @@ class TokenMarker(Marker):
     def steering(self) -> Steering | None:
         if self.goal.within is None:
             return None
-        searches = best_of(max(self.goal.keys_searched, 1)).best_of(1 + len(self.key.payload_bits))
-        log_alpha = math.log(DEFAULT_ALPHA) - searches.log_factor
         least_push = MIN_PUSH if self.picks_greedily else 1.0
-        return Steering(self.keyed, self.message, self.goal.within, log_alpha, least_push)
+        return Steering(
+            self.keyed, self.message, self.goal.within, log_goal(self.key, self.goal), least_push
+        )
 
     @cached_property
     def _widths(self) -> tuple[int, int]:

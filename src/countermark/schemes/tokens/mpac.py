@@ -56,9 +56,8 @@ class Mpac(GreenListScheme, PayloadScheme):
     def symbol_shape(self, bits: int) -> tuple[int, int]:
         return DIGIT_BITS, DIGIT_BITS
 
-    def symbol_table(
-        self, seeds: Words, tokens: Ints, slots: Ints, shape: tuple[int, int]
-    ) -> Logits:
+    def symbol_table(self, scored: ScoredTokens, shape: tuple[int, int]) -> Logits:
+        seeds, tokens, slots = scored.seeds, scored.tokens, scored.slots
         table = np.zeros(shape, np.float32)
         for digit in range(COLOURS):
             scores = self.scores(self.tickets(seeds, tokens, np.full(len(tokens), digit)))

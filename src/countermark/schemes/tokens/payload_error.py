@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from countermark.kernels.arrays import Floats, Ints, Logits, Tickets
-from countermark.schemes.tokens.keyed import ScoredTokens, is_rare
+from countermark.kernels.arrays import Flags, Floats, Ints, Logits, Tickets
+from countermark.schemes.tokens.keyed import ScoredTokens
 from countermark.schemes.tokens.payload_code import COLOURS, PayloadCode
 from countermark.schemes.tokens.payload_kernels import (
     LEVELS,
@@ -80,7 +80,7 @@ def wrong_splices(
     if code.width == code.bits:
         # Every symbol spells the whole message, so a wrong one matches no writer in any slot.
         return WrongMessages(np.array([tried]), np.ones(1), evidence.sum(keepdims=True))
-    rivals = rival_log_ratios(table, symbols, scored.slots, *table_terms(tickets, scored.tokens))
+    rivals = rival_log_ratios(table, symbols, scored.slots, *table_terms(tickets, scored.rare))
     return _run_classes(code, evidence, rivals, tried)
 
 
@@ -171,9 +171,8 @@ def _level_terms(layers: int, sharpened: tuple[float, float]) -> tuple[Floats, F
     return terms, np.log(np.exp(-np.multiply.outer(RIVAL_POWERS, terms)) @ probabilities)
 
 
-def table_terms(tickets: Tickets, tokens: Ints) -> tuple[Floats, Floats]:
+def table_terms(tickets: Tickets, rare: Flags) -> tuple[Floats, Floats]:
     """Each token's term in the `gumbel` table, and [powers, tokens] log E₀ exp(-power * term)."""
-    rare = is_rare(tokens)
     terms, log_means = _level_terms(tickets.shape[1], sharpening(tenths(rare)))
     kinds = rare.view(np.uint8)
     return terms[kinds, tickets.max(axis=1) // (2**32 // LEVELS)], log_means[:, kinds]

@@ -12,16 +12,18 @@ import numpy as np
 
 from countermark.kernels.arrays import Floats, Ints, Logits, Tickets, Words
 from countermark.schemes.payload import Payload
-from countermark.schemes.tokens.keyed import KeyedScheme, ScoredTokens, is_rare
+from countermark.schemes.tokens.keyed import KeyedScheme, ScoredTokens
 from countermark.schemes.tokens.payload_error import log_error
 from countermark.stats.corrections import MIN_TOKENS, SHORT_TOKENS, Bonferroni
-from countermark.stats.spans import EDGE_DOUBT, SpanTest, best_span, span_test, strong_spans, sums
+from countermark.stats.spans import EDGE_DOUBT, SpanTest, best_span, span_test, strong_spans
 
 if TYPE_CHECKING:
     from countermark.schemes.tokens.base import PayloadScheme
 
 # A payload is also sought in overlapping blocks of this many tokens.
 BLOCK = 192
+# Beside a text's best table, any with this many nats of evidence is searched for spans.
+PROMISING = 6.0
 
 # Takes the place of the plain test of a whole text: (positions, scores) -> uncorrected log p.
 WholeTest = Callable[[Ints, Floats], float]
@@ -42,7 +44,7 @@ class Hypothesis(NamedTuple):
     def log_messages(self) -> float:
         """The log of how many messages are tried, which is their Bonferroni factor."""
         if self.keyed.code is None:
-            return 0.0
+            return math.log(self.keyed.tables)
         return math.log(1 << self.keyed.code.bits if self.listed is None else len(self.listed))
 
     def decode(self, table: Logits) -> int:
@@ -169,15 +171,20 @@ def search_tokens(
     rows, testable = scored.positions.searchsorted(bounds), len(scored.tokens) >= MIN_TOKENS
     table, blocks = _symbol_tables(hypothesis, scored) if keyed.code and testable else (None, [])
     message = 0 if table is None else hypothesis.decode(table)
+    messages: int | Ints = message
+    if keyed.tables > 1:
+        evidence = keyed.table_evidence(scored, rows)
+        best = evidence.argmax(axis=1)
+        message, messages = int(best[0]), best.repeat(rows[1:] - rows[:-1])
 
     # Score them. Their sum has an exact tail, and their likelihood ratios show the best span.
-    tickets = keyed.tickets(scored, message)
+    tickets = keyed.tickets(scored, messages)
     scores = keyed.scheme.scores(tickets)
     if whole_test and testable:
         whole_log_p = np.array([whole_test(scored.positions, scores)])
     else:
-        whole_log_p = null.log_tails(rows[1:] - rows[:-1], sums(scores, rows))
-    log_ratios = null.sharpened_log_ratios(scores, is_rare(scored.tokens), rows)
+        whole_log_p = keyed.log_tails(scored, scores, rows)
+    log_ratios = null.sharpened_log_ratios(scores, scored.rare, rows)
     log_factors = np.full(len(whole_log_p), hypothesis.log_messages) + log_bonferroni
     test = span_test(whole_log_p, log_ratios, rows, log_factors)
 
@@ -187,6 +194,10 @@ def search_tokens(
         regions += _other_messages(hypothesis, scored, regions[0], blocks)
         for region in regions[1:]:
             log_p = np.minimum(log_p, test.log_span_factor - best_span(region.log_ratios)[2])
+    elif keyed.tables > 1 and len(evidence) == 1 and len(scored) > SHORT_TOKENS:
+        # These only add spans to a text that passes.
+        others = {*np.flatnonzero(evidence[0] > PROMISING).tolist()} - {message}
+        regions += [_Region(other, 0, _log_ratios(keyed, scored, other)) for other in others]
     return TokenSearch(hypothesis, log_p, scored, rows, tickets, test, table, regions)
 
 
@@ -195,6 +206,10 @@ def _span_of(
 ) -> TokenSpan:
     log_p = bonferroni.corrected(-evidence)
     return TokenSpan(region.start + start, region.start + end, log_p, region.message)
+
+
+def _log_ratios(keyed: KeyedScheme, scored: ScoredTokens, message: int) -> Floats:
+    return keyed.null.sharpened_log_ratios(keyed.scores(scored, message), scored.rare)
 
 
 def _symbol_tables(hypothesis: Hypothesis, scored: ScoredTokens) -> tuple[Logits, list[_Block]]:
@@ -237,8 +252,7 @@ def _other_messages(
     keyed, log_messages = hypothesis.keyed, hypothesis.log_messages
 
     def log_ratios(start: int, end: int, message: int) -> Floats:
-        own = scored[start:end]
-        return keyed.null.sharpened_log_ratios(keyed.scores(own, message), is_rare(own.tokens))
+        return _log_ratios(keyed, scored[start:end], message)
 
     extents: list[list[int]] = []
     for start, end, message in blocks or _beside_best_span(hypothesis, scored, whole):

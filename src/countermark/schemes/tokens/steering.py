@@ -13,7 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from countermark.kernels.arrays import Floats, Ints
+from countermark.schemes.interfaces import Goal, KeyMaterial
 from countermark.schemes.tokens.keyed import KeyedScheme
+from countermark.stats.corrections import DEFAULT_ALPHA, best_of
 from countermark.stats.nulls import total_needed
 from countermark.stats.spans import sums
 
@@ -47,6 +49,17 @@ HORIZON = 8
 MEMORY = 256
 
 
+def log_goal(key: KeyMaterial, goal: Goal) -> float:
+    """The log p that a steered text should reach: the detector's threshold, and a margin."""
+    assert goal.within is not None
+    searches = best_of(max(goal.keys_searched, 1)).best_of(1 + len(key.payload_bits))
+    bits = goal.payload.bits if goal.payload else 0
+    margin = min(MARGIN + MARGIN_A_TOKEN * goal.within, MAX_MARGIN)
+    for_each_bit = min(max(MARGIN_A_BIT * bits, LEAST_MARGIN), MOST_MARGIN)
+    log_alpha = math.log(DEFAULT_ALPHA) - searches.log_factor
+    return log_alpha - margin - bits * (math.log(2) + for_each_bit)
+
+
 class Pace(NamedTuple):
     """A log p-value to reach within `left` tokens. Only `usable` of them are counted on."""
 
@@ -66,7 +79,7 @@ class Steering:
     keyed: KeyedScheme
     message: int
     within: int
-    log_alpha: float
+    log_goal: float
     least_push: float = 1.0
 
     @property
@@ -97,7 +110,7 @@ class Steering:
         """The goals after `steps` tokens: for the whole text, and for one arc of its payload."""
         left = HORIZON if steps >= self.within else self.within - steps
         arc_left = math.ceil(left * self.keyed.code.arc_share) if self.keyed.code else left
-        return self._pace(self._log_goal, left), self._pace(-ARC_GOAL, arc_left)
+        return self._pace(self.log_goal, left), self._pace(-ARC_GOAL, arc_left)
 
     def least_at(self, steps: int) -> float:
         """The least push after `steps` tokens."""
@@ -105,13 +118,6 @@ class Steering:
 
     def _pace(self, log_goal: float, left: int) -> Pace:
         return Pace(log_goal, left, max(left - RESERVE * self.within, left / 2))
-
-    @cached_property
-    def _log_goal(self) -> float:
-        bits = self.keyed.code.bits if self.keyed.code else 0
-        margin = min(MARGIN + MARGIN_A_TOKEN * self.within, MAX_MARGIN)
-        for_each_bit = min(max(MARGIN_A_BIT * bits, LEAST_MARGIN), MOST_MARGIN)
-        return self.log_alpha - margin - bits * (math.log(2) + for_each_bit)
 
     @cached_property
     def _eased_push(self) -> float:

@@ -73,7 +73,7 @@ function warnings(answer) {
     answer.guessable_key &&
       "This key is published or easy to guess, so anyone could have written its mark.",
     answer.inner_missing &&
-      "The inner layer is missing. A holder of the outer key alone could write this.",
+      "The inner layer is missing, so this text was edited or imitated.",
     spans.some((span) => span.payload && span.payload !== payload) &&
       "Other passages carry other payloads.",
   ].filter(Boolean).map((warning) => element("li", warning));

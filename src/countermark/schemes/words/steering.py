@@ -1,0 +1,163 @@
+"""Steering for the `words` scheme: how hard to push a step, and which steps must not be pushed.
+
+The controller compares the weighted score so far with the total that the detector will need by the
+deadline, as `tokens/steering.py` does. A step that may decide whether the answer is right is only
+sampled, which leaves the model's distribution there as it was.
+"""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from countermark.kernels.arrays import Floats, Ints
+from countermark.schemes.interfaces import Goal, KeyMaterial
+from countermark.schemes.tokens.steering import (
+    ARC_GOAL,
+    GREEDY_TEMPERATURE,
+    HORIZON,
+    MEMORY,
+    MIN_PUSH,
+    ONE_LUCKY_TOKEN,
+    OUT_OF_REACH,
+    RESERVE,
+    SURE,
+    log_goal,
+)
+from countermark.schemes.words.keyed import SHORT_WEIGHT, KeyedWords
+from countermark.stats.nulls import EXPONENTIAL, normal_quantile, total_needed
+from countermark.text.tokenizer import Spelling
+
+# For each token of English prose: its share of a unit, and that unit's mean weight and square.
+UNITS_A_TOKEN, MEAN_WEIGHT, MEAN_SQUARE = 0.85, 0.82, 0.71
+# If even the last candidate is this likely beside the best, the sampler has truncated, and a push
+# gains less. Then only a share of the remaining steps is counted on, so that the push comes early.
+TRUNCATED, TRUNCATED_SHARE = 1e-4, 0.3
+MOST_PUSH = 12.0
+
+_REASONING = (
+    (b"<think>", b"</think>"),
+    (b"[THINK]", b"[/THINK]"),
+    (b"<|channel|>analysis", b"<|channel|>final<|message|>"),
+)
+_TOOL_CALL = re.compile(rb"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function[= ]")
+_NUMBER = (
+    rb"\d+%?|zero|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|twenty|thirty"
+    rb"|forty|fifty|sixty|seventy|eighty|ninety|hundred|thousand|\w+illion|half|twice"
+)
+# Each matches the answer's last line, if what comes next may have to be exact.
+_EXACT_LINE = re.compile(
+    rb"(?i)\A(?:    |\t|def |class |import |return )"  # Code without a fence.
+    rb"|[=|]"  # A sum, or a table.
+    rb"|(?:@|://|\bwww\.)\S*\Z"  # An address.
+    rb"|\b(?:" + _NUMBER + rb")\Z"  # The unit of a number.
+)
+_EXACT_TOKEN = re.compile(rb"(?i)\W*(?:" + _NUMBER + rb"|yes|no|not|true|false)\W*")
+# A capital in the middle of a sentence opens a name.
+_MID_SENTENCE, _CAPITAL = re.compile(rb"[a-z,]\Z"), re.compile(rb" [A-Z]")
+# A word of the prompt that the model is this sure of is being copied.
+COPYING = 0.5
+
+
+def answer_start(spelling: Spelling, history: Ints, prompt: Ints | None) -> int | None:
+    """How many tokens of a reply are reasoning. None if it is still reasoning."""
+    reply = spelling.text(history)
+    # A chat template may open the reasoning itself.
+    opening = (b"" if prompt is None else spelling.text(prompt[-4:]).rstrip()), reply[:40].lstrip()
+    for start, end in _REASONING:
+        if (at := reply.find(end)) >= 0:
+            ends = spelling.lengths(history).cumsum()
+            return int(ends.searchsorted(at + len(end))) + 1
+        if opening[0].endswith(start) or opening[1].startswith(start):
+            return None
+    return 0
+
+
+class Step(NamedTuple):
+    """One row's next step. The `answer` so far is also given as UTF-8 `text` and as `units`.
+
+    `weights` are in proportion to the probabilities of the candidate `tokens`.
+    """
+
+    prompt: Ints | None
+    answer: Ints
+    text: bytes
+    units: Ints
+    tokens: Ints
+    weights: Floats
+
+
+def must_be_exact(step: Step, spelling: Spelling) -> bool:
+    """Whether the step is in code, JSON or a tool call, or gives a number, name or quotation."""
+    text, best = step.text, int(step.weights.argmax())
+    line, token = text[text.rfind(b"\n") + 1 :][-400:], step.tokens[best : best + 1]
+    in_code = text.count(b"`") % 2 or text.count(b"{") > text.count(b"}")
+    if in_code or text.lstrip()[:2] in (b'["', b"['", b"[\n") or _TOOL_CALL.search(text):
+        return True
+    word, confidence = spelling.text(token), step.weights[best] / step.weights.sum()
+    if confidence >= SURE or _EXACT_LINE.search(line) or _EXACT_TOKEN.fullmatch(word):
+        return True
+    if _CAPITAL.match(word) and _MID_SENTENCE.search(line[-1:]):
+        return True
+    if step.prompt is None or not len(step.answer):
+        return False
+    # A token of the prompt is copied if it follows the same token there, or is a likely long word.
+    places = np.flatnonzero(step.prompt[1:] == token[0])
+    follows = (step.prompt[places] == step.answer[-1]).any()
+    return bool(follows or (len(places) and len(word) > 4 and confidence >= COPYING))
+
+
+@dataclass(frozen=True, repr=False)
+class WordSteering:
+    """The controller for one key and goal. A push multiplies the Gumbel noise."""
+
+    keyed: KeyedWords
+    key: KeyMaterial
+    goal: Goal
+
+    def push(self, step: Step, message: int, slot: int) -> float:
+        """The push for a step that carries this `slot` of `message`, or of that table."""
+        assert self.key.tokenizer and self.goal.within
+        greedy, within, keyed = self.goal.greedy, self.goal.within, self.keyed
+        if must_be_exact(step, self.key.tokenizer.spelling):
+            return 0.0 if greedy else 1.0
+        scored = keyed.scored(step.units[-max(within, MEMORY) :])
+        scores, weights = keyed.scores(scored, message), np.where(scored.rare, 1, SHORT_WEIGHT)
+        left = UNITS_A_TOKEN * (within - len(step.answer) if len(step.answer) < within else HORIZON)
+        usable = max(left - RESERVE * within, left / 2)
+        truncated = step.weights.min() > TRUNCATED * step.weights.max()
+        push_for = partial(_push_for, counted_on=TRUNCATED_SHARE if truncated else 1.0)
+        wanted = push_for(self._shortfall(scores, weights, left), usable * MEAN_WEIGHT)
+        if keyed.code:
+            count, total = keyed.code.weakest_arc(scored.slots, scores, 1.0, slot)
+            share = keyed.code.arc_share
+            more = math.ceil(left * share)
+            shortfall = total_needed(EXPONENTIAL, count + more, -ARC_GOAL) - total - more
+            wanted = max(wanted, push_for(shortfall, usable * share))
+        return max(wanted, MIN_PUSH) * GREEDY_TEMPERATURE if greedy else max(wanted, 1.0)
+
+    @cached_property
+    def _z_goal(self) -> float:
+        log_p = log_goal(self.key, self.goal) - math.log(self.keyed.tables)
+        return -normal_quantile(math.exp(log_p))
+
+    def _shortfall(self, scores: Floats, weights: Floats, left: float) -> float:
+        """How far above their mean the `left` units to come must score in all.
+
+        The weighted sum is nearly a Gamma, whose quantile is by Wilson and Hilferty's formula.
+        """
+        mean = weights.sum() + left * MEAN_WEIGHT
+        spread = math.sqrt(weights @ weights + left * MEAN_SQUARE) / (3 * mean)
+        needed = mean * (1 - spread**2 + self._z_goal * spread) ** 3
+        return float(needed - weights @ scores - left * MEAN_WEIGHT)
+
+
+def _push_for(shortfall: float, usable: float, counted_on: float) -> float:
+    """The push that makes up a shortfall in so many steps, or 0 if none can."""
+    need = shortfall / usable
+    if need > OUT_OF_REACH + ONE_LUCKY_TOKEN / usable:
+        return 0.0
+    return min(1 + 1.1 * (need / counted_on - 0.85), MOST_PUSH)

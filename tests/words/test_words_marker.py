@@ -1,0 +1,180 @@
+"""The `words` marker samples exactly, and steers only what need not be exact."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import toy
+from scipy import special, stats
+
+from countermark import CountermarkError, Detector, detect
+from countermark.engines import torch_marker
+from countermark.engines.sampling import row_seeds
+from countermark.kernels.softmax import likely_tokens
+from countermark.schemes.interfaces import Goal
+
+SPECIAL = ("The", "the", "theory", "**the", "7", "seven", "Paris", "{", "}", "```", "=", "a@")
+SPECIAL += ("<think>", "</think>", "<tool_call>")
+WORDS = (*toy.LATIN, *SPECIAL)
+TOKENIZER = toy.tokenizer(WORDS)
+PROSE = toy.text(None, 12)
+
+
+def ids(text):
+    return TOKENIZER.encode(text)
+
+
+def key(secret=0, **settings):
+    return toy.profile("words", secret, words=WORDS, **settings)
+
+
+def shares(history, candidates, probabilities, *, prompt=None, trials=1500, **goal):
+    """How often each candidate is chosen, over keys."""
+    tokens, weights = np.array([toy.END, *ids(candidates)]), np.array(probabilities, float)
+    chosen = [
+        key(secret).marker(Goal(**goal)).choose(ids(history), tokens, weights, seed, prompt)
+        for secret, seed in enumerate(row_seeds(0, range(trials)))
+    ]
+    return (np.array(chosen)[:, None] == tokens).sum(axis=0)
+
+
+def is_exact(counts, probabilities):
+    return stats.chisquare(counts, counts.sum() * np.array(probabilities)).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("history", [PROSE, "", PROSE * 2, toy.text(None, 60)])
+def test_a_step_is_an_exact_sample_over_keys(history):
+    probabilities = [0.1, 0.25, 0.05, 0.1, 0.05, 0.15, 0.25, 0.05]
+    counts = shares(history, " The the theory **the 7 yes no", probabilities)
+    assert is_exact(counts, probabilities)
+
+
+def test_a_whole_reply_is_exact_although_its_contexts_repeat():
+    """With two words, every context comes again. A reused seed would repeat its choice."""
+    tokens, weights, counts = ids(" yes theory"), np.ones(2), np.zeros(2**7)
+    for secret, seed in enumerate(row_seeds(0, range(1300))):
+        marker, reply = key(secret).marker(Goal()), np.zeros(0, np.int64)
+        for _ in range(7):
+            reply = np.append(reply, marker.choose(reply, tokens, weights, seed))
+        counts[(reply == tokens[0]) @ 2 ** np.arange(7)] += 1
+    assert stats.chisquare(counts).pvalue > 1e-3
+
+
+def test_the_unlikely_tokens_are_sampled_in_proportion():
+    logits = np.append(0, np.full(3000, -9) + np.arange(3000) % 2).astype(np.float32)
+    drawn = [likely_tokens(logits, 1e-3, draw, True) for draw in np.linspace(0, 1, 999)[:-1]]
+    assert drawn[0][1] == pytest.approx([1, np.exp(logits[1:]).sum()], rel=1e-3)
+    odd = np.mean([tokens[1] % 2 for tokens, _ in drawn])
+    assert odd == pytest.approx(1 / (1 + np.e), abs=0.03)
+
+
+def test_one_key_gives_a_prompt_many_answers():
+    tokens, weights, seeds = ids(toy.text(None, 30, seed=1)), np.ones(30), row_seeds(0, range(99))
+
+    def answers(marker):
+        return {marker.choose(ids(PROSE), tokens, weights, seed) for seed in seeds}
+
+    assert len(answers(key(tables=1).marker(Goal()))) <= 2 < 6 <= len(answers(key().marker(Goal())))
+
+
+LIKELY_FIRST = [0.02, 0.8, 0.06, 0.06, 0.06]
+OTHERS = " yes no café"
+
+
+def test_prose_that_lags_is_pushed_but_ends_as_often():
+    counts = shares(PROSE, " theory" + OTHERS, LIKELY_FIRST, within=25)
+    assert counts[1] < 0.6 * counts.sum()
+    assert stats.binomtest(counts[0], counts.sum(), LIKELY_FIRST[0]).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("before", "best", "prompt"),
+    [
+        (" {", " theory", None),
+        (" ```", " theory", None),
+        (" <tool_call>", " theory", None),
+        (" =", " theory", None),
+        ("", " seven", None),
+        ("", " Paris", None),
+        ("", " theory", " yes theory no"),
+    ],
+    ids=["JSON", "code", "tool call", "sum", "number", "name", "copied"],
+)
+def test_steering_leaves_alone_what_must_be_exact(before, best, prompt):
+    options = {"prompt": prompt and ids(prompt), "within": 25}
+    assert is_exact(shares(before + PROSE, best + OTHERS, LIKELY_FIRST, **options), LIKELY_FIRST)
+    greedy = shares(before + PROSE, best + OTHERS, LIKELY_FIRST, trials=50, greedy=True, **options)
+    assert greedy[1] == 50
+
+
+@pytest.mark.parametrize("greedy", [False, True])
+def test_steering_meets_a_deadline_that_the_plain_mark_misses(greedy):
+    profile, options = toy.profile("words"), {"rows": 60, "spread": 7}
+
+    def found(texts):
+        return np.mean([it.marked for it in Detector(profile).detect_many(texts)])
+
+    assert found(toy.texts(profile, 40, **options)) < 0.6
+    assert found(toy.texts(profile, 40, within=40, greedy=greedy, **options)) >= 0.9
+
+
+def test_unsteered_greedy_decoding_is_refused():
+    with pytest.raises(CountermarkError, match="within"):
+        key().marker(Goal(greedy=True))
+
+
+@pytest.mark.parametrize("opened_by_the_prompt", [False, True])
+def test_the_answer_is_written_as_if_no_reasoning_came_first(opened_by_the_prompt):
+    marker, prompt = key().marker(Goal(within=25)), ids(" <think>" * opened_by_the_prompt)
+    reasoning = ids(" <think>" * (not opened_by_the_prompt) + toy.text(None, 80, seed=2))
+    finished = np.append(reasoning, ids(" </think>"))
+    tokens, weights = ids(" theory" + OTHERS), np.array(LIKELY_FIRST[1:])
+    for seed in row_seeds(0, range(30)):
+        after = marker.choose(np.append(finished, ids(PROSE)), tokens, weights, seed, prompt)
+        assert after == marker.choose(ids(PROSE), tokens, weights, seed)
+    assert marker.reasoning_tokens(np.append(finished, ids(PROSE))) == len(finished)
+    during = shares(
+        TOKENIZER.decode(reasoning.tolist()),
+        " theory" + OTHERS,
+        LIKELY_FIRST,
+        prompt=prompt,
+        within=25,
+    )
+    assert is_exact(during, LIKELY_FIRST)
+
+
+def test_a_device_s_candidates_give_a_marked_and_exact_sample():
+    profile, rows = toy.profile("words"), 400
+    marker, seeds = profile.marker(Goal()), row_seeds(0, range(rows))
+    logits = np.zeros(len(toy.LATIN) + 3, np.float32)
+    logits[:3], logits[3:100] = -np.inf, 1
+    written = np.zeros((rows, 0), np.int64)
+    for _ in range(25):
+        tiled = torch.from_numpy(logits).repeat(rows, 1)
+        chosen = torch_marker.choose_among_candidates([marker] * rows, written, tiled, seeds, None)
+        written = np.column_stack((written, chosen))
+    texts = [profile.tokenizer.decode(row) for row in written.tolist()]
+    assert np.mean([it.marked for it in Detector(profile).detect_many(texts)]) > 0.95
+    likely = special.softmax(logits)[3:100].sum()
+    assert stats.binomtest(int((written[:, :4] < 100).sum()), 4 * rows, likely).pvalue > 1e-3
+
+
+def test_case_and_markup_cost_no_evidence():
+    profile = toy.profile("words")
+    words = toy.text(profile, 60).split()
+    dressed = "".join(f"\n- **{it.title()}**" if n % 7 else f" {it}" for n, it in enumerate(words))
+    assert detect(dressed, profile).log10_p == detect(" ".join(words), profile).log10_p < -6
+
+
+def test_a_text_with_the_outer_layer_alone_is_called_edited_or_imitated():
+    profile = toy.profile("words")
+    forger, detector = replace(profile, keys=(profile.keys[0], bytes(32))), Detector(profile)
+    genuine, forged = (
+        detector.detect_many(toy.texts(it, 120, rows=100)) for it in (profile, forger)
+    )
+    assert all(it.marked for it in genuine + forged)
+    assert (
+        sum(it.inner_missing for it in genuine) <= 2
+        and sum(it.inner_missing for it in forged) >= 90
+    )
