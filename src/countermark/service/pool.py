@@ -9,6 +9,7 @@ from asyncio.subprocess import PIPE
 from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -149,6 +150,7 @@ class WorkerPool:
         ]
         try:
             await asyncio.gather(*starts)
+            self._settings = replace(self._settings, has_started=True)
             yield
         finally:
             for task in tasks:

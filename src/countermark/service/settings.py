@@ -14,6 +14,7 @@ class Settings:
     """The options of `countermark serve`.
 
     `state` is the folder of the tokens and the signing key. Each limit is for one request.
+    `has_started` is set once the keys have loaded. `issued` then need not fit them any more.
     """
 
     keyring: Path
@@ -24,3 +25,4 @@ class Settings:
     max_bytes: int = 10_000_000
     max_characters: int = 1_000_000
     max_seconds: int = 60
+    has_started: bool = False

@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from countermark.detection.detector import Detector
@@ -23,6 +24,7 @@ from countermark.files.records import items, read
 from countermark.files.unpacking import Source
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
+from countermark.schemes.payload import Payload
 from countermark.service.forgery import ForgeryCheck, why_forgeable
 from countermark.service.jobs import (
     DetectFile,
@@ -72,6 +74,7 @@ class Worker:
         self._keyring = Keyring(settings.keyring)
         self._forgot = time.monotonic()
         self._load()
+        self._settings = replace(settings, has_started=True)
 
     def work(self, jobs: list[Job]) -> list[Result]:
         """One result for each job, in order. A fault in one job fails no other."""
@@ -94,11 +97,22 @@ class Worker:
         self._stamp, self._tried = self._keyring.stamp(), time.monotonic()
         self._use(list(self._keyring))
 
-    def _use(self, profiles: list[Profile]) -> None:
+    def _detector_for(self, profiles: list[Profile]) -> Detector:
         # An empty keyring is passed as it is, for the error to name its folder.
-        detector = Detector(
-            profiles or self._keyring, alpha=self._settings.alpha, issued=self._settings.issued
+        make = partial(Detector, profiles or self._keyring, alpha=self._settings.alpha)
+        try:
+            return make(issued=self._settings.issued)
+        except CountermarkError:
+            if not self._settings.has_started:
+                raise
+        # The key that carried some issued payloads may be gone, and the others must still answer.
+        carried = {bits for profile in profiles for bits in profile.payload_bits}
+        return make(
+            issued=[it for it in self._settings.issued if Payload.parse(it).bits in carried]
         )
+
+    def _use(self, profiles: list[Profile]) -> None:
+        detector = self._detector_for(profiles)
         _warm_up(detector, profiles)
         check = ForgeryCheck(profiles, self._settings.alpha)
         self._profiles, self._detector, self._forgery_check = profiles, detector, check
