@@ -133,7 +133,7 @@ def test_an_embedded_body_is_handed_on_and_a_foreign_object_is_unread():
     ("text", "width", "kind", "counts"),
     [
         ("Body", 12, "PNG", (1, 0)),
-        ("Body", 12, "GIF", (0, 1)),
+        ("Body", 12, "GIF", (1, 0)),
         ("Body", 3, "PNG", (0, 0)),
         ("", 3, "PNG", (1, 0)),
     ],

@@ -16,7 +16,7 @@ CAVEATS = {
     "inner_missing": "The inner layer is missing, so this text was edited or imitated.",
 }
 _INTACT = (
-    "The words that were read are unchanged since marking. Not checked in a document: link "
+    "The words of the body are unchanged since marking. Not checked in a document: link "
     "targets, formatting, whether words are hidden, headers, footers, comments and pictures."
 )
 

@@ -22,12 +22,14 @@ from countermark.schemes.interfaces import Issued, Outcome, SchemeDetector, Sear
 from countermark.schemes.payload import Payload
 from countermark.stats.corrections import DEFAULT_ALPHA, best_of
 from countermark.text.document import Batch, Document, Weigher
-from countermark.text.extracted import FileText, Printed
+from countermark.text.extracted import FileText, Origin, Printed
 
 Keys = Profile | str | Iterable[Profile | str] | None
 
 # Batches of this size keep the intermediate arrays in the processor's cache.
 BATCH_CHARACTERS, BATCH_TOKENS = 65_536, 16_384
+
+_LOST_IN_PICTURES = "text in pictures: a mark in characters or spaces does not show there"
 
 
 class _Key(NamedTuple):
@@ -83,6 +85,7 @@ class Detector:
         self._search = Search(best_of(self._key_count), math.log(alpha), len(self._keys) == 1)
         self._weigher = weigher
         self.reads_pages = any(profile.scheme.stage == Stage.PAGES for profile in profiles)
+        self._needs_characters = [profile.scheme.needs_stored_characters for profile in profiles]
 
     @property
     def identity(self) -> str:
@@ -128,11 +131,20 @@ class Detector:
         outcomes = zip(*[key.detector.detect(batch, search) for key in self._keys], strict=True)
         found = list(map(self._verdict, documents, outcomes))
         for index, document in enumerate(documents):
-            if isinstance(text := document.text, FileText) and text.unread:
-                if not text.strip() and not (self.reads_pages and isinstance(text, Printed)):
-                    raise InputError(f"the file holds no text that was read: {text.unread[0]}")
-                found[index] = replace(found[index], unread=text.unread)
+            if isinstance(text := document.text, FileText) and (unread := self._unread(text)):
+                found[index] = replace(found[index], unread=unread)
         return found
+
+    def _unread(self, text: FileText) -> tuple[str, ...]:
+        """What these keys could not search in a file. It raises if that is all of it."""
+        unread = text.unread
+        if unread and not text.strip() and not (self.reads_pages and isinstance(text, Printed)):
+            raise InputError(f"the file holds no text that was read: {unread[0]}")
+        if Origin.OCR not in text.origin or not any(self._needs_characters):
+            return unread
+        if text.origin == Origin.OCR and all(self._needs_characters):
+            raise InputError(f"the file holds only {_LOST_IN_PICTURES}, so get the text itself")
+        return (*unread, _LOST_IN_PICTURES)
 
     def _verdict(self, document: Document, outcomes: Sequence[Outcome]) -> Detection:
         """`outcomes` has one for each key."""

@@ -1,5 +1,6 @@
 """The members of ZIP and tar archives, and the records of web archives (WARC, ISO 28500)."""
 
+import logging
 import tarfile
 import zipfile
 from collections.abc import Iterator
@@ -13,6 +14,9 @@ from countermark.files.reading import MAX_BYTES
 from countermark.files.unpacking import Budget, Source, seekable
 
 _ENCRYPTED = 0x1
+
+# With no handler, its remarks on a record's address would go to the terminal as they are.
+logging.getLogger("warcio").addHandler(logging.NullHandler())
 
 
 def _is_litter(name: str) -> bool:

@@ -40,7 +40,7 @@ class Row(NamedTuple):
     """One record of a table. `position` counts `unit`s from 1.
 
     `fields` is a string if the row is bad, and then says why. `row` and `sheet` are where a
-    spreadsheet shows it.
+    spreadsheet shows it. `unread` lists the columns that were not loaded.
     """
 
     position: int
@@ -48,6 +48,7 @@ class Row(NamedTuple):
     row: int | None = None
     sheet: str | None = None
     unit: str = "line"
+    unread: tuple[str, ...] = ()
 
 
 def is_prose(text: str) -> bool:

@@ -8,19 +8,29 @@ import html
 import io
 import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from countermark.files.content import Content
 from countermark.files.markup_limits import MAX_NODES_TO_EDIT, check_nodes, is_xml
-from countermark.files.office_package import Gathering, Package, local_name, parse_xml, spare_forms
+from countermark.files.office_package import (
+    Gathering,
+    Link,
+    Package,
+    local_name,
+    parse_xml,
+    spare_forms,
+)
 from countermark.files.reading import encoding_of
 from countermark.files.styled.file import StyledFile, text_in_markup
-from countermark.files.styled.fragments import Element, Fragment, Hold, Style
+from countermark.files.styled.fragments import Element, Fragment, Hold, Style, tidied
+from countermark.text.extracted import Extracted
 
 # The parts that are read after the body, in this order.
 _NOTES = ("footnotes", "endnotes", "comments")
 _MARGINS = ("header", "footer")
+# An edit to these leaves a marked file `intact`.
+_UNSEALED = ("comments", *_MARGINS)
 # The children of a run that read as characters.
 _SIGNS = {"br": "\n", "cr": "\n", "noBreakHyphen": "-", "ptab": "\t", "tab": "\t"}
 # The tag that holds a text box's place, and the attribute that numbers both.
@@ -110,21 +120,32 @@ def _with_boxes_in_place(source: str) -> str:
     return _serialised(root)
 
 
+def _has_chunks(links: Iterable[Link]) -> bool:
+    """Whether part of the body is an embedded file (`altChunk`), which no seal covers."""
+    return any(it.kind.lower() == "afchunk" for it in links)
+
+
 def read(name: str, data: bytes) -> Content:
     """The body with its tables and text boxes, then notes, comments, headers and footers."""
     package, found = Package(name, data), Gathering()
     links = package.links(body := package.main_part()).values()
     others = [it for kind in (*_NOTES, *_MARGINS) for it in links if it.kind == kind]
+    sealed = []
     for kind, part in [("body", body), *others]:
         if kind == "body" or package.take(part, found):
             root = package.xml(part)
             found.texts.append("".join(text for _, text in _shown(root)))
+            sealed += found.texts[-1:] if kind not in _UNSEALED else []
             if kind in _MARGINS:
                 # A picture that stands on every page is a letterhead.
                 for picture in list(root.iter("{*}blip", "{*}imagedata")):
                     picture.clear()
             package.add_linked(part, root, found)
-    return found.content()
+    content, main_text = found.content(), tidied("\n\n".join(sealed))
+    text = content.text
+    if isinstance(text, Extracted) and text.startswith(main_text) and not _has_chunks(links):
+        text.body_end = len(main_text)
+    return content
 
 
 def _tags(root: Any) -> Iterator[tuple[bool, Any, str, str]]:

@@ -73,12 +73,13 @@ DOCUMENT, TABLE, CONTAINER, COMPRESSED, REFUSED = Kind
 
 _HEADER = rb"[!-9;-~]+:.*\n(?:[ \t].*\n)*+"
 # Prose may open with "From:" and "Subject:", but only a mail program writes these.
+# Apple Mail puts a line with the message's length first.
 _MAIL = (
-    rb"(?:%b)*?(?i:(?:mime-version:\s*1|content-type:\s*\w+/|content-transfer-encoding:"
+    rb"(?:\d+ *\n)?(?:%b)*?(?i:(?:mime-version:\s*1|content-type:\s*\w+/|content-transfer-encoding:"
     rb"|received:\s*(?:from|by|\(qmail)\s\S*[.\d]|(?:message-id|return-path):\s*<|delivered-to:))"
     % _HEADER
 )
-_PICTURE = rb"\x89PNG|\xff\xd8\xff|II\*\0|MM\0\*|RIFF[\s\S]{4}WEBP|BM[\s\S]{4}\0{4}"
+_PICTURE = rb"\x89PNG|\xff\xd8\xff|II\*\0|MM\0\*|GIF8[79]a|RIFF[\s\S]{4}WEBP|BM[\s\S]{4}\0{4}"
 _OLE = rb"\xd0\xcf\x11\xe0"
 
 TEXT = _add(DOCUMENT, "reading.read_plain", ".txt .text", "text/plain")
@@ -99,8 +100,8 @@ _add(DOCUMENT, "office.read_epub", ".epub", member="META-INF/container.xml")
 _add(DOCUMENT, "office.read_odf", ".odt .odp .odg .ott .fodt .fodp .fods", member="content.xml")
 _binary(DOCUMENT, "office.read_rtf", ".rtf", rb"\{\\rtf", "application/rtf text/rtf")
 PDF = _binary(DOCUMENT, "pdf.read", ".pdf", rb"\s*%PDF-\d", "application/pdf")
-_binary(DOCUMENT, "images.read", ".png .jpg .jpeg .tif .tiff .webp .bmp", _PICTURE)
-MAIL = _add(DOCUMENT, "mail.read", ".eml .mhtml .mht", "message/rfc822", signature=_MAIL)
+PICTURE = _binary(DOCUMENT, "images.read", ".png .jpg .jpeg .gif .tif .tiff .webp .bmp", _PICTURE)
+MAIL = _add(DOCUMENT, "mail.read", ".eml .emlx .mhtml .mht", "message/rfc822", signature=_MAIL)
 _add(DOCUMENT, "mail.read_outlook", ".msg", member="__properties_version1.0")
 
 JSON_LINES = _add(TABLE, "structured.json_lines", ".jsonl .ndjson", "application/x-ndjson")
@@ -152,6 +153,8 @@ _binary(COMPRESSED, "unpacking.open_zstandard", ".zst .zstd", rb"\x28\xb5\x2f\xf
 OLE = _binary(REFUSED, "save it as DOCX, PPTX or PDF", ".doc .ppt", _OLE)
 _add(REFUSED, "save it as DOCX", ".pages")
 _add(REFUSED, "save it as XLSX or CSV", ".numbers .xlsb", member="xl/workbook.bin")
+_binary(REFUSED, "save it as PNG or JPEG", ".heic .heif .avif", rb"\0{3}[\s\S]ftyp(?:hei|mif1|avi)")
+_add(REFUSED, "save it as HTML or PDF", ".webarchive")
 _binary(REFUSED, "unpack it into a folder", ".7z .rar", rb"7z\xbc\xaf|Rar!\x1a")
 
 PLAIN = (TEXT, MARKDOWN, RST, TEX)

@@ -5,6 +5,7 @@ bytes as they were. Text is read in the order of the source, and text that CSS h
 """
 
 import html
+import json
 import re
 from base64 import b64decode
 from collections import Counter
@@ -16,9 +17,10 @@ from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
 from countermark.errors import InputError
-from countermark.files.content import Content, Embedded
+from countermark.files.content import Content, Embedded, is_prose
 from countermark.files.markup_limits import MAX_NODES, MAX_NODES_TO_EDIT, check_nodes, nodes_in
 from countermark.files.office_package import Gathering
+from countermark.files.structured import strings
 from countermark.files.styled.file import StyledFile
 from countermark.files.styled.fragments import Element, Fragment, Hold, Style, source_of, text_of
 
@@ -56,6 +58,7 @@ _COLLAPSED = re.compile(r"[ \t\r\n\f]+")
 _CDATA = re.compile(r"<!\[CDATA\[.*?(?:\]\]>|\Z)", re.S)
 # In HTML such a tag would hide the rest of the page, but its writer meant XHTML's empty element.
 _CLOSED_RAW_TEXT = re.compile(r"<\w(?=(?:cript|tyle|itle|extarea|frame|oscript)\b[^<>]*/>)", re.I)
+_SCRIPT_TAG = re.compile("</?script", re.I)
 _DATA_PICTURE = re.compile(r"data:image/(\w+)[^,]*;base64,", re.I)
 _XML_ENCODING = re.compile(rb"""<\?xml[^<>]*encoding=["']([\w.:-]+)""")
 _DECLARES_UTF8 = re.compile(r"""(?:charset|encoding)\s*=\s*["']?utf-?8""", re.IGNORECASE)
@@ -283,6 +286,15 @@ class _Page:
                     picture = b64decode(encoded[: len(encoded) - (len(encoded) % 4 == 1)] + "==")
                     found.add_picture(f"picture-{number}.{kind[1].lower()}", picture)
 
+    def prose_for_scripts(self) -> Iterator[str]:
+        """The prose in the page's blocks of JSON, from which a web app builds what it shows."""
+        for _, tag, start, end in self.fetching:
+            if tag == "script" and "json" in _attributes(self.source[start:end]).get("type", ""):
+                with suppress(ValueError, RecursionError):
+                    closing = _SCRIPT_TAG.search(self.source, end)
+                    value = json.loads(self.source[end : closing.start() if closing else end])
+                    yield from filter(is_prose, strings(value))
+
 
 def _typed_in(tag: str, style: Style) -> Iterator[Fragment]:
     """The value of an `input`, as a paragraph of its own that has no source to edit."""
@@ -299,6 +311,9 @@ def read(name: str, data: bytes, charset: str | None = None) -> Content:
     page, found = _Page(name, data, charset), Gathering()
     found.texts.append(text := text_of(page.fragments(to_edit=False)))
     page.add_files_to(found)
+    # Most pages repeat some of their text as JSON. One that has far more there shows it by script.
+    if sum(map(len, set(page.prose_for_scripts()))) > 2 * len(text):
+        found.unread.append("prose that only its scripts would show: save the page from a browser")
     content = found.content()
     if page.fetching and not (text.strip() or content.embedded or content.unread):
         return replace(content, unread=("what its scripts, frames or linked pictures would show",))

@@ -14,7 +14,7 @@ from countermark.files import ocr
 from countermark.files.content import Content
 from countermark.files.formats import parsing
 from countermark.files.reading_order import in_reading_order
-from countermark.text.extracted import Gray, Printed
+from countermark.text.extracted import Gray, Origin, Printed
 from countermark.text.frozen import grid
 
 # Every pair of pages holds the whole mark, so more would only take time.
@@ -30,17 +30,22 @@ def read(name: str, data: bytes) -> Content:
     text, unread = (
         _by_ocr(name, data) if ocr.is_installed() else ("", (f"the picture: {ocr.MISSING}",))
     )
-    return Content(with_pages(name, text, data, picture_pages), unread=unread)
+    printed = with_pages(name, text, data, picture_pages)
+    printed.origin = Origin.OCR
+    return Content(printed, unread=unread)
 
 
 def _by_ocr(name: str, data: bytes) -> tuple[str, tuple[str, ...]]:
     recognizer = ocr.Recognizer()
     with parsing(name), _opened(data) as file:
-        # A camera's JPEG may have a preview for a second frame.
-        count = 1 if file.format == "MPO" else getattr(file, "n_frames", 1)
+        # Only a TIFF's frames are pages. A camera's JPEG may have a preview for a second frame.
+        count = file.n_frames if file.format == "TIFF" else 1
+        is_animation = file.format not in ("TIFF", "MPO") and getattr(file, "is_animated", False)
         pages = [recognizer.lines(at + 1, partial(_gray, file, at)) for at in range(count)]
     text, unread = in_reading_order(pages), recognizer.unread(paged=count > 1)
-    return text, unread if text or unread else ("the picture: OCR found no text in it",)
+    if not (text or unread):
+        unread = ("the picture: OCR found no text in it",)
+    return text, unread + ("the animation: only its first frame was read",) * is_animation
 
 
 def with_pages(

@@ -18,6 +18,8 @@ from countermark.files.unpacking import MAX_MEMBERS, Budget, Source
 # Not every writer escapes a body's lines that start with "From ", so the date is required too.
 _SEPARATOR = re.compile(rb"(?:\xef\xbb\xbf)?From (?:-?\s*$|- |\S* .*\d:\d\d)")
 _ESCAPED_FROM = re.compile(rb"^>(>*From )", re.MULTILINE)
+# Apple Mail's EMLX is the message's length, the message, and a property list.
+_EMLX_LENGTH = re.compile(rb"(\d{1,10}) *\n")
 
 # MAPI properties, by the names of their streams in an MSG file ([MS-OXMSG] 2.1.3).
 _PROPERTY = re.compile(r"__substg1\.0_([0-9A-F]{4})(001E|001F|0102|000D)")
@@ -55,6 +57,17 @@ def _leaf(part: Any, number: int) -> Embedded:
     return Embedded(name, data, stated, charset)
 
 
+def _with_style_sheets(parts: list[Embedded], sheets: list[bytes]) -> list[Embedded]:
+    """Put an MHTML file's style sheets back into its page, since they say which spaces show."""
+    css = b"\n".join(it for it in sheets if b"white-space" in it)
+    at = next((at for at, it in enumerate(parts) if it.media_type in HTML.media_types), None)
+    # ASCII can be added to a page in any encoding but UTF-16.
+    if css and at is not None and b"\0" not in parts[at].data:
+        style = b"<style>%b</style>" % re.sub(rb"[^\t-;=-~]", b" ", css)
+        parts[at] = parts[at]._replace(data=parts[at].data + style)
+    return parts
+
+
 def read(name: str, data: bytes) -> Content:
     """Every part of a message as an embedded file: alternatives and attached messages too."""
     if data.count(b"\n--") > MAX_MEMBERS:
@@ -62,9 +75,14 @@ def read(name: str, data: bytes) -> Content:
     if (saved_as := encoding_of(data)) != "utf-8":
         data = data.decode(saved_as, "replace").encode()
     data = data.removeprefix(BOM_UTF8).lstrip(b"\r\n")
+    if length := _EMLX_LENGTH.match(data):
+        # The length is not trusted, since copying may have changed the line ends.
+        message, opening, rest = data[length.end() :].rpartition(b"<?xml")
+        data = message if b"<plist" in rest[:300] else message + opening + rest
     waiting: list[Any] = [email.message_from_bytes(data, policy=email.policy.default)]
     parts: list[Embedded] = []
     unread: list[str] = []
+    sheets: list[bytes] = []
     while waiting:
         part, number = waiting.pop(), len(parts) + len(unread) + 1
         if is_prose(subject := str(part.get("subject", ""))):
@@ -78,6 +96,8 @@ def read(name: str, data: bytes) -> Content:
             parts.append(Embedded(f"part {number}", attached, MAIL.media_types[0]))
         elif part.is_multipart():
             waiting += reversed(part.get_payload())
+        elif "x-apple-content-length" in part and not part.get_payload().strip():
+            unread.append(f"part {number}: Apple Mail keeps it in another file")
         elif is_shown(part.get_content_type()) or part.is_attachment():
             if part.get_content_maintype() == "multipart" and part.get_payload():
                 unread.append(f"part {number}: its boundary is missing, so it was not decoded")
@@ -85,7 +105,9 @@ def read(name: str, data: bytes) -> Content:
                 parts.append(_leaf(part, number))
             except InputError as error:
                 unread.append(str(error))
-    return Content("", tuple(parts), tuple(unread))
+        elif part.get_content_type() == "text/css":
+            sheets.append(part.get_payload(decode=True))
+    return Content("", tuple(_with_style_sheets(parts, sheets)), tuple(unread))
 
 
 def _split(source: Source) -> Iterator[bytearray]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from countermark.files.content import Content, Embedded
-from countermark.files.formats import suffix_of
+from countermark.files.formats import PICTURE, format_named, suffix_of
 from countermark.files.markup_limits import MAX_NODES, checked_package
 from countermark.files.styled.fragments import tidied
 from countermark.text.extracted import Extracted
@@ -18,7 +18,6 @@ from countermark.text.extracted import Extracted
 MIN_PICTURE_CM = 6.0
 MIN_PICTURE_BYTES = 10_000
 
-_READABLE_PICTURES = ("bmp", "jpeg", "jpg", "png", "tif", "tiff", "webp")
 _EMU_PER_CM = 360_000
 _CM_PER_UNIT = {"cm": 1.0, "mm": 0.1, "in": 2.54, "pt": 2.54 / 72, "px": 2.54 / 96}
 
@@ -47,9 +46,9 @@ class Gathering:
         for name, data in self._pictures.items():
             if has_more and name not in self._large:
                 continue
-            if (kind := name.rpartition(".")[2].lower()) in _READABLE_PICTURES:
+            if format_named(name) is PICTURE:
                 embedded.append(Embedded(name, data))
-            elif kind == "svg":
+            elif suffix_of(name) == ".svg":
                 embedded.append(Embedded(f"{name}.xhtml", data))
             else:
                 unread.append(f"{name}: a picture in a format that cannot be read")

@@ -20,7 +20,7 @@ from countermark.files.images import LONG_SIDE, MOST_PAGES, shrunk, with_pages
 from countermark.files.pdf_lines import keep_if_blank, lines_of
 from countermark.files.reading import MAX_BYTES
 from countermark.files.reading_order import Line, in_reading_order
-from countermark.text.extracted import Gray
+from countermark.text.extracted import Gray, Origin
 
 # PDFium may be used by one thread at a time, even for different files.
 PDFIUM = threading.Lock()
@@ -47,7 +47,9 @@ def read(name: str, data: bytes) -> Content:
     with parsing(name), PDFIUM, _opened(name, data) as document:
         reader = _Reader(document)
         text = reader.text()
-    return Content(with_pages(name, text, data, pdf_pages), (*reader.embedded,), (*reader.unread,))
+    printed = with_pages(name, text, data, pdf_pages)
+    printed.origin = reader.origin
+    return Content(printed, (*reader.embedded,), (*reader.unread,))
 
 
 def _opened(name: str, data: bytes) -> Any:
@@ -63,12 +65,13 @@ def _opened(name: str, data: bytes) -> Any:
 
 
 class _Reader:
-    """One pass over an open document. `text` also fills `embedded` and `unread`."""
+    """One pass over an open document. `text` also fills `embedded`, `unread` and `origin`."""
 
     def __init__(self, document: Any) -> None:
         self.document = document
         self.embedded: list[Embedded] = []
         self.unread: list[str] = []
+        self.origin = Origin(0)
         self._notes: dict[str, None] = {}
         self._recognizer = ocr.Recognizer()
         self._characters = self._attached_bytes = 0
@@ -111,7 +114,8 @@ class _Reader:
             self.unread.append(f"page {number}: it holds over {MOST_ON_A_PAGE:,} characters")
             return []
         self._characters += count
-        lines = lines_of(text_page)
+        if lines := lines_of(text_page):
+            self.origin |= Origin.OCR if pictures and _is_invisible(texts) else Origin.STORED
         if not _is_garbled(text_page):
             outlined = segments / _SEGMENTS_PER_LETTER > (
                 max(count, _PARAGRAPH) if lines else _WORD
@@ -125,6 +129,8 @@ class _Reader:
         # The text of pictures goes below the page's own, which is in other units.
         below = max((line.y + 9 * line.height for line in lines), default=0)
         seen = self._recognizer.lines(number, partial(_drawn, page))
+        if seen:
+            self.origin |= Origin.OCR
         scale = max(page.get_size()) / _OCR_SIDE
         return lines + [
             Line(text, left * scale, right * scale, below + y * scale, height * scale)
@@ -147,6 +153,7 @@ class _Reader:
                 note = _string(partial(raw.FPDFAnnot_GetStringValue, annotation, b"Contents"))
             if note.strip() and note not in self._notes and self._characters <= MOST_CHARACTERS:
                 self._notes[note] = None
+                self.origin |= Origin.STORED
                 self._characters += len(note)
             if kind == raw.FPDF_ANNOT_STAMP or (kind == raw.FPDF_ANNOT_FREETEXT and not note):
                 raw.FPDFAnnot_GetRect(annotation, box := raw.FS_RECTF())
@@ -221,6 +228,14 @@ def _bare_area(pictures: list[_Box], text_page: Any) -> float:
         if sides.clip(0).prod(axis=1).sum() < _LEAST_TEXT_SHARE * _area(box):
             bare += _area(box)
     return bare
+
+
+def _is_invisible(texts: list[Any]) -> bool:
+    """Whether most text objects are not drawn, as in the layer that OCR adds to a scan."""
+    from pypdfium2 import raw
+
+    modes = list(map(raw.FPDFTextObj_GetTextRenderMode, texts))
+    return 2 * modes.count(raw.FPDF_TEXTRENDERMODE_INVISIBLE) > len(modes)
 
 
 def _is_garbled(text_page: Any) -> bool:

@@ -17,7 +17,7 @@ from countermark.files.headers import DEFAULT_FIELD, no_such_field
 from countermark.files.reading import MAX_BYTES, STDIN, decode_any, matching
 from countermark.files.structured import JsonLine, joined_strings, line_row, selected, strings
 from countermark.files.unpacking import Budget, LimitError, Source, flaw, recognised
-from countermark.text.extracted import Extracted, FileText, Printed, with_unread
+from countermark.text.extracted import Extracted, FileText, Origin, Printed, with_unread
 
 MAX_UNREAD_LISTED = 100
 
@@ -95,7 +95,7 @@ def _row_record(file: str, part: str | None, row: Row, field: str | None) -> Rec
         if isinstance(fields, str):
             raise InputError(fields)
         assert not isinstance(fields, Content)
-        text = _field_text(row, fields, field)
+        text = with_unread(_field_text(row, fields, field), row.unread)
     except InputError as problem:
         error = f"{file}{f'/{part}' if part else ''}, {row.unit} {position}: {problem}"
         return Record(file, position, None, "", error, None, row.row, row.sheet, part)
@@ -120,14 +120,14 @@ def _extent(printed: Printed) -> tuple[int, int]:
     return len(printed), len(printed.data)
 
 
-def joined(records: Iterable[Record], unread: Iterable[str] = ()) -> str:
+def joined(records: Iterable[Record], unread: Iterable[str] = ()) -> Extracted:
     """Several records as one text, which lists what was not read. A repeated text counts once.
 
     Of the records with page images, it keeps those of the longest.
     """
     texts: dict[str, str] = {}
     pages: Printed | None = None
-    skipped, length = list(unread), 0
+    skipped, length, origin = list(unread), 0, Origin(0)
     for record in records:
         text = record.text if record.scan is None else record.scan
         where = f"{record.place}: " if record.place else ""
@@ -142,13 +142,14 @@ def joined(records: Iterable[Record], unread: Iterable[str] = ()) -> str:
                 skipped.append(f"{where}this and the rest: over {MAX_BYTES:,} characters in all")
                 break
             texts[key] = text
+            origin |= text.origin if isinstance(text, FileText) else Origin.STORED
     whole = "\n\n".join(texts.values())
     if (more := len(skipped := list(dict.fromkeys(skipped))) - MAX_UNREAD_LISTED) > 0:
         skipped[MAX_UNREAD_LISTED:] = [f"and {more:,} more"]
     # A name in an archive or a mail header may hold bytes that are not UTF-8.
     entries = tuple(it.encode(errors="replace").decode() for it in skipped)
     result = Extracted(whole) if pages is None else pages.with_text(whole)
-    result.unread = entries
+    result.unread, result.origin = entries, origin
     return result
 
 
@@ -173,8 +174,10 @@ def _text(source: Source, content: Content, budget: Budget) -> str:
     """A document's text, followed by that of the files within it."""
     text = content.text
     if content.embedded or len(content.unread) > MAX_UNREAD_LISTED:
-        return joined(_parts(source, content, budget), content.unread)
-    is_verbatim = source.format in (*formats.PLAIN, formats.JSON) or isinstance(text, Extracted)
+        whole = joined(_parts(source, content, budget), content.unread)
+        whole.body_end = text.body_end if isinstance(text, Extracted) else None
+        return whole
+    is_verbatim = source.format in formats.PLAIN or isinstance(text, Extracted)
     return with_unread(text if is_verbatim else Extracted(text), content.unread)
 
 
@@ -276,7 +279,7 @@ def items(file: Path | Source, field: str | None) -> Iterator[Item]:
 def read(item: Item, field: str | None, budget: Budget | None = None) -> Record:
     """Parse an item. `budget` is that of the document within which it lies, if any."""
     if isinstance(item, JsonLine):
-        return _row_record(item.file, item.part, line_row(item), field)
+        return _row_record(item.file, item.part, line_row(item, any_value=not field), field)
     if isinstance(item, Record):
         return item
     own = budget or Budget()

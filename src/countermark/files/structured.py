@@ -106,13 +106,18 @@ def json_lines(source: Source, field: str | None) -> Iterator[JsonLine]:
             yield JsonLine(source.file, source.part, number, line)
 
 
-def line_row(line: JsonLine) -> Row:
-    try:
+def line_row(line: JsonLine, *, any_value: bool = False) -> Row:
+    """Parse a line. It must hold an object, or with `any_value` an array or a string will do."""
+    if problem := flaw(line.text):
+        return Row(line.number, problem)
+    with suppress(ValueError, RecursionError):
         # Joining files leaves their byte-order marks at the starts of lines.
-        fields = flaw(line.text) or {**json.loads(line.text.removeprefix("\ufeff"))}
-    except (ValueError, TypeError, RecursionError):
-        fields = "not a JSON object on one line"
-    return Row(line.number, fields)
+        value = json.loads(line.text.removeprefix("\ufeff"))
+        if isinstance(value, dict):
+            return Row(line.number, value)
+        if any_value and isinstance(value, list | str):
+            return Row(line.number, {"item": value})
+    return Row(line.number, "not a JSON object on one line")
 
 
 def _unescaped(text: str) -> Content:

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from functools import cache
 from itertools import chain, count, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from countermark.errors import InputError, needs_extra
 from countermark.files.content import Row, is_prose
@@ -171,19 +171,35 @@ def csv_rows(source: Source, field: str | None) -> Iterator[Row]:
     return (it.row for it in parsed_csv(source, field) if it.row)
 
 
+def _parquet_columns(table: Any, field: str | None) -> tuple[list[str], tuple[str, ...]]:
+    """The columns to load, and entries of `unread` for the binary ones, which may be pictures.
+
+    They are the text and the id, and without a `field` all other strings too.
+    """
+    names, wanted = table.schema_arrow.names, field or DEFAULT_FIELD
+    columns = matching(names, wanted) or matching(names, re.split(r"[./\[]", wanted)[0])
+    if field and not columns:
+        raise InputError(f"it has {no_such_field('column', field, [names])}")
+    columns += matching(names, "id")
+    unread = []
+    for leaf in () if field else table.schema:
+        if leaf.physical_type == "BYTE_ARRAY" and leaf.path.partition(".")[0] not in columns:
+            if leaf.logical_type.type != "NONE":
+                columns.append(leaf.path)
+            else:
+                unread.append(f"column {leaf.path!r}: it is binary. If it is text, use --field")
+    return list(dict.fromkeys(columns)) or names, tuple(unread)
+
+
 def parquet_rows(source: Source, field: str | None) -> Iterator[Row]:
-    """Only the column with the text and that of the id are loaded, if the first is known."""
+    """The rows of a Parquet file, a batch at a time. A damaged row group is one bad row."""
     with needs_extra("tables"):
         from pyarrow import ArrowException, parquet
     with (
         seekable(source) as file,
         parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False) as table,
     ):
-        names, wanted = table.schema_arrow.names, field or DEFAULT_FIELD
-        columns = matching(names, wanted) or matching(names, re.split(r"[./\[]", wanted)[0])
-        if field and not columns:
-            raise InputError(f"it has {no_such_field('column', field, [names])}")
-        columns = list(dict.fromkeys(columns + matching(names, "id"))) if columns else names
+        columns, unread = _parquet_columns(table, field)
         position = 0
         for number in range(table.num_row_groups):
             group = table.metadata.row_group(number)
@@ -193,7 +209,7 @@ def parquet_rows(source: Source, field: str | None) -> Iterator[Row]:
             try:
                 for batch in table.iter_batches(size, [number], columns, use_threads=False):
                     for at, fields in enumerate(batch.to_pylist(), start=position + 1):
-                        yield Row(at, fields, unit="row")
+                        yield Row(at, fields, unit="row", unread=unread)
                     position += len(batch)
             except (ArrowException, OSError, UnicodeDecodeError):
                 yield Row(position + 1, f"damaged or not UTF-8, up to row {end}", unit="row")

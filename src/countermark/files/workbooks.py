@@ -115,6 +115,8 @@ def excel_rows(source: Source, field: str | None) -> Iterator[Row | Content]:
     import openpyxl
 
     name, data = source.name, source.data()
+    # Sheets are parsed lazily, and it then warns of extensions that it would not save again.
+    warnings.filterwarnings("ignore", module=r"openpyxl\.worksheet\._reader")
 
     @cache
     def book(*, data_only: bool = True) -> Any:

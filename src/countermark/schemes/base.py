@@ -75,6 +75,11 @@ class Scheme(BaseModel, ABC):
     def layer_names(self) -> tuple[str, ...]:
         """One name for each subkey, outermost first."""
 
+    @property
+    def needs_stored_characters(self) -> bool:
+        """Whether all of its mark is in the choice of characters or spaces, which OCR loses."""
+        return self.stage in (Stage.SPACING, Stage.CHARACTERS) and not self.needs_model
+
     @abstractmethod
     def build_detector(self, key: KeyMaterial, issued: Issued) -> SchemeDetector:
         """What finds this key's mark. `issued` may narrow its search for a payload."""
@@ -159,10 +164,19 @@ class TextDetector(SchemeDetector):
         view = self._view(document)
         # A file's format may have changed the spacing, so there a broken seal shows no edit.
         may_differ = isinstance(document.text, Extracted)
-        for found in self.read(view.text):
+        for number, found in enumerate(self.read(view.text)):
             start, end = view.source_span(found.start, found.end)
-            intact = (found.intact or None) if may_differ else found.intact
+            intact = found.intact
+            if may_differ and not intact:
+                intact = (not number and self._has_sealed_body(document.text, found)) or None
             yield replace(found, start=start, end=end, intact=intact)
+
+    def _has_sealed_body(self, text: str, first: Finding) -> bool:
+        """Whether the body alone is intact, with the first span's payload. No p-value changes."""
+        if not isinstance(text, Extracted) or text.body_end in (None, len(text)):
+            return False
+        body = self._view(Document(text[: text.body_end]))
+        return any(it.intact and it.payload == first.payload for it in self.read(body.text))
 
 
 class TextScheme(Scheme):

@@ -1,6 +1,7 @@
 """Text that was taken out of a file, as strings that remember it. Detection takes any string."""
 
 from collections.abc import Callable, Iterable
+from enum import Flag, auto
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
@@ -11,10 +12,18 @@ Gray = NDArray[np.uint8]
 Measure = TypeVar("Measure")
 
 
+class Origin(Flag):
+    """Where a text came from: characters that the file stores, OCR of its pictures, or both."""
+
+    STORED = auto()
+    OCR = auto()
+
+
 class FileText(str):
     """The text of a file. `unread` names the file's parts that were skipped, and says why."""
 
     unread: tuple[str, ...] = ()
+    origin = Origin.STORED
 
 
 def with_unread(text: str, unread: tuple[str, ...]) -> str:
@@ -26,7 +35,12 @@ def with_unread(text: str, unread: tuple[str, ...]) -> str:
 
 
 class Extracted(FileText):
-    """Text from a format that may have changed its spacing, so that a broken seal shows no edit."""
+    """Text from a format that may have changed its spacing, so that a broken seal shows no edit.
+
+    After `body_end`, if set, come the parts that `intact` leaves out, such as a Word file's footer.
+    """
+
+    body_end: int | None = None
 
 
 def _keeping_pages(method: Any) -> Any:
@@ -59,9 +73,9 @@ class Printed(Extracted):
         return printed
 
     def with_text(self, text: str) -> Self:
-        """Another text with the same pages and unread parts."""
+        """Another text with the same pages, origin and unread parts."""
         printed = self.of(text, self.data, self._images)
-        printed.unread = self.unread
+        printed.unread, printed.origin = self.unread, self.origin
         return printed
 
     def pages(self, measure: Callable[[Gray], Measure]) -> list[Measure]:

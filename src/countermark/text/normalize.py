@@ -123,6 +123,9 @@ _PLAIN_TYPOGRAPHY = {
 # Takes one space after the last ">" and leaves the rest, which is the quoted text's indentation.
 _REPLY_PREFIX = re.compile(r"(>(?<![^\n]>)(?:[> ]*>)? ?)")
 
+# How Word, LibreOffice and mail programs write an empty paragraph in HTML.
+_EMPTY_PARAGRAPHS = re.compile(r"(\xa0(?<=\n\n\xa0)\n\n)")
+
 _PADDED_LINE_END = re.compile(r"\n(?<=   \n)")
 _TRAILING_SPACES = re.compile(r"( (?<!  ) *+)(?=\n)")
 # What may stand before every line of a block that was indented, quoted or boxed.
@@ -202,6 +205,7 @@ def _undo_editing(view: View, kinds: int) -> View:
     """Undo what editors and mail programs do, but a model might have written too."""
     text = view.text
     if kinds & _HAS_TYPOGRAPHY:
+        text = (view := view.replace(_EMPTY_PARAGRAPHS, lambda _: "")).text
         for fancy, plain in _PLAIN_TYPOGRAPHY.items():
             text = text.replace(fancy, plain)
         view = view.with_text(text)

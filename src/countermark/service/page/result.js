@@ -4,7 +4,7 @@ const MAX_SHADES = 20_000;
 const MAX_SPANS_LISTED = 20;
 
 const INTACT =
-  "The words that were read are unchanged since marking. Not checked in a document: link " +
+  "The words of the body are unchanged since marking. Not checked in a document: link " +
   "targets, formatting, whether words are hidden, headers, footers, comments and pictures.";
 
 const VERDICTS = {
