@@ -1,4 +1,4 @@
-"""The command as a process of its own."""
+"""The entry point of `countermark` and `python -m countermark`: settings for a whole process."""
 
 import gc
 import sys
@@ -10,6 +10,8 @@ from countermark.cli.terminal import tell
 
 
 class _CompileNotice(event.Listener):
+    """Says once that numba is compiling, so that a first run does not seem to hang."""
+
     told = False
 
     def on_start(self, _: object) -> None:

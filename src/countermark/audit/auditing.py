@@ -1,4 +1,7 @@
-"""`audit`: open the protected folders, choose how to question the suspect, and stop when sure."""
+"""`audit`: tests whether a model or system, the suspect, has seen a protected collection.
+
+It opens the folders, picks the test that the access allows, and stops once the evidence suffices.
+"""
 
 import hashlib
 import math
@@ -42,7 +45,7 @@ REASONED_QUERIES = 5_000
 TEMPERATURE, RAG_TEMPERATURE = 1.0, 0.3
 
 
-def _reader(model: "str | LanguageModel") -> Reader:
+def _word_reader(model: "str | LanguageModel") -> Reader:
     with needs_extra("audit"):
         from countermark.models.queries import WordReader
     return WordReader(load_model(model))
@@ -99,6 +102,9 @@ def audit(
     For an endpoint, `max_tokens` limits each reply, reasoning included, and `extra` fields go into
     every request. For outputs, `clean_prompts` declares that nothing the suspect was given drew on
     the protected copy.
+
+    `text_only` samples a local model instead of reading its probabilities. `rag` tests retrieval
+    instead of training. A folder's test ends early once p is below both `stop_at` and `alpha`.
     """
     listed = [folders] if isinstance(folders, str | Path) else folders
     paths = list({Path(path).resolve(): Path(path) for path in listed}.values())
@@ -145,7 +151,7 @@ def audit(
         assert model
         client = _local_sampler(model, seed)
     loaded = cache(load_model)
-    reader = cache(lambda name: _reader(loaded(name)))
+    reader = cache(lambda name: _word_reader(loaded(name)))
     journals: list[Journal] = []
     correction = best_of(len(paths) * TESTS_A_COLLECTION)
 

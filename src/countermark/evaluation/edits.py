@@ -1,5 +1,6 @@
-"""Edits that text may suffer before detection. They measure robustness, and no command applies
-them.
+"""The random edits after which `eval --robustness` tests each reply again.
+
+No command writes out an edited text. The names in `EDITS` are keys of `report.json`.
 """
 
 import gzip
@@ -41,7 +42,7 @@ def _edit_words(share: float, *operations: str) -> Edit:
     def edit(text: str, rng: Random, human: str) -> str:
         # Each word takes the space before it, as tokens do.
         words = re.findall(r"\s*\S+", text)
-        strangers = re.findall(r" [a-z]+\b", _excerpt(human, 5000, rng)) or [" the"]
+        fillers = re.findall(r" [a-z]+\b", _excerpt(human, 5000, rng)) or [" the"]
         plain = [unicodedata.normalize("NFKC", word).strip() for word in words]
         places = [
             place
@@ -53,9 +54,9 @@ def _edit_words(share: float, *operations: str) -> Edit:
                 case "delete":
                     words[place] = ""
                 case "insert":
-                    words[place] += rng.choice(strangers)
+                    words[place] += rng.choice(fillers)
                 case "replace":
-                    words[place] = rng.choice(strangers)
+                    words[place] = rng.choice(fillers)
                 case "synonym":
                     space = words[place].removesuffix(words[place].lstrip())
                     words[place] = space + rng.choice(_synonyms()[plain[place]])
@@ -69,10 +70,10 @@ def edit_tokens(share: float, tokenizer: Tokenizer) -> Edit:
 
     def edit(text: str, rng: Random, human: str) -> str:
         tokens = [[token] for token in tokenizer.encode(text).tolist()]
-        strangers = tokenizer.encode(_excerpt(human, 5000, rng) or " the").tolist()
+        fillers = tokenizer.encode(_excerpt(human, 5000, rng) or " the").tolist()
         for place in rng.sample(range(len(tokens)), round(share * len(tokens))):
-            stranger = [rng.choice(strangers)]
-            tokens[place] = rng.choice(([], stranger, tokens[place] + stranger))
+            filler = [rng.choice(fillers)]
+            tokens[place] = rng.choice(([], filler, tokens[place] + filler))
         return tokenizer.decode([token for some in tokens for token in some])
 
     return edit
@@ -88,6 +89,7 @@ def _paste(text: str, rng: Random, human: str) -> str:
 
 
 def _homoglyphs(text: str, rng: Random, human: str) -> str:
+    """Swap a fifth of the letters that have a Cyrillic homoglyph."""
     return "".join(_CYRILLIC.get(c, c) if rng.random() < 0.2 else c for c in text)
 
 
@@ -99,6 +101,7 @@ EDITS: dict[str, Edit] = {
     "edit 30% of words": _edit_words(0.3, "delete", "insert", "replace"),
     "crop to half": _crop,
     "paste into human text": _paste,
+    # Homoglyphs. Stored reports and their readers know this edit by its plain name.
     "look-alike letters": _homoglyphs,
     "normalise to NFKC": lambda text, rng, human: unicodedata.normalize("NFKC", text),
     "normalise to NFD": lambda text, rng, human: unicodedata.normalize("NFD", text),

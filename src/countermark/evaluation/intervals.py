@@ -31,7 +31,7 @@ def rate(outcomes: Sequence[bool]) -> Estimate | None:
 
 
 def mean(values: Sequence[float]) -> Estimate | None:
-    """The mean, with its normal interval. None for fewer than two values."""
+    """The mean with its normal interval, cut at 0 if no value is below. None for under two."""
     if len(values) < 2:
         return None
     centre, reach = fmean(values), Z * stdev(values) / math.sqrt(len(values))
@@ -40,7 +40,7 @@ def mean(values: Sequence[float]) -> Estimate | None:
 
 
 def median(values: Sequence[float]) -> Estimate | None:
-    """The median, with an interval from order statistics. None if it is infinite."""
+    """The upper median, with an interval from order statistics. None if it is infinite."""
     ordered, count = sorted(values), len(values)
     if not count or math.isinf(ordered[count // 2]):
         return None

@@ -13,7 +13,7 @@ MIN_LENGTH = 10
 
 @dataclass(frozen=True)
 class Arm:
-    """One way of marking, to compare with the others and with unmarked text."""
+    """A key with its steering (`within`) and payload, to compare with others and with no mark."""
 
     profile: Profile
     within: int | None = None
@@ -34,8 +34,8 @@ class Plan:
     `judged` caps how many replies of an arm go to the judge and to the paraphraser.
 
     `sentences` cuts each reply after that number of sentences, and it then counts at any greater
-    length. `code` also measures the Python in each reply, and weighs only that. `with_prompt` shows
-    the prompts to the entropy model.
+    length. `code` also tests each reply's first fenced block alone, which is then all that the
+    entropy model reads. `with_prompt` shows it the prompts. The rest are the options of `eval`.
     """
 
     arms: Sequence[Arm]

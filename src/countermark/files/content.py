@@ -1,4 +1,4 @@
-"""What a reader finds in one file of a document format."""
+"""What the readers return: a document's `Content` and `Embedded` files, or a table's `Row`."""
 
 import re
 from collections.abc import Mapping
@@ -39,8 +39,8 @@ class Content:
 class Row(NamedTuple):
     """One record of a table. `position` counts `unit`s from 1.
 
-    `fields` is a string if the row is bad, and then says why. `row` and `sheet` are where a
-    spreadsheet shows it. `unread` lists the columns that were not loaded.
+    `fields` is a `Content` for an element of XML, and for a bad row a string that says why. `row`
+    and `sheet` are where a spreadsheet shows it. `unread` lists the columns that were not loaded.
     """
 
     position: int
@@ -52,7 +52,7 @@ class Row(NamedTuple):
 
 
 def is_prose(text: str) -> bool:
-    """Whether a string is long enough to hold a mark. Chinese and Japanese have no spaces."""
+    """Whether a string has over 12 words, or is as long in a script without spaces."""
     if len(text) <= _PROSE_CHARACTERS:
         return False
     if len(text.split(maxsplit=_PROSE_WORDS)) > _PROSE_WORDS:

@@ -51,8 +51,8 @@ _INPUTS_WITHOUT_TEXT = _tags("checkbox color file hidden image password radio ra
 # What does not read as it is written: a reference, white space that a browser collapses, and
 # what it drops.
 _DROPPED = r"\0|</>|<!\[CDATA\[|\]\]>"
-_SPELLED = re.compile(rf"(&#?\w+;?|[ \t\r\n\f]{{2,}}|[\t\r\n\f]|{_DROPPED})")
-_SPELLED_IN_PRE = re.compile(rf"(&#?\w+;?|\r\n?|\n|{_DROPPED})")
+_NOT_LITERAL = re.compile(rf"(&#?\w+;?|[ \t\r\n\f]{{2,}}|[\t\r\n\f]|{_DROPPED})")
+_NOT_LITERAL_IN_PRE = re.compile(rf"(&#?\w+;?|\r\n?|\n|{_DROPPED})")
 _OWN_FRAGMENT = re.compile(r"(?:\r\n?|[\n\t\f]) *| {2,}|[&\]\0]")
 _COLLAPSED = re.compile(r"[ \t\r\n\f]+")
 _CDATA = re.compile(r"<!\[CDATA\[.*?(?:\]\]>|\Z)", re.S)
@@ -122,7 +122,7 @@ class _Token(NamedTuple):
 
 
 def _tokens(source: str, xhtml: bool, offset: int = 0) -> Iterator[_Token]:
-    """Together their spans cover the source, which starts at `offset` of the page."""
+    """The tags, comments and texts of `source`, which starts at `offset` of the page."""
     from turbohtml import TokenType, tokenize
 
     # The tokenizer sees a copy of equal length, on one line, so that a column is an offset.
@@ -177,8 +177,11 @@ def _keeping_white_space(source: str) -> set[int]:
     return offsets
 
 
-def _styling(tokens: list[_Token]) -> dict[int, int]:
-    """Where each inline element closes, if it holds something and nests properly within a block."""
+def _inline_closings(tokens: list[_Token]) -> dict[int, int]:
+    """The index of each inline element's end tag, by that of its start tag.
+
+    Elements that are empty, or do not nest properly within a block, are left out.
+    """
     closings: dict[int, int] = {}
     opened: list[int] = []
     for at, (kind, tag, _, _) in enumerate(tokens):
@@ -195,8 +198,8 @@ def _styling(tokens: list[_Token]) -> dict[int, int]:
     return closings
 
 
-def _spelled(source: str, preformatted: bool) -> str:
-    """The text of one match of `_SPELLED` or `_SPELLED_IN_PRE`."""
+def _shown_text(source: str, preformatted: bool) -> str:
+    """The text of one match of `_NOT_LITERAL` or `_NOT_LITERAL_IN_PRE`."""
     if source[0] in "\0<]":
         return ""
     text = html.unescape(source)
@@ -205,17 +208,17 @@ def _spelled(source: str, preformatted: bool) -> str:
 
 def _pieces(source: str, preformatted: bool, whole: bool) -> Iterator[tuple[str, str]]:
     """The source and text of each piece that an edit may replace, or of `whole` blocks."""
-    pattern = _SPELLED_IN_PRE if preformatted else _SPELLED
+    pattern = _NOT_LITERAL_IN_PRE if preformatted else _NOT_LITERAL
     if whole:
         for block in _TEXT_BLOCK.findall(source):
-            yield block, pattern.sub(lambda it: _spelled(it[0], preformatted), block)
+            yield block, pattern.sub(lambda it: _shown_text(it[0], preformatted), block)
         return
     for number, part in enumerate(pattern.split(source)):
         if part:
-            yield part, _spelled(part, preformatted) if number % 2 else part
+            yield part, _shown_text(part, preformatted) if number % 2 else part
 
 
-class _Page:
+class _ParsedPage:
     """The one parse of a page, from which both its text and its edits come."""
 
     def __init__(self, name: str, data: bytes, charset: str | None = None) -> None:
@@ -227,10 +230,13 @@ class _Page:
         self.fetching: list[_Token] = []
 
     def fragments(self, *, to_edit: bool) -> Iterator[Fragment]:
-        """Unless they are `to_edit`, they have no styling and are cut no finer than the tokens."""
+        """The page's source, cut into fragments that each know the text that they show.
+
+        Unless they are `to_edit`, they have no styling and are cut no finer than the tokens.
+        """
         tokens = _tokens(self.source, self._xhtml)
         kept = list(tokens) if to_edit else []
-        closings = _styling(kept)
+        closings = _inline_closings(kept)
         ends, inside = set(closings.values()), Counter[str]()
         style: Style = ()
         keeps_white_space = after_space = False
@@ -308,7 +314,7 @@ def _typed_in(tag: str, style: Style) -> Iterator[Fragment]:
 def read(name: str, data: bytes, charset: str | None = None) -> Content:
     """The text of an HTML or XHTML page. `charset` is the label that it was sent with, if any."""
     check_nodes(name, nodes_in(data), MAX_NODES)
-    page, found = _Page(name, data, charset), Gathering()
+    page, found = _ParsedPage(name, data, charset), Gathering()
     found.texts.append(text := text_of(page.fragments(to_edit=False)))
     page.add_files_to(found)
     # Most pages repeat some of their text as JSON. One that has far more there shows it by script.
@@ -325,7 +331,7 @@ class WebPage(StyledFile):
 
     def __init__(self, name: str, data: bytes) -> None:
         check_nodes(name, nodes := nodes_in(data), MAX_NODES_TO_EDIT)
-        page = _Page(name, data)
+        page = _ParsedPage(name, data)
         # A reference, a line break or a run of spaces takes a fragment of its own, as a tag does.
         breaks = islice(_OWN_FRAGMENT.finditer(page.source), MAX_NODES_TO_EDIT + 1)
         check_nodes(name, nodes + sum(1 for _ in breaks), MAX_NODES_TO_EDIT)

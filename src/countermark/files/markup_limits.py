@@ -37,7 +37,7 @@ _LOADED_NODE_WEIGHT = 4
 
 
 def nodes_in(markup: bytes) -> int:
-    """An upper bound, since "=" may be text."""
+    """How many tags and attributes the markup has at most: it counts each "<" and "="."""
     return markup.count(b"<") + markup.count(b"=")
 
 
@@ -47,6 +47,7 @@ def check_nodes(name: str, count: int, limit: int) -> None:
 
 
 def check_text_to_edit(name: str, text: str) -> None:
+    """Refuse a document whose text, or longest paragraph, is too long to mark in memory."""
     if len(text) > MAX_CHARACTERS_TO_EDIT:
         raise InputError(f"{name} has over {MAX_CHARACTERS_TO_EDIT:,} characters of text: split it")
     if max(map(len, text.split("\n"))) > MAX_LINE_TO_EDIT:
@@ -61,7 +62,7 @@ def _check_bytes(name: str, size: int, limit: int) -> None:
 
 
 def is_xml(content: bytes) -> bool:
-    """By its opening, since a package may give a part any name."""
+    """Whether a part opens like XML or is blank. Its name may be anything."""
     return content[:_BLOCK_BYTES].lstrip(_BEFORE_XML)[:1] in (b"", b"<")
 
 
@@ -77,6 +78,7 @@ def _xml_blocks(name: str, data: bytes) -> Iterator[tuple[str, bytes, bytes]]:
 
 
 def checked_package(name: str, data: bytes, limit: int = MAX_NODES) -> io.BytesIO:
+    """The ZIP file's bytes as a stream, unless its XML passes `limit` nodes or a limit of size."""
     nodes = size = 0
     for _, _, block in _xml_blocks(name, data):
         nodes, size = nodes + nodes_in(block), size + len(block)
@@ -86,6 +88,7 @@ def checked_package(name: str, data: bytes, limit: int = MAX_NODES) -> io.BytesI
 
 
 def checked_workbook(name: str, data: bytes) -> io.BytesIO:
+    """`checked_package` for XLSX, whose rows are streamed and so may be far more."""
     elements = kept = 0
     for part, first, block in _xml_blocks(name, data):
         elements += block.count(b"<") - block.count(b"</")

@@ -142,7 +142,7 @@ def read_pptx(name: str, data: bytes) -> Content:
 
 
 def read_epub(name: str, data: bytes) -> Content:
-    """The pages of an e-book in the order of its spine, then any others."""
+    """The XHTML pages of an e-book in the order of its spine, then any others, and its pictures."""
     package, found = Package(name, data), Gathering()
     book = package.xml("META-INF/container.xml").find(".//{*}rootfile").get("full-path")
     root = package.xml(book)

@@ -31,7 +31,7 @@ class JsonLine(NamedTuple):
 
 
 def strings(value: Any, skipped: Container[int] = ()) -> Iterator[str]:
-    """Every string in a value, in order, but for the objects whose ids are `skipped`."""
+    """Every string in a value, in order, but for the objects whose `id()` is in `skipped`."""
     waiting = [value]
     while waiting:
         if id(value := waiting.pop()) in skipped:
@@ -80,8 +80,8 @@ def selected(fields: Mapping[str, Any], field: str) -> list[Any]:
     return [it for it in values if it is not fields]
 
 
-def _tables(whole: Any) -> list[list[Any]]:
-    """The arrays that lie in no other array."""
+def _outermost_arrays(whole: Any) -> list[list[Any]]:
+    """The arrays that lie in no other array. Each may be a table of records."""
     values = [whole]
     for value in values:
         values += value.values() if isinstance(value, dict) else ()
@@ -94,13 +94,14 @@ def json_records(whole: Any, field: str) -> list[Any]:
         return [whole]
     return [
         item
-        for items in _tables(whole)
+        for items in _outermost_arrays(whole)
         if any(isinstance(it, dict) and selected(it, field) for it in items)
         for item in items
     ]
 
 
 def json_lines(source: Source, field: str | None) -> Iterator[JsonLine]:
+    """Each line that is not blank, still unparsed."""
     for number, line in enumerate(source.lines(), start=1):
         if not line.isspace():
             yield JsonLine(source.file, source.part, number, line)
@@ -120,7 +121,8 @@ def line_row(line: JsonLine, *, any_value: bool = False) -> Row:
     return Row(line.number, "not a JSON object on one line")
 
 
-def _unescaped(text: str) -> Content:
+def _with_escapes_decoded(text: str) -> Content:
+    """The text of a file that is not valid JSON, such as one that was cut short."""
     return Content(_ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), text))
 
 
@@ -141,11 +143,11 @@ def json_rows(source: Source, field: str | None) -> Iterator[Row | JsonLine | Co
         elif field and f'"{field}":'.lower() in opening.lower():
             raise InputError(f"it is not valid JSON: {error}") from None
         else:
-            yield _unescaped(decode_any(source.name, data, source.charset))
+            yield _with_escapes_decoded(decode_any(source.name, data, source.charset))
         return
     items = json_records(whole, field or DEFAULT_FIELD)
     if not items:
-        rows = (it for table in _tables(whole) for it in table if isinstance(it, dict))
+        rows = (it for table in _outermost_arrays(whole) for it in table if isinstance(it, dict))
         with_prose = next((it for it in rows if any(map(is_prose, strings(it)))), None)
         if with_prose and field:
             raise InputError(f"it has {no_such_field('field', field, [with_prose])}")

@@ -12,7 +12,8 @@ from countermark.text.tokenizer import Tokenizer
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
-def _folder(model: str, pattern: str) -> Path:
+def _downloaded(model: str, pattern: str) -> Path:
+    """The model's own folder, or the Hub's cache once it holds the files that match `pattern`."""
     if Path(model).is_dir():
         return Path(model)
     from huggingface_hub import snapshot_download
@@ -22,7 +23,7 @@ def _folder(model: str, pattern: str) -> Path:
     return Path(snapshot_download(model, allow_patterns=wanted, ignore_patterns="*/*"))
 
 
-def _working(tokenizer: Tokenizer) -> Tokenizer:
+def _checked_not_empty(tokenizer: Tokenizer) -> Tokenizer:
     # For a folder with no tokenizer files, transformers builds an empty one without complaint.
     if len(tokenizer.vocabulary) < 16:
         raise ValueError("it has no tokenizer")
@@ -31,26 +32,26 @@ def _working(tokenizer: Tokenizer) -> Tokenizer:
 
 def model_tokenizer(model: str) -> Tokenizer:
     with loading(model):
-        definition = _folder(model, "tokenizer.json") / "tokenizer.json"
+        definition = _downloaded(model, "tokenizer.json") / "tokenizer.json"
         if definition.exists():
-            return _working(Tokenizer.from_json(definition.read_bytes()))
+            return _checked_not_empty(Tokenizer.from_json(definition.read_bytes()))
         # Older models, OPT among them, ship the parts from which transformers builds one.
         with needs_extra("generate"):
             from transformers import AutoTokenizer
         backend = AutoTokenizer.from_pretrained(model, mistral_format=False).backend_tokenizer
-        return _working(Tokenizer.from_json(backend.to_str().encode()))
+        return _checked_not_empty(Tokenizer.from_json(backend.to_str().encode()))
 
 
 def model_config(model: str) -> dict[str, Any]:
     with loading(model):
-        return dict(json.loads((_folder(model, "config.json") / "config.json").read_bytes()))
+        return dict(json.loads((_downloaded(model, "config.json") / "config.json").read_bytes()))
 
 
 def model_fingerprint(model: str) -> str:
     """SHA-256 over the hashes of the weight files that transformers would load."""
     with loading(model):
         for pattern in ("model*.safetensors", "pytorch_model*.bin"):
-            if files := sorted(_folder(model, pattern).glob(pattern)):
+            if files := sorted(_downloaded(model, pattern).glob(pattern)):
                 fingerprint = hashlib.sha256()
                 for path in files:
                     with path.open("rb") as file:

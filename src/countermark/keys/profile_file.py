@@ -25,6 +25,7 @@ def _checksum(record: dict[str, Any]) -> str:
 
 
 def dump_profile(profile: Profile) -> bytes:
+    """The file's bytes, with the secret keys in the clear."""
     record: dict[str, Any] = {
         "format": profile.format,
         "scheme": profile.scheme.name,
@@ -40,13 +41,19 @@ def dump_profile(profile: Profile) -> bytes:
 
 
 def profile_digest(profile: Profile) -> str:
-    """Changes with anything that changes the key's marks or verdicts, and tells nothing of it."""
+    """SHA-256 of the stored profile and its calibration, which is safe to show.
+
+    It leaves out the key's name, and the payload lengths of a format 1 key.
+    """
     known = b"" if profile.boilerplate is None else profile.boilerplate.tobytes()
     return hashlib.sha256(dump_profile(profile) + known).hexdigest()
 
 
 def parse_profile(name: str, data: bytes, tokenizer: Callable[[str], Tokenizer]) -> Profile:
-    """`tokenizer` finds one by its hash. No error quotes the file, which holds the keys."""
+    """The profile in a file's bytes. No error quotes them, since they hold the keys.
+
+    `tokenizer` loads a stored tokenizer by its hash.
+    """
     try:
         record = json.loads(data)
         newer = record["format"] > FORMAT_VERSION

@@ -88,10 +88,10 @@ class WordReader:
     def __call__(
         self, texts: Sequence[Sequence[tuple[str, Sequence[str]]]]
     ) -> list[list[tuple[list[float], str]]]:
-        """Each text is a list of (chunk, words that may follow it). Each chunk gets a result.
+        """For each chunk of each text: its words' log-probabilities, and the top token's text.
 
-        It holds the log-probability of each word's first token, and the text of the likeliest
-        token.
+        A text is a list of (chunk, words that may follow it). A word is scored by its first token
+        alone. Chunks past the model's context or `CHUNK_TOKENS` all get the result at that limit.
         """
         rows = [self._row([chunk for chunk, _ in text]) for text in texts]
         order = sorted(range(len(rows)), key=lambda row: len(rows[row][0]))
@@ -106,14 +106,14 @@ class WordReader:
                 logs = logits[rows[row][1]].float().log_softmax(dim=1).numpy(force=True)
                 found[row] = [
                     (
-                        at[[self._first(word) for word in words]].tolist(),
+                        at[[self._first_token(word) for word in words]].tolist(),
                         self._text(at.argmax().item()),
                     )
                     for at, (_, words) in zip(logs, texts[row], strict=True)
                 ]
         return [found[row] for row in range(len(rows))]
 
-    def _first(self, word: str) -> int:
+    def _first_token(self, word: str) -> int:
         return [*self._tokens(word), self._model.opening][0]
 
     def _row(self, chunks: Sequence[str]) -> tuple[list[int], list[int]]:

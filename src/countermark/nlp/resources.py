@@ -42,6 +42,7 @@ def masked_model_files(*, download: bool = False) -> list[Path]:
 
 
 def has_parser() -> bool:
+    """Whether spaCy's English parser is installed, at the very version that marks depend on."""
     return any(it.version == PARSER_VERSION for it in metadata.distributions(name=PARSER))
 
 

@@ -1,4 +1,7 @@
-"""Detection in a pool of processes, in order, with a bounded number of documents in flight."""
+"""Detection for `scan` on one machine: in this process at first, and then in a pool of them.
+
+Rows come in the order of the input, with a bounded number of documents in flight.
+"""
 
 import json
 import multiprocessing
@@ -28,7 +31,7 @@ _detector: Detector
 
 
 class Input(NamedTuple):
-    """A file to scan, and how many of its records have their rows already."""
+    """A file to scan. `done` counts the records that an interrupted scan has written rows for."""
 
     path: Path
     size: int

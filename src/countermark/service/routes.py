@@ -139,7 +139,10 @@ async def public_key(request: Request) -> Response:
 
 @public.get("/health", responses={503: {"model": schemas.Health}})
 async def health(request: Request, response: Response) -> schemas.Health:
-    """`stale_keys` still answers, with the keys from before a change that cannot be loaded."""
+    """Whether the service can answer. It needs no token.
+
+    With `stale_keys` it can, with the keys from before a change that cannot be loaded.
+    """
     pool = _dispatcher(request).pool
     if not pool.running or not pool.keys.count:
         response.status_code = 503

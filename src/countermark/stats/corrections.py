@@ -9,8 +9,12 @@ valid once it is divided by that test's share of the false-positive rate. The sh
     payload lengths and lists     1 / hypotheses                `TokenDetector`
     payloads                      1 / 2^bits, or 1 / listed     `search_tokens`
     whole text, or a span         `whole_and_span_factors`      `span_test`
+    a span's start                1 / scored tokens             `span_test`
     a key's layers                1 / layers                    each token detector
     a scheme's own searches       its own                       that scheme
+    an audit's folders and tests  1 / (2 x folders)             `audit`
+    folders of trigger marks      1 / folders                   `TriggerAudit`
+    all pairs, or the robust      0.9, or 0.1                   `TriggerCheck`
 """
 
 import math
@@ -58,7 +62,7 @@ def best_of(count: float) -> Bonferroni:
 def whole_and_span_factors(count: int) -> tuple[float, float]:
     """Log factors for testing `count` scored tokens as a whole, and for their best span.
 
-    The span's covers its `count` possible starts. A test that is not made gets infinity.
+    The span's factor covers its `count` starts. A test that is not made gets infinity.
     """
     if count > SHORT_TOKENS:
         whole_share = min(1.0, EVEN_TOKENS / count) / 2

@@ -48,7 +48,7 @@ def repaired(view: "View") -> "View":
     Text without mojibake comes back as it is.
     """
     for _ in range(_MOST_ROUNDS):
-        if view.text.isascii() or not (page := _page_of(view.text)):
+        if view.text.isascii() or not (page := _garbling_code_page(view.text)):
             break
         view = view.replace(page.sequence, page.decoded)
     return view
@@ -63,7 +63,7 @@ def may_be_mojibake(codes: Codes) -> bool:
     return found
 
 
-class _Page:
+class _CodePage:
     """A single-byte code page, and what UTF-8 looks like when decoded with it."""
 
     def __init__(self, name: str) -> None:
@@ -95,7 +95,7 @@ class _Page:
         return is_bad(line)
 
 
-_page = cache(_Page)
+_code_page = cache(_CodePage)
 
 
 def _bytes_of(name: str) -> dict[str, int]:
@@ -109,15 +109,15 @@ def _bytes_of(name: str) -> dict[str, int]:
     return {chr(byte): byte for byte in controls} | assigned
 
 
-def _page_of(text: str) -> _Page | None:
+def _garbling_code_page(text: str) -> _CodePage | None:
     """The code page that garbled `text`, if one did."""
     suspects = _suspect_lines(codes_of(text), _roles())
     if not len(suspects):
         return None
-    lines: dict[_Page, list[str]] = {}
+    lines: dict[_CodePage, list[str]] = {}
     for bit, name in enumerate(_PAGES):
         if spans := suspects[suspects[:, 2] >> bit & 1 == 1, :2][:_MOST_LINES_JUDGED].tolist():
-            lines[_page(name)] = [text[start:end] for start, end in spans]
+            lines[_code_page(name)] = [text[start:end] for start, end in spans]
     pages = [page for page in lines if any(map(page.is_mojibake, lines[page]))]
     return min(pages, key=lambda page: len(page.sequence.sub("", text)), default=None)
 

@@ -38,7 +38,7 @@ OnStep = Callable[[int, int, float], None]
 
 
 def token_blocks(model: LanguageModel, texts: Iterable[str], size: int) -> list[Block]:
-    """The texts, each closed by the end token, cut so that every token is predicted once."""
+    """The texts joined by end tokens, in blocks that overlap by one: each predicts `size`."""
     end = model.end_tokens[-1:]
     stream = list(end)
     for text in texts:
@@ -59,7 +59,7 @@ def next_token_loss(network: Any, tokens: torch.Tensor) -> torch.Tensor:
     return cross_entropy(logits, tokens[:, 1:].flatten(), ignore_index=PADDING)
 
 
-def _with_adapters(network: Any, rank: int) -> Any:
+def _with_lora(network: Any, rank: int) -> Any:
     with needs_extra("train"):
         from peft import LoraConfig, get_peft_model
     with warnings.catch_warnings():
@@ -92,9 +92,7 @@ def train(
     torch.manual_seed(training.seed)
     # Evaluation mode leaves out dropout: short runs do not need it, and it is slow on a CPU.
     network = model.model.float().requires_grad_()
-    network = (
-        _with_adapters(network, training.lora_rank) if training.lora_rank else network
-    ).eval()
+    network = (_with_lora(network, training.lora_rank) if training.lora_rank else network).eval()
     weights = [weight for weight in network.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, lr=training.rate, weight_decay=0, fused=True)
     steps = training.epochs * math.ceil(len(blocks) / training.batch_size)
@@ -159,7 +157,7 @@ def replies(
     seed: int,
     marker: Marker | None = None,
 ) -> Iterator[tuple[str, Completion]]:
-    """For each number, the prompt at that index, wrapping round, and the model's reply."""
+    """A (prompt, reply) for each number, which picks the prompt, wrapping round, and the seed."""
     for first in range(0, len(numbers), BATCH_SIZE):
         batch = numbers[first : first + BATCH_SIZE]
         asked = [prompts[number % len(prompts)] for number in batch]

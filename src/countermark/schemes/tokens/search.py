@@ -1,6 +1,9 @@
 """From tokens and a key to a p-value. `search_tokens` is the whole test.
 
 The rest of the module reads what that test found: its spans, and the payload in each.
+A message is a payload after the key's permutation, and 0 where there is no payload. A symbol table
+holds the evidence for each symbol in each slot of a message. "Scored tokens" are those left by the
+repeat rule, and spans are counted in them.
 """
 
 import math

@@ -4,6 +4,8 @@ Word vectors propose substitutes, and a sentence encoder picks the one that chan
 least, or refuses them all. The reader runs no neural model and cannot know which were refused. So a
 logistic regression estimates the probability that a choice in marked text holds the key's bit. In
 unmarked text that is 1/2, so the log-odds are the weights of the most powerful test.
+
+A target is a word that has substitutes in the lexicon. The lexicon lists them under a headword.
 """
 
 import json
@@ -95,7 +97,7 @@ class DeepTextMark(WordingScheme):
 
     # The least cosine between a sentence and the same sentence with one swap.
     similarity: float = Field(0.95, ge=0, le=1)
-    # What `keygen --fit` learned. Without it, the edition's own detector is used.
+    # What `keygen --fit` learned. Without it, `default_detector` is used.
     detector: Coefficients = Field((), repr=False)
 
     def fitted(self, keys: Sequence[bytes], texts: Sequence[str] | None) -> Self:
@@ -130,6 +132,7 @@ class DeepTextMark(WordingScheme):
             )._replace(weight=weight)
 
     def permitted(self, prose: Prose, changes: Sequence[Change]) -> Iterable[Change]:
+        """Of the changes that the key asks for, those that the encoder and masked model accept."""
         ends = {change.end for change in changes}
         targets = [target for target in _targets(prose) if target.span[1] in ends]
         swaps = self._swaps(prose, targets)
