@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from functools import cache
+from zlib import crc32
 
 from benchmarks.common.cells import share
 from benchmarks.common.keys import SMALL
@@ -31,14 +32,14 @@ def _model(name):
     return model
 
 
-def _batch(name, scheme, rows, sampling, within):
+def _batch(job, name, scheme, rows, sampling, within):
     model, markers = _model(name), None
     numbers, prompts, keys = zip(*rows, strict=True)
     if scheme:
         goal = Goal(within=within, end_tokens=tuple(model.end_tokens))
         own = [profile.marker(goal) for profile in five_keys(scheme)]
         markers = [own[key] for key in keys]
-    seeds = row_seeds(0, numbers)
+    seeds = row_seeds(crc32(job.encode()), numbers)
     written = model.complete(prompts, sampling, seeds, marker=markers, log_probabilities=True)
     return [asdict(reply) | {"key": key} for reply, key in zip(written, keys, strict=True)]
 
@@ -51,13 +52,11 @@ def replies(job, model, scheme, prompts, sampling, *, within=None, keys=None):
     keys = keys or [number % KEYS for number in range(len(prompts))]
     rows = list(zip(range(len(prompts)), prompts, keys, strict=True))
     name = f"five-keys/{job}/{model.rpartition('/')[2]}-{scheme}-{within}-{len(rows)}"
-    return [
-        reply
-        for first in range(0, len(rows), BATCH)
-        for reply in kept(
-            f"{name}-{first}", _batch, model, scheme, rows[first : first + BATCH], sampling, within
-        )
-    ]
+    batches = (
+        kept(f"{name}-{at}", _batch, job, model, scheme, rows[at : at + BATCH], sampling, within)
+        for at in range(0, len(rows), BATCH)
+    )
+    return [reply for batch in batches for reply in batch]
 
 
 def opening(reply, length):

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import torch
 import toy
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import special, stats
 
 from countermark import CountermarkError, Detector, detect
@@ -13,6 +15,7 @@ from countermark.engines import torch_marker
 from countermark.engines.sampling import row_seeds
 from countermark.kernels.softmax import likely_tokens
 from countermark.schemes.interfaces import Goal
+from countermark.schemes.words.reading import ReplyReader
 
 SPECIAL = ("The", "the", "theory", "**the", "7", "seven", "Paris", "{", "}", "```", "=", "a@")
 SPECIAL += ("<think>", "</think>", "<tool_call>")
@@ -178,3 +181,17 @@ def test_a_text_with_the_outer_layer_alone_is_called_edited_or_imitated():
         sum(it.inner_missing for it in genuine) <= 2
         and sum(it.inner_missing for it in forged) >= 90
     )
+
+
+@given(st.lists(st.tuples(st.integers(0, 12), st.integers(0, 2**32)), max_size=40))
+def test_a_kept_reading_is_the_same_as_a_fresh_one(steps):
+    """The reply grows in jumps, and loses drafts, as under speculative decoding."""
+    pool = ids(" yes no theory the end. 7 { <think> </think>")
+    chances = np.array([20, 20, 20, 20, 10, 5, 4, 0.5, 0.5]) / 100
+    reader, history = ReplyReader(TOKENIZER.spelling), np.zeros(0, np.int64)
+    for dropped, seed in steps:
+        more = np.random.default_rng(seed).choice(pool, 20, p=chances)
+        history = np.append(history[: max(len(history) - dropped, 0)], more)
+        kept = reader.read(history, 0, None)
+        fresh = ReplyReader(TOKENIZER.spelling).read(history, 0, None)
+        assert all(map(np.array_equal, kept, fresh))

@@ -79,12 +79,13 @@ def likely_tokens(
         return tokens[:0], weights[:0]
     for part in range(len(tails)):
         values = logits[part * _PART : (part + 1) * _PART]
-        if any_above(values, least):
-            for index in range(len(values)):
-                if values[index] > least:
-                    tokens[count] = part * _PART + index
-                    weights[count] = np.exp(values[index] - top)
-                    count += 1
+        for first in range(0, len(values) * any_above(values, least), 32):
+            if any_above(values[first : first + 32], least):
+                for index in range(first, min(first + 32, len(values))):
+                    if values[index] > least:
+                        tokens[count] = part * _PART + index
+                        weights[count] = np.exp(values[index] - top)
+                        count += 1
         if with_tail:
             tails[part] = _tail_weight(values, top, least)
     ends = tails.cumsum()

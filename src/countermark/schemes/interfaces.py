@@ -156,7 +156,7 @@ class Goal:
 class Marker:
     """Marks a model's output, a step at a time. A goal that it cannot meet is refused at once.
 
-    It keeps no state between steps, so rows may be reordered, dropped or rewound at will.
+    A step depends only on its arguments, so rows may be reordered, dropped or rewound at will.
     """
 
     scheme: "Scheme"

@@ -91,10 +91,10 @@ def _align(
 
 
 @kernel
-def _spelled(
+def spell(
     ids: Ints, bounds: Ints, letters: Bytes, starts: Ints, lengths: Ints
 ) -> tuple[Bytes, Ints]:
-    """An id past the vocabulary spells nothing."""
+    """`Spelling.spelled`, for other kernels. An id past the vocabulary spells nothing."""
     ends = np.zeros(len(ids) + 1, np.int64)
     for index, token in enumerate(ids):
         if token < 0:
@@ -124,6 +124,7 @@ class Spelling:
         self._starts, self._lengths = np.zeros((2, ids.max(initial=0) + 1), np.int64)
         self._starts[ids], self._lengths[ids] = lengths.cumsum() - lengths, lengths
 
+        self.arrays = self._letters, self._starts, self._lengths
         self.size, self.added = len(self._starts), np.array([*added], np.int64)
 
         inner_spaces = self._letters == ord(" ")
@@ -138,7 +139,7 @@ class Spelling:
 
     def spelled(self, ids: Ints, bounds: Ints) -> tuple[Bytes, Ints]:
         """The UTF-8 of the texts `ids[bounds[i] : bounds[i + 1]]`, end to end, and its bounds."""
-        return _spelled(ids, bounds, self._letters, self._starts, self._lengths)
+        return spell(ids, bounds, *self.arrays)
 
     def text(self, ids: Ints) -> bytes:
         """The UTF-8 of one text, which may start or end within a character."""

@@ -32,7 +32,8 @@ class ScoredTokens:
     """The tokens of a text that are independent evidence: none reuses an earlier PRF output.
 
     Each has its place in the text, its id, its seeds [tokens, layers] and its payload slot.
-    A `rare` token probably came from a step of high entropy, so its score says more.
+    A `rare` token probably came from a step of high entropy, so its score says more. `shares`
+    give the outer layer's part in each score, for a scheme in which that varies.
     """
 
     positions: Ints
@@ -40,13 +41,16 @@ class ScoredTokens:
     seeds: Words
     slots: Ints
     rare: Flags
+    shares: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def __getitem__(self, rows: slice | Ints) -> "ScoredTokens":
         own = self.positions[rows], self.tokens[rows], self.seeds[rows], self.slots[rows]
-        return ScoredTokens(*own, self.rare[rows])
+        return ScoredTokens(
+            *own, self.rare[rows], None if self.shares is None else self.shares[rows]
+        )
 
 
 class KeyedScheme:
@@ -134,7 +138,11 @@ class KeyedScheme:
 
     def scores(self, scored: ScoredTokens, message: int = 0) -> Floats:
         """Each token's score, which follows `null` in unmarked text."""
-        return self.scheme.scores(self.tickets(scored, message))
+        return self.scores_of(scored, self.tickets(scored, message))
+
+    def scores_of(self, scored: ScoredTokens, tickets: Tickets) -> Floats:
+        """`scores`, from tickets that are already drawn."""
+        return self.scheme.scores(tickets)
 
     def log_tails(self, scored: ScoredTokens, scores: Floats, rows: Ints) -> Floats:
         """The exact test of each whole text, whose scores are `scores[rows[i] : rows[i + 1]]`."""

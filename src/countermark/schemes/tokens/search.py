@@ -182,7 +182,7 @@ def search_tokens(
 
     # Score them. Their sum has an exact tail, and their likelihood ratios show the best span.
     tickets = keyed.tickets(scored, messages)
-    scores = keyed.scheme.scores(tickets)
+    scores = keyed.scores_of(scored, tickets)
     if whole_test and testable:
         whole_log_p = np.array([whole_test(scored.positions, scores)])
     else:

@@ -18,17 +18,22 @@ from countermark.kernels.prf import TICKETS, previous_uses, row_draw, ticket
 from countermark.kernels.softmax import likely_tokens
 from countermark.schemes.interfaces import Marker, Prompts
 from countermark.schemes.tokens.marker import check_steerable
-from countermark.schemes.words.keyed import KeyedWords, joint_normal, unit_contexts
-from countermark.schemes.words.steering import Step, WordSteering, answer_start
+from countermark.schemes.words.keyed import (
+    INNER,
+    OUTER,
+    KeyedWords,
+    joint_normal,
+    layer_seeds,
+    outer_share,
+)
+from countermark.schemes.words.reading import ReplyReader, answer_start
+from countermark.schemes.words.steering import Step, WordSteering
 from countermark.text.frozen.units import PREFIX, units_of
 from countermark.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from countermark.schemes.words.scheme import WordGumbel
 
-# The outer key's share of a step. A reply opens with more for the inner key, so that a short one
-# too can be shown to be authentic. The rest favours the outer key, which outlasts edits.
-OPENING_UNITS, OPENING_SHARE, LATER_SHARE = 40, 0.55, 0.85
 # Stands for `gumbel`'s way to join two tickets, which payloads use.
 _BEST_TICKET = -1.0
 # Tokens less likely than this, beside the best, are represented by one sample of them.
@@ -58,12 +63,13 @@ def _prefixes_begun(tokenizer: Tokenizer) -> Ints:
 
 
 @kernel
-def _next_context(units: Ints) -> tuple[Ints, bool, bool]:
-    """The next unit's contexts [2, 1, 1], and whether its outer and its inner one are new."""
-    contexts = unit_contexts(units)
-    outer_is_new = previous_uses(contexts[:, 0])[-1] < 0
-    inner_is_new = len(units) > 0 and previous_uses(contexts[:, 1])[-1] < 0
-    return contexts[-1].copy().reshape(2, 1, 1), outer_is_new, inner_is_new
+def _are_new(contexts: Ints) -> tuple[bool, bool]:
+    """Whether the next unit's outer and inner contexts are new. A reply's first unit has none."""
+    outer, inner, outer_uses, inner_uses = contexts[-1, OUTER], contexts[-1, INNER], 0, 0
+    for at in range(len(contexts) - 1):
+        outer_uses += contexts[at, OUTER] == outer
+        inner_uses += contexts[at, INNER] == inner
+    return outer_uses == 0, inner_uses == 0 and len(contexts) > 1
 
 
 @inlined
@@ -82,8 +88,7 @@ def _sample(weights: Floats, prefixes: Ints, prefix: int, draw: float) -> int:
 
 
 @kernel
-def _gumbel_noise(seeds: Words, prefix: int, symbol: int, share: float) -> float:
-    outer, inner = ticket(seeds[0], prefix, symbol), ticket(seeds[1], prefix, symbol)
+def _gumbel_noise(outer: np.uint32, inner: np.uint32, share: float) -> float:
     if share == _BEST_TICKET:
         return -math.log(-math.log((max(outer, inner) + 0.5) / TICKETS))
     above = 0.5 * math.erfc(joint_normal(outer, inner, share) * math.sqrt(0.5))
@@ -95,7 +100,8 @@ def _choose(
     tokens: Ints,
     weights: Floats,
     prefix_of: Ints,
-    seeds: Words,
+    keys: Words,
+    contexts: Ints,
     symbol: int,
     share: float,
     push: float,
@@ -114,12 +120,18 @@ def _choose(
     for index in range(len(tokens) - 1, -1, -1):
         if previous[index] >= 0:
             masses[previous[index]] += masses[index]
-    winner, best = 0, -math.inf
+    seeds = layer_seeds(keys, contexts[-1:, :1].copy(), contexts[-1:, 1:2].copy())[0]
+    winner, best, scale = 0, -math.inf, 0.0
     for index, prefix in enumerate(prefixes):
-        if prefix and previous[index] < 0 and masses[index] > 0:
-            score = math.log(masses[index]) + push * _gumbel_noise(seeds, prefix, symbol, share)
+        if not prefix or previous[index] >= 0:
+            continue
+        outer, inner = ticket(seeds[0], prefix, symbol), ticket(seeds[1], prefix, symbol)
+        # exp(noise) ≤ 1 / ((1 - u₁)(1 - u₂)), which rules out most prefixes with no logarithm.
+        if masses[index] > scale * (TICKETS - 1 - outer) * (TICKETS - 1 - inner):
+            score = math.log(masses[index]) + push * _gumbel_noise(outer, inner, share)
             if score > best:
                 winner, best = prefix, score
+                scale = math.exp(best) / TICKETS**2 if push == 1 else 0.0
     if greedy:
         return int(tokens[(weights * (prefixes == winner)).argmax()])
     return int(tokens[_sample(weights, prefixes, winner, row_draw(row_seed, step, _TOKEN_DRAW))])
@@ -159,36 +171,27 @@ class WordMarker(Marker):
         prompt: Ints | None = None,
     ) -> int:
         assert self.key.tokenizer
-        spelling, keyed, greedy = self.key.tokenizer.spelling, self.keyed, self.goal.greedy
-        # Reasoning is left unmarked, and the answer is marked as a reader will get it: alone.
-        start = answer_start(spelling, history, prompt)
-        answer = history[len(history) if start is None else start :]
-        data, bounds = spelling.spelled(answer, np.array([0, len(answer)]))
-        units, _, [ending] = units_of(data, bounds)
-        (outer, inner), outer_is_new, inner_is_new = _next_context(units)
+        keyed, greedy = self.keyed, self.goal.greedy
+        start, _, _, units, contexts, ending = self._reader.read(history, row_seed, prompt)
+        outer_is_new, inner_is_new = _are_new(contexts)
 
-        # The message is the payload's codeword, or else the number of the reply's table.
-        message = self._message if keyed.code or greedy else int(row_seed) % keyed.tables
-        slot = keyed.slots(outer)
-        share = OPENING_SHARE if len(units) < OPENING_UNITS else LATER_SHARE
-        # A seed is used only once in a reply, or the sample would not be exact.
-        share = 0.0 if not outer_is_new else _BEST_TICKET if keyed.code else share
-        push = float(inner_is_new)
-        if self._steering and inner_is_new:
-            step = Step(prompt, answer, data.tobytes(), units, tokens, weights)
-            push = self._steering.push(step, message, slot[0])
-        return _choose(
-            tokens,
-            weights,
-            _prefixes_begun(self.key.tokenizer)[ending],
-            keyed.layer_seeds(keyed.keys, outer, inner)[0],
-            keyed.symbols(slot, message)[0],
-            share,
-            push,
-            row_seed,
-            len(history),
-            greedy,
-        )
+        # The symbol is part of the payload's codeword, or else the number of the reply's table.
+        slot, symbol = 0, 0 if greedy else int(row_seed) % keyed.tables
+        message, share = symbol, outer_share(len(units))
+        if keyed.code:
+            message, share = self._message, _BEST_TICKET
+            slots = keyed.slots(contexts[-1:, :1].copy())
+            slot, symbol = slots[0], keyed.symbols(slots, message)[0]
+
+        # A seed is used only once in a reply, or the sample would not be exact. Reasoning is left
+        # unmarked, and the answer is marked as a reader will get it: alone.
+        push = float(inner_is_new and start is not None)
+        if self._steering and push:
+            step = Step(prompt, history[start:], units, tokens, weights)
+            push = self._steering.push(step, message, slot)
+        race = keyed.keys, contexts, symbol, share if outer_is_new else 0.0, push
+        prefixes = _prefixes_begun(self.key.tokenizer)[ending]
+        return _choose(tokens, weights, prefixes, *race, row_seed, len(history), greedy)
 
     def reasoning_tokens(self, reply: Ints) -> int:
         assert self.key.tokenizer
@@ -197,6 +200,11 @@ class WordMarker(Marker):
     @cached_property
     def keyed(self) -> KeyedWords:
         return self.scheme.keyed(self.key, self.goal.payload.bits if self.goal.payload else 0)
+
+    @cached_property
+    def _reader(self) -> ReplyReader:
+        assert self.key.tokenizer
+        return ReplyReader(self.key.tokenizer.spelling)
 
     @cached_property
     def _message(self) -> int:

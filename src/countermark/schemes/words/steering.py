@@ -35,14 +35,9 @@ from countermark.text.tokenizer import Spelling
 UNITS_A_TOKEN, MEAN_WEIGHT, MEAN_SQUARE = 0.85, 0.82, 0.71
 # If even the last candidate is this likely beside the best, the sampler has truncated, and a push
 # gains less. Then only a share of the remaining steps is counted on, so that the push comes early.
-TRUNCATED, TRUNCATED_SHARE = 1e-4, 0.3
+TRUNCATED, TRUNCATED_SHARE, USUAL_SHARE = 1e-4, 0.3, 0.9
 MOST_PUSH = 12.0
 
-_REASONING = (
-    (b"<think>", b"</think>"),
-    (b"[THINK]", b"[/THINK]"),
-    (b"<|channel|>analysis", b"<|channel|>final<|message|>"),
-)
 _TOOL_CALL = re.compile(rb"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function[= ]")
 _NUMBER = (
     rb"\d+%?|zero|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|twenty|thirty"
@@ -62,29 +57,14 @@ _MID_SENTENCE, _CAPITAL = re.compile(rb"[a-z,]\Z"), re.compile(rb" [A-Z]")
 COPYING = 0.5
 
 
-def answer_start(spelling: Spelling, history: Ints, prompt: Ints | None) -> int | None:
-    """How many tokens of a reply are reasoning. None if it is still reasoning."""
-    reply = spelling.text(history)
-    # A chat template may open the reasoning itself.
-    opening = (b"" if prompt is None else spelling.text(prompt[-4:]).rstrip()), reply[:40].lstrip()
-    for start, end in _REASONING:
-        if (at := reply.find(end)) >= 0:
-            ends = spelling.lengths(history).cumsum()
-            return int(ends.searchsorted(at + len(end))) + 1
-        if opening[0].endswith(start) or opening[1].startswith(start):
-            return None
-    return 0
-
-
 class Step(NamedTuple):
-    """One row's next step. The `answer` so far is also given as UTF-8 `text` and as `units`.
+    """One row's next step. The `answer` so far is given as tokens, and as `units`.
 
     `weights` are in proportion to the probabilities of the candidate `tokens`.
     """
 
     prompt: Ints | None
     answer: Ints
-    text: bytes
     units: Ints
     tokens: Ints
     weights: Floats
@@ -92,7 +72,7 @@ class Step(NamedTuple):
 
 def must_be_exact(step: Step, spelling: Spelling) -> bool:
     """Whether the step is in code, JSON or a tool call, or gives a number, name or quotation."""
-    text, best = step.text, int(step.weights.argmax())
+    text, best = spelling.text(step.answer), int(step.weights.argmax())
     line, token = text[text.rfind(b"\n") + 1 :][-400:], step.tokens[best : best + 1]
     in_code = text.count(b"`") % 2 or text.count(b"{") > text.count(b"}")
     if in_code or text.lstrip()[:2] in (b'["', b"['", b"[\n") or _TOOL_CALL.search(text):
@@ -120,16 +100,21 @@ class WordSteering:
 
     def push(self, step: Step, message: int, slot: int) -> float:
         """The push for a step that carries this `slot` of `message`, or of that table."""
-        assert self.key.tokenizer and self.goal.within
-        greedy, within, keyed = self.goal.greedy, self.goal.within, self.keyed
-        if must_be_exact(step, self.key.tokenizer.spelling):
-            return 0.0 if greedy else 1.0
+        assert self.key.tokenizer
+        wanted, greedy = self._wanted(step, message, slot), self.goal.greedy
+        if (greedy or wanted > 1) and not must_be_exact(step, self.key.tokenizer.spelling):
+            return max(wanted, MIN_PUSH) * GREEDY_TEMPERATURE if greedy else wanted
+        return 0.0 if greedy else 1.0
+
+    def _wanted(self, step: Step, message: int, slot: int) -> float:
+        within, keyed = self.goal.within, self.keyed
+        assert within
         scored = keyed.scored(step.units[-max(within, MEMORY) :])
         scores, weights = keyed.scores(scored, message), np.where(scored.rare, 1, SHORT_WEIGHT)
         left = UNITS_A_TOKEN * (within - len(step.answer) if len(step.answer) < within else HORIZON)
         usable = max(left - RESERVE * within, left / 2)
         truncated = step.weights.min() > TRUNCATED * step.weights.max()
-        push_for = partial(_push_for, counted_on=TRUNCATED_SHARE if truncated else 1.0)
+        push_for = partial(_push_for, counted_on=TRUNCATED_SHARE if truncated else USUAL_SHARE)
         wanted = push_for(self._shortfall(scores, weights, left), usable * MEAN_WEIGHT)
         if keyed.code:
             count, total = keyed.code.weakest_arc(scored.slots, scores, 1.0, slot)
@@ -137,7 +122,7 @@ class WordSteering:
             more = math.ceil(left * share)
             shortfall = total_needed(EXPONENTIAL, count + more, -ARC_GOAL) - total - more
             wanted = max(wanted, push_for(shortfall, usable * share))
-        return max(wanted, MIN_PUSH) * GREEDY_TEMPERATURE if greedy else max(wanted, 1.0)
+        return wanted
 
     @cached_property
     def _z_goal(self) -> float:

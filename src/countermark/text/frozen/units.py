@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from countermark.kernels.arrays import Ints
 from countermark.kernels.jit import inlined, kernel
 
-Bytes = NDArray[np.uint8]
+Bytes, Roles = NDArray[np.uint8], NDArray[np.int32]
 
 PREFIX = (1 << 24) - 1
 # Flags: the unit is punctuation, or it has more than three bytes.
@@ -57,7 +57,7 @@ def _role(character: str) -> int:
 
 
 @cache
-def _roles() -> NDArray[np.int32]:
+def character_roles() -> Roles:
     """The role of each character below U+10000. All those above are symbols."""
     roles = np.zeros(0x10000, np.int32)
     roles[:0x2030] = [_role(chr(code)) for code in range(0x2030)]
@@ -76,9 +76,10 @@ def _decoded(data: Bytes, at: int, end: int) -> tuple[int, int]:
     lead = np.int64(data[at])
     if lead < 0x80:
         return int(lead), 1
-    if 0xC0 <= lead < 0xE0 and at + 1 < end:
+    goes_on = at + 1 < end and data[at + 1] & 0xC0 == 0x80
+    if goes_on and 0xC0 <= lead < 0xE0:
         return int((lead & 0x1F) << 6 | data[at + 1] & 0x3F), 2
-    if 0xE0 <= lead < 0xF0 and at + 2 < end:
+    if goes_on and 0xE0 <= lead < 0xF0 and at + 2 < end and data[at + 2] & 0xC0 == 0x80:
         return int((lead & 0xF) << 12 | (data[at + 1] & 0x3F) << 6 | data[at + 2] & 0x3F), 3
     return 0, 1
 
@@ -90,10 +91,8 @@ def _hashed(digest: np.uint64, letter: int) -> np.uint64:
 
 
 @kernel
-def _segment(
-    data: Bytes, bounds: Ints, roles: NDArray[np.int32], edges: Ints
-) -> tuple[Ints, Ints, Ints]:
-    """If `edges` [bytes, 2] is not empty, it is filled with each unit's start and end in bytes."""
+def segment(data: Bytes, bounds: Ints, roles: Roles, edges: Ints | None) -> tuple[Ints, Ints, Ints]:
+    """`units_of`. Any `edges` [bytes, 2] are filled with each unit's start and end in bytes."""
     units, count = np.empty(len(data), np.int64), 0
     unit_bounds, endings = np.zeros(len(bounds), np.int64), np.empty(len(bounds) - 1, np.int64)
     digest = prefix = np.uint64(0)
@@ -107,7 +106,7 @@ def _segment(
                 goes_on = state == IN_WORD and 0 < role < _FIRST_SOLO
                 if not goes_on:
                     digest, size, count = np.uint64(1), 0, count + 1
-                    if len(edges):
+                    if edges is not None:
                         edges[count - 1, 0] = at - length
                 digest = _hashed(digest, abs(role))
                 prefix = digest if size < _PREFIX_BYTES else prefix
@@ -116,7 +115,7 @@ def _segment(
                 # No prefix is 0, so that 0 can stand for none.
                 start = np.int64(prefix >> np.uint64(40)) | 1
                 units[count - 1] = np.int64(digest >> np.uint64(27)) << 26 | flags | start
-                if len(edges):
+                if edges is not None:
                     edges[count - 1, 1] = at
                 state = OUTSIDE if is_punctuation else IN_WORD + (role >= _FIRST_SOLO)
             elif role == _BREAK:
@@ -127,15 +126,12 @@ def _segment(
     return units[:count].copy(), unit_bounds, endings
 
 
-_NO_EDGES = np.empty((0, 2), np.int64)
-
-
 def units_of(data: Bytes, bounds: Ints) -> tuple[Ints, Ints, Ints]:
     """The units of the UTF-8 texts `data[bounds[i] : bounds[i + 1]]`, end to end.
 
     Also gives the texts' bounds among those units, and where each text ends, such as `IN_WORD`.
     """
-    return _segment(data, bounds, _roles(), _NO_EDGES)
+    return segment(data, bounds, character_roles(), None)
 
 
 class UnitSegmenter:
@@ -153,7 +149,7 @@ class UnitSegmenter:
     def offsets(self, text: str) -> Ints:
         data = np.frombuffer(text.encode(), np.uint8)
         edges = np.empty((len(data), 2), np.int64)
-        edges = edges[: len(_segment(data, np.array([0, len(data)]), _roles(), edges)[0])]
+        edges = edges[: len(segment(data, np.array([0, len(data)]), character_roles(), edges)[0])]
         if len(data) == len(text):
             return edges.copy()
         return np.asarray(np.append(0, np.cumsum(data & 0xC0 != 0x80))[edges])
