@@ -317,6 +317,11 @@ def test_a_file_of_which_nothing_was_read_gets_no_verdict(cli, keyring, tmp_path
             call(path)
 
 
+def test_a_record_that_cannot_be_read_is_named_once(tmp_path):
+    [record] = read(tmp_path, "a.warc", warc(NOISE, media_type=b"audio/mpeg"))
+    assert record.error.count("a.warc") == 1 and "binary" in record.error
+
+
 def test_a_cut_web_archive_says_so(tmp_path):
     assert "cut short" in read(tmp_path, "a.warc", warc(PAGE)[:-100])[-1].error
 

@@ -63,11 +63,21 @@ def test_columns_are_read_one_after_the_other():
 def test_a_tall_picture_is_read_in_tiles_with_each_line_once(monkeypatch):
     monkeypatch.setattr(ocr, "_TILE_HEIGHT", 160)
     monkeypatch.setattr(ocr, "_OVERLAP", 60)
+    monkeypatch.setattr(ocr, "_PAGE_HEIGHT", 100)
     text = "\n".join(f"boat number {number} came in" for number in range(12))
     assert read(pictured(text, (240, 300))) == (text, ())
-    monkeypatch.setattr(ocr, "MOST_TILES", 1)
+    monkeypatch.setattr(ocr, "MOST_PAGES", 1)
     start, [unread] = read(pictured(text, (240, 300)))
     assert text.startswith(start) and "beyond the 1 pages" in unread
+
+
+@pytest.mark.parametrize("size", [(1700, 2200), (2560, 1600), (4032, 3024), (1170, 2532)])
+def test_no_tile_is_too_large_for_a_service_worker(monkeypatch, size):
+    tiles = []
+    monkeypatch.setattr(ocr, "_recognized", lambda tile: tiles.append(tile.size) or [])
+    monkeypatch.setattr(ocr, "MOST_PAGES", 1 + (size[1] == 2532))
+    assert read(Image.new("L", size), "BMP")[1] == ("the picture: OCR found no text in it",)
+    assert len(tiles) > 1 and max(tiles) <= 2_000_000
 
 
 def test_every_page_of_a_tiff_is_read():

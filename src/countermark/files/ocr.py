@@ -18,8 +18,10 @@ from countermark.text.extracted import Gray
 
 # A wider picture is scaled down, and a taller one is read in tiles that overlap.
 WIDEST, _TILE_HEIGHT, _OVERLAP = 2560, 2400, 200
-# What one file may take. A page is one tile, and costs some seconds.
-MOST_TILES = 30
+# Finding lines takes about 230 bytes a pixel, so a wide picture has lower tiles.
+TILE_PIXELS = 2_000_000
+# What one file may take. A page costs some seconds, and a tall picture counts as several.
+MOST_PAGES, _PAGE_HEIGHT = 30, 2200
 MISSING = 'needs OCR: run pip install "countermark[ocr]"'
 
 # Text in a script that the model lacks, or upside down, scores below this. Print scores near 1.
@@ -37,10 +39,10 @@ def is_installed() -> bool:
 
 
 class Recognizer:
-    """Reads the pictures of one file, within `MOST_TILES`. `unread` says what it left out."""
+    """Reads the pictures of one file, within `MOST_PAGES`. `unread` says what it left out."""
 
     def __init__(self) -> None:
-        self._tiles_left = MOST_TILES
+        self._pages_left = MOST_PAGES
         self._places: dict[str, list[int]] = {}
 
     def unread(self, *, paged: bool) -> tuple[str, ...]:
@@ -60,7 +62,7 @@ class Recognizer:
         image = draw()
         lines, illegible = self._read(number, image)
         for turns in (1, 3, 2):
-            if len(lines) >= illegible or not illegible or not self._tiles_left:
+            if len(lines) >= illegible or not illegible or not self._pages_left:
                 break
             turned, missed = self._read(number, np.rot90(image, turns))
             if len(turned) > max(missed, len(lines)):
@@ -74,23 +76,25 @@ class Recognizer:
             numbers.append(number)
 
     def _may_go_on(self, number: int) -> bool:
-        if not self._tiles_left:
-            self._skip(number, f"beyond the {MOST_TILES} pages that OCR reads of a file: split it")
-        return self._tiles_left > 0
+        if not self._pages_left:
+            self._skip(number, f"beyond the {MOST_PAGES} pages that OCR reads of a file: split it")
+        return self._pages_left > 0
 
     def _read(self, number: int, image: Gray) -> tuple[list[Line], int]:
         """The legible lines, and the number of the others."""
         image = _fitted(image)
         lines: list[Line] = []
-        illegible = 0
-        for top in range(0, max(len(image) - _OVERLAP, 1), _TILE_HEIGHT - _OVERLAP):
-            if not self._may_go_on(number):
-                break
-            self._tiles_left -= 1
+        illegible = counted = 0
+        height = min(_TILE_HEIGHT, TILE_PIXELS // image.shape[1])
+        for top in range(0, max(len(image) - _OVERLAP, 1), height - _OVERLAP):
+            if top >= counted * _PAGE_HEIGHT:
+                if not self._may_go_on(number):
+                    break
+                self._pages_left, counted = self._pages_left - 1, counted + 1
             # A line belongs to the tile in which it lies further from the cut.
             first = _OVERLAP / 2 if top else 0
-            last = _TILE_HEIGHT - (_OVERLAP / 2 if top + _TILE_HEIGHT < len(image) else 0)
-            for line, legible in _recognized(image[top : top + _TILE_HEIGHT]):
+            last = height - (_OVERLAP / 2 if top + height < len(image) else 0)
+            for line, legible in _recognized(image[top : top + height]):
                 if first <= line.y < last:
                     lines += [line._replace(y=line.y + top)] * legible
                     illegible += not legible

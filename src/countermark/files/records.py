@@ -190,9 +190,9 @@ def _checked(record: Record, name: str) -> Record:
     if not text.unread and scan is None:
         return record
     reason = "; ".join(text.unread[:3]) or "if it is a scan, run OCR on it first"
-    return replace(
-        record, text="", scan=scan, error=f"{name} holds no text that was read: {reason}"
-    )
+    # The reason of a message or a WARC record may be an error that names it already.
+    error = reason if reason.startswith(name) else f"{name} holds no text that was read: {reason}"
+    return replace(record, text="", scan=scan, error=error)
 
 
 def _content(source: Source) -> Content:
