@@ -201,6 +201,13 @@ def test_a_picture_beside_stored_text_is_listed_for_a_character_key():
     assert found.verdict == "not_found" and "text in pictures" in found.unread[0]
 
 
+def test_a_workbooks_picture_is_listed_and_is_no_error(tmp_path):
+    with zipfile.ZipFile(file := io.BytesIO(workbook(A=[[MARKED]])), "a") as package:
+        package.writestr("xl/media/logo.png", picture_file(pictured()))
+    logo, row = detect_file(saved(tmp_path, "a.xlsx", file.getvalue()), KEY)
+    assert "text in pictures" in logo.detection.unread[0] and row.detection.payload == "2a"
+
+
 def test_an_animation_costs_one_frame():
     later = [Image.new("RGB", (380, 110), shade) for shade in ("red", "blue")]
     content = images.read(

@@ -214,6 +214,9 @@ def _table_items(source: Source, field: str | None, budget: Budget) -> Iterator[
             yield row
         elif isinstance(row, Content):
             text = _text(source, row, budget)
+            if isinstance(text, FileText) and source.format in formats.COLUMNAR:
+                # The cells are stored text, so a logo is listed as unread and is no error.
+                text.origin |= Origin.STORED
             if text.strip() or source.format not in formats.COLUMNAR:
                 yield _checked(_placed(source, text=text), source.name)
             else:
