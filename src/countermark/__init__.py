@@ -3,6 +3,7 @@
 from countermark.detection.detector import Detector, detect
 from countermark.detection.records import Examined, detect_file
 from countermark.detection.result import Detection, Layer, Span, Verdicts
+from countermark.editing.copies import mark_copies
 from countermark.editing.documents import mark_document
 from countermark.editing.marking import capacity, mark, mark_stream
 from countermark.errors import (
@@ -46,6 +47,7 @@ __all__ = [
     "generate",
     "load_model",
     "mark",
+    "mark_copies",
     "mark_document",
     "mark_stream",
     "read_document",

@@ -233,3 +233,11 @@ def test_v2_gives_each_draft_its_own_history():
     ) == {0: [23, 24], 1: [23, 24, 77], 2: [23, 24, 77, 88], 4: [], 7: []}
     assert histories((2, 0, 6, 26), (0, 0, 2, 2)) == {0: [23, 24, 25, 26], 1: [2]}
     assert histories((1, 0, 6, 16)) == {}
+
+
+def test_a_request_s_recipient_is_recorded_and_sets_its_payload(policy, keyring):
+    key = keyring.add(toy.profile("gumbel", 9).with_payload_bits(32))
+    asked = {"countermark_key": key.name, "countermark_recipient": "Ann"}
+    assert key.recipients.name_of(policy.marker(params(asked)).goal.payload.hex) == "Ann"
+    with pytest.raises(CountermarkError, match="only one"):
+        policy.check(params(asked | {"countermark_payload": "0000002a"}))

@@ -195,3 +195,12 @@ def test_a_scan_is_read_by_page_keys_and_the_answer_says_if_by_them_alone(servic
     else:
         assert answer["receipt"]["technique"] == ["line-shift"]
         assert answer["layout_only"] and "OCR" in answer["unread"][0]
+
+
+def test_a_new_recipient_is_named_at_once_and_only_to_trusted_callers(service):
+    body = {"key": "homoglyph-2", "text": service.plain, "recipient": "Ann Lee"}
+    asked = {"text": service.ask("/v1/mark", service.trusted, json=body).json()["text"]}
+    answer = service.ask("/v1/detect", service.trusted, json=asked | {"receipt": True}).json()
+    assert answer["recipient"] == answer["spans"][0]["recipient"] == "Ann Lee"
+    assert "Ann" not in str(answer["receipt"])
+    assert service.ask("/v1/detect", service.ordinary, json=asked).json() == {"verdict": "marked"}

@@ -6,7 +6,7 @@ import pytest
 import toy
 from playwright.sync_api import expect, sync_playwright
 
-from countermark import detect
+from countermark import detect, mark
 from countermark.service.receipts import verify
 
 MARKUP = '<img src=x onerror="window.ran=1"><script>window.ran=1</script>'
@@ -113,3 +113,12 @@ def test_a_table_shows_its_marked_rows_and_what_was_not_read(page, service):
     page.locator("#file").set_input_files(table)
     expect(page.locator("#documents")).to_contain_text(f"record 1, {MARKUP}")
     expect(page.locator("#warnings")).to_contain_text("Not read: document.jsonl, line 2")
+
+
+def test_a_recipient_s_name_is_shown_as_text(page, service):
+    name = "<img src=x> & <b>Ann</b>"
+    page.goto(service.url)
+    page.get_by_label("Access token").fill(service.trusted)
+    check(page, mark(service.keyring["homoglyph-2"], service.plain, recipient=name))
+    expect(page.get_by_role("definition").filter(has_text=name)).to_have_count(1)
+    assert page.locator("#result img, #result b").count() == 0

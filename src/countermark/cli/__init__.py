@@ -17,6 +17,7 @@ from countermark.cli import (
     mark,
     probe,
     protect,
+    recipients,
     scan,
     serve,
     verify,
@@ -34,6 +35,7 @@ app = typer.Typer(
 app.command()(generate.demo)
 app.command(epilog=keys.SCHEMES_HELP)(keys.keygen)
 app.add_typer(keys.app, name="keys")
+app.command()(recipients.recipients)
 app.command()(generate.generate)
 app.command()(mark.mark)
 app.command()(mark.resources)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from countermark.cli.options import Json, KeyringFolder, Name, PayloadHex
+from countermark.cli.options import For, Json, KeyringFolder, Name, PayloadHex
 from countermark.cli.terminal import print_json, progress_bar, tell, write
 from countermark.cli.verdicts import describe, print_shaded
 from countermark.detection.detector import Detector
@@ -94,7 +94,9 @@ def generate(
     prompt: Annotated[str | None, typer.Argument(help="What to ask the model.")] = None,
     prompts: Annotated[
         Path | None,
-        typer.Option(help="One a line: plain, or JSON with prompt, messages, system, payload, id."),
+        typer.Option(
+            help="One a line: plain, or JSON with prompt, messages, system, recipient, payload, id."
+        ),
     ] = None,
     max_tokens: int = Sampling.max_tokens,
     min_tokens: Annotated[int, typer.Option(help="Do not let a reply end sooner.")] = 0,
@@ -105,6 +107,7 @@ def generate(
         int | None, typer.Option(metavar="N", help="Steer each reply to be detectable by token N.")
     ] = None,
     payload: PayloadHex = None,
+    recipient: For = None,
     attempts: Annotated[
         int | None, typer.Option(help="Tries for each reply. 3 with --within, else 1.")
     ] = None,
@@ -131,7 +134,9 @@ def generate(
         Sampling(max_tokens, min_tokens, temperature, top_k, top_p),
         model=model,
         within=within,
-        payload=[line.payload or payload for line in lines],
+        # A line's own payload or recipient takes the place of either option.
+        payload=[it.payload or (None if it.recipient else payload) for it in lines],
+        recipient=[it.recipient or (None if it.payload else recipient) for it in lines],
         attempts=attempts,
         keys_searched=len(keyring),
     )

@@ -7,6 +7,7 @@ import typer
 
 from countermark.cli.options import Json, KeyringFolder, Name
 from countermark.cli.terminal import print_json, say
+from countermark.cli.verdicts import counted
 from countermark.errors import CountermarkError
 from countermark.files import records
 from countermark.files.reading import read_secret
@@ -39,6 +40,7 @@ def _summary(profile: Profile) -> dict[str, Any]:
         "layers": profile.scheme.layer_names[: len(profile.keys)],
         "outer_only": profile.is_partial,
         "payload_bits": profile.payload_bits,
+        "recipients": len(profile.recipients),
         "calibrated": profile.boilerplate is not None,
         "retired": profile.retired,
     }
@@ -100,6 +102,7 @@ def keys(
             continue
         facts = [f"{field}={value}" for field, value in summary["settings"].items()]
         facts += [f"{bits}-bit payloads" for bits in summary["payload_bits"]]
+        facts += [counted(summary["recipients"], "recipient")] if summary["recipients"] else []
         flags = ("outer_only", "calibrated", "retired")
         facts += [flag.replace("_", " ") for flag in flags if summary[flag]]
         model = summary["model"] or "existing text"
@@ -117,7 +120,7 @@ def export(
     ] = False,
     keyring_folder: KeyringFolder = None,
 ) -> None:
-    """Copy a key, with its tokenizer, into another keyring."""
+    """Copy a key, with its tokenizer and recipients, into another keyring."""
     Keyring(keyring_folder or context.obj).export(name, folder, outer_only=outer_only)
     holds = "its outer key" if outer_only else "all its keys"
     say(f"Copied {name} to {folder}, with {holds}.")

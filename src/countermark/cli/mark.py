@@ -1,18 +1,19 @@
 """`countermark mark`, and `countermark resources`, which installs the models that it may need."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from countermark.cli.options import KeyringFolder, Name, PayloadHex
-from countermark.cli.terminal import tell, write
+from countermark.cli.options import For, KeyringFolder, Name, PayloadHex, names_in
+from countermark.cli.terminal import progress_bar, say, tell, write
 from countermark.detection.detector import detect
+from countermark.editing.copies import copy_names, mark_copies
 from countermark.editing.documents import PDF_NAME, document_capacity, mark_document
 from countermark.errors import CountermarkError
-from countermark.files.atomic import write_atomically
+from countermark.files.atomic import new_folder, write_atomically
 from countermark.files.documents import text_in
 from countermark.files.formats import DOCX, PDF, suffix_of
 from countermark.files.reading import STDIN, decode, display_name, read_bytes
@@ -63,12 +64,26 @@ def _tell_of_earlier_marks(
         tell(f"The text was already marked with key {name}. {fate}.")
 
 
+def _write(copies: Iterable[tuple[str, bytes]], names: Mapping[str, str], folder: Path) -> bytes:
+    """Write every recipient's copy into a new folder, or none. Returns the last."""
+    with new_folder(folder) as unfinished, progress_bar() as bar:
+        for who, marked in bar.track(copies, len(names), description="Marking"):
+            with (unfinished / names[who]).open("xb") as file:
+                file.write(marked)
+    return marked
+
+
 def mark(
     name: Name,
     file: Annotated[
         Path, typer.Argument(help="Text, Markdown, HTML or DOCX, or - for standard input.")
     ],
     payload: PayloadHex = None,
+    recipient: For = None,
+    for_each: Annotated[
+        Path | None,
+        typer.Option(metavar="NAMES.txt", help="Write a copy for each line into the folder -o."),
+    ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A new file. Else standard output.")
     ] = None,
@@ -99,8 +114,19 @@ def mark(
         return
     result = PDF_NAME if any(it.scheme.stage == Stage.PAGES for it in profiles) else source[0]
     output = None if output == STDIN else output
+    if for_each:
+        if output is None or payload is not None or recipient is not None:
+            raise CountermarkError("--for-each needs -o FOLDER, and neither --for nor --payload")
+        stem = "copy" if file == STDIN else file.stem
+        names = copy_names(stem + Path(result).suffix, names_in(for_each))
+        copies = mark_copies(profiles, *source, names, model=model, rewrite=rewrite)
+        _tell_of_earlier_marks(keyring, profiles, source, (result, _write(copies, names, output)))
+        say(f"Wrote {len(names):,} {'copy' if len(names) == 1 else 'copies'} to {output}.")
+        return
     _check_output(output, suffix_of(result))
-    marked = mark_document(profiles, *source, payload=payload, model=model, rewrite=rewrite)
+    marked = mark_document(
+        profiles, *source, payload=payload, recipient=recipient, model=model, rewrite=rewrite
+    )
     _tell_of_earlier_marks(keyring, profiles, source, (result, marked))
     if output:
         try:

@@ -9,6 +9,7 @@ from countermark.errors import CountermarkError, InputError
 from countermark.files.reading import read_lines
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
+from countermark.keys.recipients import checked_name
 from countermark.schemes.payload import Payload
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The key's name.")]
@@ -26,6 +27,10 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line
 PayloadHex = Annotated[
     str | None, typer.Option(metavar="HEX", help="A message of 2 to 16 hex digits to carry.")
 ]
+For = Annotated[
+    str | None,
+    typer.Option("--for", metavar="WHO", help="The recipient, whom detect will name."),
+]
 Field = Annotated[str, typer.Option(help="The field or column that holds a record's text.")]
 AnyField = Annotated[
     str | None,
@@ -39,6 +44,19 @@ def chosen_keys(folder: Path | None, names: list[str] | None) -> Keyring | list[
     """The keys named with --key, or else the whole keyring."""
     keyring = Keyring(folder)
     return [keyring[name] for name in dict.fromkeys(names)] if names else keyring
+
+
+def names_in(path: Path) -> list[str]:
+    """The recipients listed in a file, one a line, each checked."""
+    names = []
+    for number, line in read_lines(path):
+        try:
+            names.append(checked_name(line))
+        except InputError as error:
+            raise InputError(f"{path}, line {number}: {error}") from None
+    if not names:
+        raise InputError(f"{path} lists no names")
+    return names
 
 
 def issued_payloads(path: Path | None) -> list[str]:

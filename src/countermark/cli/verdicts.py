@@ -37,6 +37,7 @@ def counted(number: int, noun: str) -> str:
 
 def _span(span: Span) -> str:
     payload = f", payload {span.payload}" if span.payload else ""
+    payload = f", recipient {span.recipient}" if span.recipient else payload
     place = f"Characters {span.start:,} to {span.end:,}" if span.end else "Pages"
     return f"{place}: key {span.key}{payload}, {p_value(span.log10_p)}."
 
@@ -53,12 +54,19 @@ def _layers(found: Detection) -> Iterator[str]:
 def _details(found: Detection) -> Iterator[str]:
     if found.payload:
         error = _chance(math.log10(max(found.payload_error or 0, 1e-300)))
-        yield f"Payload: {found.payload}. The chance that it is misread is at most {error}."
+        read = f"Payload: {found.payload}"
+        if found.recipient:
+            read = f"Recipient: {found.recipient} (number {found.payload})"
+        yield f"{read}. The chance that it is misread is at most {error}."
     elif found.payload_bits:
         yield f"Its {found.payload_bits}-bit payload is too faint to name. --issued may help."
     if keys := sorted({span.key for span in found.spans} - {found.key}):
         yield f"Also marked with {'key' if len(keys) == 1 else 'keys'} {', '.join(keys)}."
-    if others := sorted({span.payload for span in found.spans if span.payload} - {found.payload}):
+    if names := sorted({it.recipient for it in found.spans if it.recipient} - {found.recipient}):
+        shown = "; ".join(names[:MAX_SPANS_SHOWN]) + ("; …" if names[MAX_SPANS_SHOWN:] else "")
+        yield f"Parts of it are from the {'copy' if len(names) == 1 else 'copies'} of: {shown}."
+    unnamed = {span.payload for span in found.spans if span.payload and not span.recipient}
+    if others := unnamed - {found.payload}:
         yield f"Other passages carry {counted(len(others), 'further payload')}."
     if found.intact is not None:
         yield _INTACT if found.intact else "It was edited or cut afterwards."

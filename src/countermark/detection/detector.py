@@ -47,6 +47,7 @@ def _prepared(profile: Profile, issued: Issued) -> _Key:
         profile.is_partial,
         guessable,
         profile.scheme.outer_is_learnable,
+        profile.recipients.name_of,
     )
     return _Key(profile.detector(issued), label)
 
@@ -56,6 +57,7 @@ class Detector:
 
     `keys` is a profile or its name, or a keyring or list of those; else the default keyring.
     `issued` lists the payloads that were ever written, in hex, which lets less text name one.
+    A key's recipients need no such list, and those added later are named too.
     `weigher`, such as `entropy_weigher(model)`, makes tokens that a model found hard count more.
     `keys_searched` corrects for a larger search, of which these keys are a part.
     """
@@ -89,7 +91,7 @@ class Detector:
 
     @property
     def identity(self) -> str:
-        """A hash that is equal for two detectors only if they give the same answers."""
+        """A hash that is equal for two detectors only if they give the same verdicts."""
         if self._weigher:
             # Nothing shows whether two weighers agree.
             return secrets.token_hex(32)
@@ -220,7 +222,7 @@ def _by_length(issued: Iterable[str]) -> Issued:
 
 def _check_issued(profiles: Sequence[Profile], lengths: Iterable[int]) -> None:
     """A listed payload of a length that no key carries has most likely lost its leading zeros."""
-    carried = sorted({bits for profile in profiles for bits in profile.payload_bits})
+    carried = sorted({bits for profile in profiles for bits in profile.carried_bits})
     # A mark in existing text has any length, and a format 1 key may have lost the record of its.
     if not carried and any(
         not it.scheme.needs_model or not it.has_fixed_payload_bits for it in profiles

@@ -1,7 +1,7 @@
 """The results of detection. Every `log10_p` is corrected for all the searches that were made."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -44,7 +44,8 @@ class Span:
 
     `payload_error` bounds the probability that `payload` is wrong. `payload_bits` is set also
     where a payload is seen but cannot be named. `intact` is set by character marks: true
-    for a whole marked text with no edit.
+    for a whole marked text with no edit. `recipient` is the name that the key's record gives the
+    payload.
     """
 
     start: int
@@ -55,6 +56,7 @@ class Span:
     payload_error: float | None = None
     payload_bits: int | None = None
     intact: bool | None = None
+    recipient: str | None = None
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,8 @@ class Detection:
     """The verdict on one text, with its evidence.
 
     `not_found` says that no key's mark was seen. It does not say that a human wrote the text.
-    `key`, `model`, `scheme` and `payload` belong to the strongest mark, and `spans` lists them all.
+    `key`, `model`, `scheme`, `payload` and `recipient` belong to the strongest mark, and `spans`
+    lists them all. A recipient whose name this copy of the key lacks has only a `payload`.
     `outer_only` says that this key is an export, with which only the first layer could be checked.
     `inner_missing` says that only the first layer supports the text, so that it was edited or
     imitated. `guessable_key` says that the key is another tool's published
@@ -91,6 +94,7 @@ class Detection:
     spans: tuple[Span, ...] = ()
     shades: tuple[Shade, ...] = field(default=(), repr=False)
     unread: tuple[str, ...] = ()
+    recipient: str | None = None
 
     @property
     def marked(self) -> bool:
@@ -129,6 +133,7 @@ class KeyLabel(NamedTuple):
     outer_only: bool
     guessable: bool
     outer_is_learnable: bool
+    recipient_of: Callable[[str], str | None]
 
 
 def marked(
@@ -141,7 +146,7 @@ def marked(
     """The result for a text in which the `passing` keys were found, `key` most strongly."""
     layers, fisher = _layers(best.layers, log_alpha)
     spans = [
-        _span(label.name, found)
+        _span(label, found)
         for label, outcome in passing
         for found in sorted(outcome.findings, key=lambda found: found.log_p)
     ]
@@ -158,6 +163,7 @@ def marked(
         payload_error=strongest.payload_error,
         payload_bits=strongest.payload_bits,
         intact=strongest.intact,
+        recipient=strongest.recipient,
         outer_only=key.outer_only,
         inner_missing=_inner_is_missing(layers, key.outer_is_learnable),
         guessable_key=key.guessable,
@@ -182,18 +188,19 @@ def not_found(
     return Detection(verdict, log10_p, scored, keys_searched, layers=layers, fisher=fisher)
 
 
-def _span(key: str, found: Finding) -> Span:
+def _span(key: KeyLabel, found: Finding) -> Span:
     seen = found.payload
     named = seen and found.named
     return Span(
         found.start,
         found.end,
-        key,
+        key.name,
         log10(found.log_p),
         payload=named.hex if named else None,
         payload_error=(found.payload_error or 0.0) if named else None,
         payload_bits=seen.bits if seen else None,
         intact=found.intact,
+        recipient=key.recipient_of(named.hex) if named else None,
     )
 
 
@@ -216,5 +223,5 @@ def _inner_is_missing(layers: tuple[Layer, ...], outer_is_learnable: bool) -> bo
     if len(scores) < 2:
         return False
     if outer_is_learnable:
-        return max(scores[1:]) < AUTHENTIC_Z
+        return max(scores[1:]) < AUTHENTIC_Z and not any(it.found for it in layers[1:])
     return layers[0].found and max(scores[1:]) < min(scores[0] / 4, 3)

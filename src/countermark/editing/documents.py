@@ -3,7 +3,14 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from countermark.editing.marking import Keys, Marking, capacity, check_all_remain, markings_of
+from countermark.editing.marking import (
+    Keys,
+    Marking,
+    capacity,
+    check_all_remain,
+    markings_of,
+    note_copy,
+)
 from countermark.editing.recipients import erased
 from countermark.editing.shortage import SET_ASIDE
 from countermark.editing.source_code import check_is_prose, check_markup_is_kept
@@ -116,6 +123,7 @@ def mark_document(
     data: bytes,
     *,
     payload: str | None = None,
+    recipient: str | None = None,
     model: "str | LanguageModel | None" = None,
     rewrite: bool = False,
 ) -> bytes:
@@ -123,7 +131,7 @@ def mark_document(
 
     Text, Markdown, HTML and DOCX stay what they are, but a key for pages makes a PDF of them.
     """
-    markings = markings_of(profile, payload, model, rewrite)
+    markings, what = markings_of(profile, payload, model, rewrite, recipient), name
     if markings[-1].stage == Stage.PAGES:
         _check_pages_lose_nothing(name, data)
     for marking in markings:
@@ -133,4 +141,5 @@ def mark_document(
             data = _edited(marking, name, data)
     if len(markings) > 1:
         check_all_remain(markings, text_in(name, data))
+    note_copy(markings, recipient, what, data)
     return data

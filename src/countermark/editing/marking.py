@@ -1,5 +1,6 @@
 """Marks text that already exists, with one key or with several in turn."""
 
+import hashlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -107,24 +108,35 @@ class Marking:
         return any(digits in (None, it.payload) for it in detect(text, self.profile).spans)
 
 
+def profiles_of(keys: Keys) -> list[Profile]:
+    """The profile of each key, or of the only one."""
+    return list(map(as_profile, [keys] if isinstance(keys, Profile | str) else keys))
+
+
 def markings_of(
     keys: Keys,
     payload: str | None,
     model: "str | LanguageModel | None" = None,
     rewrite: bool = False,
+    recipient: str | None = None,
 ) -> list[Marking]:
     """Each key's turn, in the order of their stages. Refuses keys that would undo each other.
 
     Within a stage, keys keep the order in which they came.
     """
-    message = None if payload is None else Payload.parse(payload)
     markings = []
-    for profile in map(as_profile, [keys] if isinstance(keys, Profile | str) else keys):
+    for profile in profiles_of(keys):
         profile.check_can_mark()
+        message = profile.chosen_payload(payload, recipient)
         if (stage := profile.scheme.stage) != Stage.REWRITING:
             markings.append(Marking(profile, stage, message, profile.editor(message)))
         elif message:
             profile.check_carries(message.bits)
+            if message.bits not in profile.payload_bits:
+                raise CountermarkError(
+                    f"key {profile.name!r} writes a recipient only as its model generates. To have "
+                    f"a text reworded for one, make a key with --payload-bits {message.bits}"
+                )
         if stage == Stage.REWRITING or (rewrite and profile.scheme.needs_model):
             markings.append(Marking(profile, Stage.REWRITING, message, model=model))
     stages = [marking.stage for marking in markings]
@@ -152,17 +164,37 @@ def check_all_remain(markings: Sequence[Marking], text: str) -> None:
             )
 
 
+def note_copy(markings: Sequence[Marking], recipient: str | None, what: str, data: bytes) -> None:
+    """Have each key record that the recipient, if there is one, got these bytes."""
+    for profile in dict.fromkeys(it.profile for it in markings if recipient is not None):
+        profile.recipients.note_copy(str(recipient), what, hashlib.sha256(data).hexdigest())
+
+
+def _noted(marked: Iterator[str], profile: Profile, recipient: str) -> Iterator[str]:
+    """Relay a marked stream, and record the copy when it ends."""
+    digest = hashlib.sha256()
+    for piece in marked:
+        digest.update(piece.encode(errors="surrogatepass"))
+        yield piece
+    profile.recipients.note_copy(recipient, "text", digest.hexdigest())
+
+
 def capacity(profile: Profile | str, text: str) -> int:
     """How many bits the text's carriers hold: for the payload, and for the mark's own checks."""
     return as_profile(profile).editor(None).capacity(text)
 
 
 def mark_stream(
-    profile: Profile | str, chunks: Iterable[str], *, payload: str | None = None
+    profile: Profile | str,
+    chunks: Iterable[str],
+    *,
+    payload: str | None = None,
+    recipient: str | None = None,
 ) -> Iterator[str]:
     """Like `mark`, for text that arrives in pieces. Where they are cut makes no difference."""
-    (marking,) = markings_of(profile, payload)
-    return marking.stream(chunks)
+    (marking,) = markings_of(profile, payload, recipient=recipient)
+    marked = marking.stream(chunks)
+    return marked if recipient is None else _noted(marked, marking.profile, recipient)
 
 
 def mark(
@@ -170,6 +202,7 @@ def mark(
     text: str,
     *,
     payload: str | None = None,
+    recipient: str | None = None,
     model: "str | LanguageModel | None" = None,
     rewrite: bool = False,
 ) -> str:
@@ -178,11 +211,13 @@ def mark(
     A list of keys stacks their marks, each with the payload. A key for a model has that model, or
     `model`, reword the text. An `hllmw` key only seals it, unless you set `rewrite`.
     An earlier mark of the key for another payload is removed, or else marking fails.
+    `recipient` is a name, in place of a payload. Each key records that they got this copy.
     """
-    markings = markings_of(profile, payload, model, rewrite)
+    markings = markings_of(profile, payload, model, rewrite, recipient)
     for marking in markings:
         text = marking.marked(text)
     check_all_remain(markings, text)
+    note_copy(markings, recipient, "text", text.encode(errors="surrogatepass"))
     return text
 
 

@@ -127,7 +127,7 @@ class Recipient:
 
         A span that is too short to name its payload here may name it given the issued payloads.
         """
-        if not self.profile.payload_bits:
+        if not self.profile.carried_bits:
             return False
         own = [self.payload.hex] if self.payload else []
         alpha = _PROTECTED_ALPHA if is_protected else DEFAULT_ALPHA

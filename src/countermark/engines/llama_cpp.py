@@ -13,7 +13,6 @@ from countermark.errors import CountermarkError, ModelError
 from countermark.keys.keyring import as_profile
 from countermark.keys.profile import Profile
 from countermark.schemes.interfaces import Goal, Marker
-from countermark.schemes.payload import Payload
 
 Stream = Generator[Any, Any, None]
 
@@ -106,6 +105,7 @@ class MarkedLlama(llama_cpp.Llama):  # type: ignore[misc]
         *arguments: Any,
         key: Profile | str,
         payload: str | None = None,
+        recipient: str | None = None,
         within: int | None = None,
         keys_searched: int = 1,
         **options: Any,
@@ -113,19 +113,22 @@ class MarkedLlama(llama_cpp.Llama):  # type: ignore[misc]
         super().__init__(*arguments, **options)
         self._checked_tokenizers: set[str] = set()
         self._stream_marker: Marker | None = None
-        self.mark_with(key, payload=payload, within=within, keys_searched=keys_searched)
+        self.mark_with(
+            key, payload=payload, recipient=recipient, within=within, keys_searched=keys_searched
+        )
 
     def mark_with(
         self,
         key: Profile | str,
         *,
         payload: str | None = None,
+        recipient: str | None = None,
         within: int | None = None,
         keys_searched: int = 1,
     ) -> None:
         """Choose the mark of the replies asked for from now on. See `countermark.generate`."""
         profile = as_profile(key)
-        parsed = None if payload is None else Payload.parse(payload)
+        parsed = profile.chosen_payload(payload, recipient)
         mark = profile.marker(Goal(parsed, within, keys_searched))
         assert profile.tokenizer
         if profile.tokenizer.digest not in self._checked_tokenizers:

@@ -26,7 +26,6 @@ from countermark.errors import CountermarkError, MissingExtraError
 from countermark.kernels.arrays import Ints
 from countermark.keys.profile import Profile
 from countermark.schemes.interfaces import Goal, Marker
-from countermark.schemes.payload import Payload
 from countermark.text.tokenizer import Tokenizer
 
 # As in pyproject.toml. The lowest is the one that vLLM 0.32 installs.
@@ -182,6 +181,7 @@ class WatermarkConfig(BaseWatermarkingConfig):
         profile: Profile,
         *,
         payload: str | None = None,
+        recipient: str | None = None,
         within: int | None = None,
         keys_searched: int = 1,
     ) -> None:
@@ -189,7 +189,7 @@ class WatermarkConfig(BaseWatermarkingConfig):
         install_guards()
         self.countermark_key = profile.name
         self._profile = profile
-        parsed = None if payload is None else Payload.parse(payload)
+        parsed = profile.chosen_payload(payload, recipient)
         self._marker = profile.marker(Goal(parsed, within, keys_searched))
         self._checked_models = {profile.model}
 

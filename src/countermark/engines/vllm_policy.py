@@ -19,6 +19,7 @@ SETTINGS = {
     "countermark": str,
     "countermark_key": str,
     "countermark_payload": str,
+    "countermark_recipient": str,
     "countermark_within": int,
 }
 # Each steered step rereads this many tokens, while the whole batch waits.
@@ -95,8 +96,7 @@ class Policy:
         if params.trace_decode_token_ids:
             raise CountermarkError("a replayed trace cannot be marked")
         profile = self._profile(settings.get("countermark_key", self.default.name))
-        digits = settings.get("countermark_payload")
-        payload = None if digits is None else Payload.parse(digits)
+        payload = self._payload(profile, settings)
         # One token can hold no mark, so classifying and scoring work as ever.
         if params.max_tokens == 1:
             return None
@@ -107,6 +107,16 @@ class Policy:
             greedy=is_greedy(params.temperature, params.top_k, params.top_p, params.min_p),
             end_tokens=[*{params.eos_token_id, *(params.stop_token_ids or ())} - {None}],
         )
+
+    @staticmethod
+    def _payload(profile: Profile, settings: Mapping[str, Any]) -> Payload | None:
+        asked = settings.get("countermark_payload"), settings.get("countermark_recipient")
+        try:
+            return profile.chosen_payload(*asked)
+        except KeyringError as error:
+            # The cause would tell callers the server's paths.
+            log.warning("Countermark cannot record a recipient: %s", error)
+            raise KeyringError(f"key {profile.name!r} cannot mark for this recipient") from None
 
     def _opts_out(self, settings: Mapping[str, Any]) -> bool:
         if "countermark" not in settings:

@@ -3,6 +3,7 @@
 `watermark` is the other way to generate: it marks the user's own call to transformers.
 """
 
+import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -36,11 +37,13 @@ BATCH_SIZE = 32
 
 # Called after each step with the attempt's number and its tokens so far, [rows, steps].
 OnProgress = Callable[[int, Ints], None]
+# One value for all replies, or a list with one for each prompt.
+PerPrompt = str | Sequence[str | None] | None
 
 
 @dataclass(frozen=True)
 class Generation:
-    """A generated reply. `marked`, `log10_p` and `payload` are what detection reads from `text`.
+    """A generated reply. `marked`, `log10_p`, `payload` and `recipient` are as detected in `text`.
 
     `note` is None if the text carries all that was asked for, and otherwise says what it lacks.
     """
@@ -53,6 +56,7 @@ class Generation:
     payload: str | None
     note: str | None
     completion: "Completion" = field(repr=False, compare=False)
+    recipient: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "completion"}
@@ -68,6 +72,20 @@ def _model_for(profile: Profile, model: "str | LanguageModel | None") -> "Langua
     return loaded
 
 
+def _payloads(
+    profile: Profile, payloads: PerPrompt, recipients: PerPrompt
+) -> list[tuple[Payload | None, str | None]]:
+    """Each reply's payload and recipient. A single pair stands for all the replies."""
+    given = payloads, recipients
+    lengths = {len(it) for it in given if not isinstance(it, str | None)} or {1}
+    if len(lengths) > 1:
+        raise CountermarkError("the lists of payloads and of recipients differ in length")
+    digits, names = ([it] * min(lengths) if isinstance(it, str | None) else it for it in given)
+    if named := [it for it in names if it is not None]:
+        profile.add_recipients(named)
+    return [(profile.chosen_payload(it, who), who) for it, who in zip(digits, names, strict=True)]
+
+
 Tries = dict[int, list[Generation]]
 Markers = Mapping[Payload | None, Marker | None]
 
@@ -77,7 +95,7 @@ class Generator:
 
     `keys_searched` is the size of the keyring that will detect the text. Steering aims past that
     keyring's threshold, and `marked` is judged by it. A sentence scheme stops after `sentences`.
-    `payload` is one for all replies, or a list with one for each prompt of a run.
+    `payload` or `recipient` is one for all replies, or a list with one for each prompt of a run.
     """
 
     def __init__(
@@ -87,15 +105,16 @@ class Generator:
         *,
         model: "str | LanguageModel | None" = None,
         within: int | None = None,
-        payload: str | Sequence[str | None] | None = None,
+        payload: PerPrompt = None,
+        recipient: PerPrompt = None,
         attempts: int | None = None,
         keys_searched: int = 1,
         sentences: int | None = None,
     ) -> None:
         self.profile, self.sampling = profile, sampling
-        self._shares_payload = payload is None or isinstance(payload, str)
-        listed = [payload] if payload is None or isinstance(payload, str) else payload
-        self._payloads = [None if it is None else Payload.parse(it) for it in listed]
+        self._shares_payload = all(isinstance(it, str | None) for it in (payload, recipient))
+        chosen = _payloads(profile, payload, recipient)
+        self._payloads, self._recipients = [it for it, _ in chosen], [who for _, who in chosen]
         self._within = within
         if attempts is not None and attempts < 1:
             raise CountermarkError("attempts must be at least 1")
@@ -167,8 +186,11 @@ class Generator:
             if self._within and failed:
                 attempt(failed, self._unsteered)
                 tries |= {index: tries[index][-1:] for index in failed}
-            for made in tries.values():
+            for index, made in tries.items():
                 best = min(made, key=lambda reply: (reply.note is not None, reply.log10_p))
+                if who := self._recipients[0 if self._shares_payload else index]:
+                    digest = hashlib.sha256(best.text.encode(errors="surrogatepass")).hexdigest()
+                    self.profile.recipients.note_copy(who, "reply", digest)
                 yield replace(best, attempts=made[-1].attempts)
 
     @cached_property
@@ -222,7 +244,15 @@ class Generator:
         note = self._shortfall(completion, payload, text, found)
         count = len(completion.tokens)
         return Generation(
-            text, found.marked, found.log10_p, count, attempt, found.payload, note, completion
+            text,
+            found.marked,
+            found.log10_p,
+            count,
+            attempt,
+            found.payload,
+            note,
+            completion,
+            found.recipient,
         )
 
     def _shortfall(
@@ -256,7 +286,8 @@ def generate(
     *,
     model: "str | LanguageModel | None" = None,
     within: int | None = None,
-    payload: str | Sequence[str | None] | None = None,
+    payload: PerPrompt = None,
+    recipient: PerPrompt = None,
     attempts: int | None = None,
     keys_searched: int = 1,
     seed: int | None = None,
@@ -266,7 +297,8 @@ def generate(
     """A marked reply to one prompt, or a list of replies to a list of prompts.
 
     In a list, a prompt is a text or a list of chat messages. `within` steers each reply to be
-    detectable by that token. `payload` is 2 to 16 hex digits, or a list with one for each prompt.
+    detectable by that token. `recipient` is a name, which the key records. `payload` is 2 to 16
+    hex digits in its place. Either may be a list with one for each prompt.
     The remaining options are those of `Sampling`: max_tokens, temperature, top_k and so on.
     """
     generator = Generator(
@@ -275,6 +307,7 @@ def generate(
         model=model,
         within=within,
         payload=payload,
+        recipient=recipient,
         attempts=attempts,
         keys_searched=keys_searched,
     )
@@ -287,6 +320,7 @@ def watermark(
     profile: Profile | str,
     *,
     payload: str | None = None,
+    recipient: str | None = None,
     within: int | None = None,
     keys_searched: int = 1,
 ) -> "WatermarkConfig":
@@ -297,5 +331,9 @@ def watermark(
     with needs_extra("generate"):
         from countermark.engines.transformers_hook import WatermarkConfig
     return WatermarkConfig(
-        as_profile(profile), payload=payload, within=within, keys_searched=keys_searched
+        as_profile(profile),
+        payload=payload,
+        recipient=recipient,
+        within=within,
+        keys_searched=keys_searched,
     )

@@ -14,18 +14,21 @@ from countermark.engines.sampling import Sampling
 from countermark.errors import CountermarkError, InputError
 from countermark.files.formats import COLUMNAR, JSON, JSON_LINES, format_named
 from countermark.files.reading import display_name, read_lines
+from countermark.keys.recipients import checked_name
 from countermark.models.conversation import Prompt, checked_messages
 from countermark.schemes.payload import Payload
 
-FIELDS = ("prompt", "messages", "system", "payload", "id")
+FIELDS = ("prompt", "messages", "system", "payload", "recipient", "id")
 # A line that has one of these expects it to change the reply, so it cannot be taken for a label.
 _SETTINGS = {
     *(setting.name for setting in fields(Sampling)),
     *("within", "attempts", "key", "seed", "stop", "tools", "response_format"),
     *("max_new_tokens", "max_completion_tokens", "vllm_xargs", "countermark_payload"),
+    "countermark_recipient",
 }
 # Other names for a known field, without their separators.
 _OTHER_SPELLINGS = dict.fromkeys(("systemprompt", "systemmessage", "sysprompt"), "system")
+_OTHER_SPELLINGS["for"] = "recipient"
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class PromptLine:
     given: dict[str, Any]
     payload: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
+    recipient: str | None = None
 
     @classmethod
     def plain(cls, place: str, prompt: str) -> "PromptLine":
@@ -110,7 +114,7 @@ def _check_is_metadata(written: str, name: str) -> None:
         )
     letters = re.sub(r"[\W_]", "", name)
     # A misspelling keeps its first letter, which other words, such as "stem", need not.
-    alike = [it for it in ("system", "payload") if it[0] == letters[:1]]
+    alike = [it for it in ("system", "payload", "recipient") if it[0] == letters[:1]]
     close = [it for it in get_close_matches(letters, alike, cutoff=0.8) if len(letters) > 4]
     if meant := _OTHER_SPELLINGS.get(letters, "".join(close)):
         raise InputError(f"there is no field {written!r}: write {meant!r}")
@@ -143,7 +147,9 @@ def _json_line(place: str, line: str) -> PromptLine:
             if not isinstance(payload, str):
                 raise InputError('"payload" must be a string of hex digits')
             payload = Payload.parse(payload).hex
-    return PromptLine(place, prompt, known, payload, metadata)
+        if (recipient := known.pop("recipient", None)) is not None:
+            recipient = checked_name(recipient)
+    return PromptLine(place, prompt, known, payload, metadata, recipient)
 
 
 def _is_request(line: str) -> bool:
@@ -190,8 +196,9 @@ def read_prompts(path: Path, tell: Callable[[str], None]) -> list[Prompt]:
     """The prompts alone, for a command that has no output or payload for each line."""
     lines = read_prompt_lines(path)
     for line in lines:
-        if line.payload:
-            raise InputError(f'{line.place}: only generate takes a "payload" for each line')
+        if line.payload or line.recipient:
+            name = "payload" if line.payload else "recipient"
+            raise InputError(f'{line.place}: only generate takes a "{name}" for each line')
     report_metadata(lines, tell)
     return [line.prompt for line in lines]
 

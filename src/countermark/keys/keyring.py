@@ -19,11 +19,14 @@ from countermark.files.atomic import write_atomically
 from countermark.kernels.arrays import Words
 from countermark.keys.profile import NAME, Profile, check_name
 from countermark.keys.profile_file import dump_profile, parse_profile
+from countermark.keys.recipients import Recipients
 from countermark.schemes import DEFAULT_SCHEME
 from countermark.schemes.payload import PAYLOAD_BITS
 from countermark.text.tokenizer import Tokenizer
 
-_PART_OF_A_KEY = re.compile(r"(?i)(.*)\.(json|payload-\d+|boilerplate\.npy|retired)")
+_PART_OF_A_KEY = re.compile(
+    r"(?i)(.*)\.(json|payload-\d+|boilerplate\.npy|retired|recipients|copies)"
+)
 
 
 def _distinct(profiles: Iterable[Profile]) -> list[Profile]:
@@ -40,8 +43,8 @@ def _distinct(profiles: Iterable[Profile]) -> list[Profile]:
 class Keyring:
     """A folder of keys: `folder`, else `COUNTERMARK_KEYRING`, else the user's data folder.
 
-    A profile is written once, and holds all that is needed to find the key's marks. Retirement and
-    calibration go into files beside it.
+    A profile is written once, and holds all that is needed to find the key's marks. Retirement,
+    calibration and the record of its recipients go into files beside it.
     """
 
     def __init__(self, folder: str | Path | None = None) -> None:
@@ -54,6 +57,7 @@ class Keyring:
                 "there is no home folder: name the keyring with --keyring or COUNTERMARK_KEYRING"
             ) from None
         self._tokenizers: dict[str, Tokenizer] = {}
+        self._recipients: dict[tuple[str, bytes], Recipients] = {}
 
     def __repr__(self) -> str:
         return f"Keyring({str(self.folder)!r})"
@@ -77,7 +81,9 @@ class Keyring:
     def stamp(self) -> frozenset[tuple[str, int, int]]:
         """Changes when any key does, and reads none. For a server to know when to load again."""
         with self._access(), os.scandir(self.folder) as entries:
-            files = (it for it in entries if not it.name.startswith("."))
+            # A loaded key follows its record of recipients by itself.
+            keys = (it for it in entries if not it.name.endswith((".recipients", ".copies")))
+            files = (it for it in keys if not it.name.startswith("."))
             return frozenset((it.name, it.stat().st_size, it.stat().st_mtime_ns) for it in files)
 
     def holds(self, profile: Profile) -> bool:
@@ -154,7 +160,7 @@ class Keyring:
         This also mends a backup of such a key that lacks the length. Later keys cannot gain one.
         """
         profile = self[name]
-        if bits in profile.payload_bits:
+        if bits in profile.carried_bits:
             return profile
         longer = profile.with_payload_bits(bits)
         if profile.has_fixed_payload_bits:
@@ -222,6 +228,7 @@ class Keyring:
             both = self[profile.name].with_more_boilerplate(profile.boilerplate).boilerplate
             assert both is not None
             self.set_boilerplate(profile.name, both)
+        self[profile.name].recipients.merge(profile.recipients)
         return self.retire(profile.name) if profile.retired else self[profile.name]
 
     def _load(self, name: str) -> Profile:
@@ -231,7 +238,11 @@ class Keyring:
                 if self._path(name, f"payload-{bits}").exists():
                     profile = profile.with_payload_bits(bits)
             retired = self._path(name, "retired").exists()
-            return replace(profile, boilerplate=self._boilerplate(name), retired=retired)
+            recipients = self._recipients.setdefault(
+                (name, profile.keys[0]), Recipients(self.folder / name)
+            )
+            known = self._boilerplate(name)
+            return replace(profile, boilerplate=known, retired=retired, recipients=recipients)
 
     def _boilerplate(self, name: str) -> Words | None:
         path = self._path(name, "boilerplate.npy")

@@ -1,7 +1,7 @@
 """A key's profile: everything that the marking side and the detecting side must agree on."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from countermark.errors import KeyringError
+from countermark.errors import CountermarkError, KeyringError
 from countermark.kernels.arrays import Words
 from countermark.keys.model_files import (
     DEFAULT_MODEL,
@@ -17,6 +17,7 @@ from countermark.keys.model_files import (
     model_fingerprint,
     model_tokenizer,
 )
+from countermark.keys.recipients import Recipient, Recipients
 from countermark.schemes import DEFAULT_SCHEME, make_scheme
 from countermark.schemes.base import Scheme
 from countermark.schemes.interfaces import (
@@ -26,8 +27,10 @@ from countermark.schemes.interfaces import (
     KeyMaterial,
     Marker,
     SchemeDetector,
+    Stage,
 )
-from countermark.schemes.payload import PAYLOAD_BITS, Payload
+from countermark.schemes.payload import PAYLOAD_BITS, RECIPIENT_BITS, Payload
+from countermark.schemes.subkeys import subkey
 from countermark.schemes.tokens.keyed import KeyedScheme
 from countermark.text.tokenizer import Tokenizer
 
@@ -53,7 +56,8 @@ class Profile:
 
     `keys` has one subkey for each layer, or only the first in an export. `payload_bits` lists the
     payload lengths that the key writes and detection searches for. `boilerplate` is [tickets, 2]:
-    a name and a layer. `format` is that of the stored profile: see `profile_file`.
+    a name and a layer. `format` is that of the stored profile: see `profile_file`. `recipients`
+    is the record of who got its marks, which a stored key keeps in its keyring.
     """
 
     name: str
@@ -66,6 +70,7 @@ class Profile:
     boilerplate: Words | None = field(default=None, repr=False)
     retired: bool = False
     format: int = FORMAT_VERSION
+    recipients: Recipients = field(default_factory=Recipients, repr=False)
 
     @classmethod
     def create(
@@ -106,6 +111,11 @@ class Profile:
         return self.format > 1
 
     @property
+    def carried_bits(self) -> tuple[int, ...]:
+        """The payload lengths that its tokens can carry: those listed, and the scheme's own."""
+        return tuple(sorted({*self.payload_bits, *self.scheme.built_in_payload_bits}))
+
+    @property
     def is_partial(self) -> bool:
         """Whether this is an export that lacks the inner keys."""
         return len(self.keys) < len(self.scheme.layer_names)
@@ -116,7 +126,7 @@ class Profile:
             raise KeyringError(f"key {self.name!r} has one layer, so nothing can be held back")
         known = self.boilerplate
         outer = None if known is None else known[known[:, 1] == 0]
-        return replace(self, keys=self.keys[:1], boilerplate=outer)
+        return replace(self, keys=self.keys[:1], boilerplate=outer, recipients=Recipients())
 
     def with_payload_bits(self, bits: int) -> Self:
         """A copy that also writes and reads payloads of this length."""
@@ -139,12 +149,39 @@ class Profile:
     def material(self) -> KeyMaterial:
         names = None if self.boilerplate is None else np.sort(self.boilerplate[:, 0])
         own = self.tokenizer, self.model_fingerprint, self.payload_bits
-        return KeyMaterial(self.name, self.keys, *own, names)
+        return KeyMaterial(self.name, self.keys, *own, names, self.recipients.numbers)
+
+    def add_recipients(self, names: Iterable[str]) -> list[Recipient]:
+        """The recipient of each name, who is recorded if new. Processes may do this at once."""
+        self.check_can_mark()
+        if self.scheme.stage == Stage.REWRITING and RECIPIENT_BITS not in self.carried_bits:
+            remedy = "make a key of the default scheme"
+            if self.scheme.has_token_payloads and self.has_fixed_payload_bits:
+                remedy += f", or one with --payload-bits {RECIPIENT_BITS}"
+            elif self.scheme.has_token_payloads:
+                remedy = (
+                    f"run countermark keys allow-payloads {self.name} {RECIPIENT_BITS}, and then "
+                    "back it up and export it again"
+                )
+            raise KeyringError(f"key {self.name!r} has no room for a recipient's number: {remedy}")
+        return self.recipients.add(names, subkey(self.keys[-1], "recipients"))
+
+    def payload_for(self, recipient: str) -> str:
+        """The payload, in hex, that names this recipient, who is recorded if new."""
+        return self.add_recipients([recipient])[0].number
+
+    def chosen_payload(self, payload: str | None, recipient: str | None) -> Payload | None:
+        """What a mark is to carry, for a call that takes either a payload or a recipient."""
+        if recipient is None:
+            return None if payload is None else Payload.parse(payload)
+        if payload is not None:
+            raise CountermarkError("a mark carries a payload or a recipient: give only one")
+        return Payload.parse(self.payload_for(recipient))
 
     def detector(self, issued: Issued) -> SchemeDetector:
         """What finds this key's mark, given the payloads that were issued under any key."""
         if self.has_fixed_payload_bits:
-            issued = {bits: issued[bits] for bits in issued if bits in self.payload_bits}
+            issued = {bits: issued[bits] for bits in issued if bits in self.carried_bits}
         if issued and self.scheme.has_token_payloads:
             return self.scheme.build_detector(self.material, issued)
         return self._plain_detector
@@ -186,13 +223,13 @@ class Profile:
 
     def check_carries(self, bits: int) -> None:
         """Refuse a payload length that this key's copies and backups would not search for."""
-        if bits in self.payload_bits:
+        if bits in self.carried_bits:
             return
         # Raises if the scheme has no room for such a payload at all.
         self.with_payload_bits(bits)
         problem = f"key {self.name!r} carries no {bits}-bit payloads"
-        if self.payload_bits:
-            digits = " or ".join(str(length // 4) for length in self.payload_bits)
+        if self.carried_bits:
+            digits = " or ".join(str(length // 4) for length in self.carried_bits)
             raise KeyringError(f"{problem}: write the payload with {digits} hex digits")
         if self.has_fixed_payload_bits:
             raise KeyringError(

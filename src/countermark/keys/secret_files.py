@@ -41,6 +41,8 @@ _FORMATS = (
 )
 _PACKINGS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
 _SIDE_FILE = re.compile(r"(?i).+\.(payload-\d+|boilerplate\.npy)")
+# Other files have these suffixes too, so they count only beside a profile.
+_PLAIN_SIDE_FILES = (".retired", ".shared", ".recipients", ".copies")
 
 
 def _members(file: IO[bytes]) -> Iterator[IO[bytes]]:
@@ -142,6 +144,6 @@ def secret_files(
     return found | {
         path
         for path in paths
-        if (path.suffix in (".retired", ".shared") and path.with_suffix(".json") in found)
+        if (path.suffix in _PLAIN_SIDE_FILES and path.with_suffix(".json") in found)
         or (re.fullmatch(r"[0-9a-f]{64}\.json", path.name) and path.parent.parent in homes)
     }

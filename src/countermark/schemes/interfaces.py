@@ -6,7 +6,7 @@ it into finished text. Code outside `schemes/` uses these, and never asks which 
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Self
@@ -25,12 +25,17 @@ if TYPE_CHECKING:
     from countermark.schemes.tokens.gpu_spec import GpuSpec
 
 
+def _nobody() -> Words:
+    return np.empty(0, np.uint64)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class KeyMaterial:
     """The part of a profile that a scheme needs.
 
     `keys` has a subkey for each layer, or only the first in an outer-only export. `boilerplate`
-    holds the sorted names of the tickets that calibration leaves unscored.
+    holds the sorted names of the tickets that calibration leaves unscored. `recipients` gives the
+    numbers of those recorded so far. They may help to read a payload, and never to find a mark.
     """
 
     name: str
@@ -39,6 +44,7 @@ class KeyMaterial:
     model_fingerprint: str | None = None
     payload_bits: tuple[int, ...] = ()
     boilerplate: Words | None = None
+    recipients: Callable[[], Words] = _nobody
 
 
 # Detecting.

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from countermark.errors import CountermarkError
 
 PAYLOAD_BITS = range(8, 65, 4)
+# A recipient's number is a payload of this length.
+RECIPIENT_BITS = 32
 
 # A payload is named only when the probability that it is the wrong one is bounded by this.
 MAX_PAYLOAD_ERROR = 1e-3

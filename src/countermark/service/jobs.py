@@ -38,6 +38,7 @@ class MarkText:
     key: str
     text: str = field(repr=False)
     payload: str | None = None
+    recipient: str | None = field(default=None, repr=False)
 
 
 Job = DetectText | DetectFile | MarkText

@@ -104,7 +104,7 @@ async def detect_document(
 @guarded.post("/v1/mark", response_model=schemas.Marked)
 async def mark(body: schemas.ToMark, request: Request) -> Response:
     """Mark text that already exists. For trusted callers."""
-    job = MarkText(body.key, body.text, body.payload)
+    job = MarkText(body.key, body.text, body.payload, body.recipient)
     return _json(await _dispatcher(request).mark(request["admission"], job))
 
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from countermark.detection.result import Detection, Verdict
 from countermark.keys.profile import NAME
+from countermark.keys.recipients import LONGEST_NAME
 from countermark.service.receipts import Receipt
 from countermark.service.settings import MAX_TEXTS
 from countermark.service.tokens import Role
@@ -40,6 +41,9 @@ class ToMark(Body):
     # With a constraint, pydantic also refuses half a surrogate pair.
     text: str = Field(min_length=1)
     payload: str | None = Field(None, max_length=64, description="In hex.")
+    recipient: str | None = Field(
+        None, max_length=LONGEST_NAME, description="A name, in place of a payload. It is recorded."
+    )
 
 
 class VerdictOnly(Body):

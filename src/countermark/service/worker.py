@@ -159,10 +159,11 @@ class Worker:
         match job:
             case DetectText(text, shades):
                 return self._result(job, text, self._detector.detect(text, shades=shades))
-            case MarkText(key, text, payload):
+            case MarkText(key, text, payload, who):
                 # Never from the keys in use: those may be from before this one was retired.
                 # Unlike `mark`, a stream refuses a key that would load a language model.
-                return {"text": "".join(mark_stream(self._keyring[key], [text], payload=payload))}
+                marked = mark_stream(self._keyring[key], [text], payload=payload, recipient=who)
+                return {"text": "".join(marked)}
             case DetectFile():
                 return self._detect_file(job)
 

@@ -1,7 +1,7 @@
 """The detector of tokens and of words: `search_tokens` on each view, placed back in the text."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from countermark.kernels.arrays import Floats, Ints, Tickets
+from countermark.kernels.arrays import Floats, Ints, Tickets, Words
 from countermark.kernels.jit import kernel
 from countermark.schemes.interfaces import (
     Finding,
@@ -21,6 +21,7 @@ from countermark.schemes.interfaces import (
     Search,
     Shade,
 )
+from countermark.schemes.payload import RECIPIENT_BITS, Payload
 from countermark.schemes.tokens.search import Hypothesis, TokenSearch, TokenSpan, search_tokens
 from countermark.stats.corrections import MIN_TOKENS, best_of
 from countermark.stats.nulls import Null, log_gamma_tail
@@ -52,6 +53,7 @@ class TokenDetector(SchemeDetector):
 
     def __init__(self, scheme: "Scheme", key: KeyMaterial, issued: Issued) -> None:
         assert key.tokenizer
+        self._recipients = key.recipients
         self._keys, self.tokenizer = key.keys, key.tokenizer
         self._hypotheses = [Hypothesis(scheme.keyed(key, bits)) for bits in (0, *key.payload_bits)]
         plain = self._hypotheses[0].keyed
@@ -131,7 +133,14 @@ class TokenDetector(SchemeDetector):
             corrected = best.bonferroni(best.whole).corrected(model_layer.log_p)
             layers += (model_layer._replace(log_p=corrected),)
         shades = [shade for span in spans for shade in span.shades()] if search.shades else ()
-        return Outcome(log_p, count, layers, [span.finding() for span in spans], shades)
+        outcome = Outcome(
+            log_p, count, layers, [it.finding(self._recipients) for it in spans], shades
+        )
+        return self.read_further(outcome, best, view) if spans else outcome
+
+    def read_further(self, outcome: Outcome, found: TokenSearch, view: Tokenized) -> Outcome:
+        """A scheme's chance to add to the outcome of a text that passed, given its best search."""
+        return outcome
 
     def _searches(self, document: Document, search: Search) -> Iterator[_ViewSearch]:
         views = document.tokenized(self._segmenter)
@@ -171,6 +180,21 @@ def _weighted_test(
     return log_gamma_tail(2, -log_p - model_layer.log_p) if model_layer else log_p
 
 
+def placed_characters(search: TokenSearch, view: Tokenized, low: int, high: int) -> tuple[int, int]:
+    """Where in the input the scored tokens from `low` to `high` start and end."""
+    first, last = search.scored.positions[[low, high - 1]]
+    start, end = view.view.source_span(0, len(view.view.text))
+    # Boilerplate and repeats go unscored, so even the whole span may lie well inside.
+    whole, after = high - low == len(search.scored), len(view.tokens) - last
+    if not whole or first > UNSCORED_EDGE:
+        # The tokens before the first scored one were its context, and so belong with it.
+        first = max(0, first - search.hypothesis.keyed.scheme.width)
+        start = int(view.source_offsets(np.array([first]))[0, 0])
+    if not whole or after > UNSCORED_EDGE:
+        end = int(view.source_offsets(np.array([last]))[0, 1])
+    return start, end
+
+
 @dataclass(frozen=True, repr=False)
 class _PlacedSpan:
     """A span of scored tokens, and the view that places it in the input."""
@@ -188,18 +212,7 @@ class _PlacedSpan:
 
     @cached_property
     def characters(self) -> tuple[int, int]:
-        view, span = self.view, self.span
-        first, last = self.search.scored.positions[[span.start, span.end - 1]]
-        start, end = view.view.source_span(0, len(view.view.text))
-        # Boilerplate and repeats go unscored, so even the whole span may lie well inside.
-        whole, after = self.search.is_whole(span), len(view.tokens) - last
-        if not whole or first > UNSCORED_EDGE:
-            # The tokens before the first scored one were its context, and so belong with it.
-            first = max(0, first - self.search.hypothesis.keyed.scheme.width)
-            start = int(view.source_offsets(np.array([first]))[0, 0])
-        if not whole or after > UNSCORED_EDGE:
-            end = int(view.source_offsets(np.array([last]))[0, 1])
-        return start, end
+        return placed_characters(self.search, self.view, self.span.start, self.span.end)
 
     def shades(self) -> Iterator[Shade]:
         positions = self.search.scored.positions[self.span.start : self.span.end]
@@ -207,9 +220,18 @@ class _PlacedSpan:
         layers = self.search.hypothesis.keyed.scheme.shades(self.tickets).tolist()
         return zip(starts, ends, layers, strict=True)
 
-    def finding(self) -> Finding:
-        payload = self.search.payload(self.span) if self._inner_layers_agree() else None
+    def finding(self, recipients: Callable[[], Words]) -> Finding:
+        payload = self._payload(recipients) if self._inner_layers_agree() else None
         return Finding(*self.characters, self.span.log_p, *(payload or (None, None)))
+
+    def _payload(self, recipients: Callable[[], Words]) -> tuple[Payload, float] | None:
+        """The better of two readings: among all payloads, and among the recorded recipients'."""
+        code, found = self.search.hypothesis.keyed.code, self.search.payload(self.span)
+        if not code or code.bits != RECIPIENT_BITS or not len(numbers := recipients()):
+            return found
+        listed = self.search.payload(self.span, code.messages(numbers))
+        payload, error = min(filter(None, (found, listed)), key=lambda it: it[1])
+        return payload, min(2 * error, 1.0)
 
     def _inner_layers_agree(self) -> bool:
         """Without this check, whoever holds an outer-only export could frame any recipient."""

@@ -126,28 +126,30 @@ class TokenSearch:
         # The span test's martingale covers every end at once, but only for its own statistic.
         return Bonferroni(float(self.test.log_span_factor[0])).best_of(len(self.scored) / 2)
 
-    def payload(self, span: TokenSpan) -> tuple[Payload, float] | None:
-        """The span's best payload, and a bound on the probability that it is wrong."""
+    def payload(self, span: TokenSpan, among: Words | None = None) -> tuple[Payload, float] | None:
+        """The span's best payload, of all or `among` these messages, and a bound on its error."""
         code = self.hypothesis.keyed.code
         if code is None:
             return None
-        message, log_bound = self._decoded(span)
+        message, log_bound = self._decoded(span, among)
         if len(self.scored) > span.end - span.start > len(self.scored) / 2:
             # The whole text was a test of its own, which pays for no choice of edges.
-            whole_message, whole_log_bound = self._decoded(self.whole)
+            whole_message, whole_log_bound = self._decoded(self.whole, among)
             if whole_message == message:
                 log_bound = min(log_bound, whole_log_bound)
         return code.payload(message), math.exp(log_bound)
 
-    def _decoded(self, span: TokenSpan) -> tuple[int, float]:
+    def _decoded(self, span: TokenSpan, among: Words | None) -> tuple[int, float]:
+        asked = self.hypothesis if among is None else self.hypothesis._replace(listed=among)
         keyed, scored = self.hypothesis.keyed, self.scored[span.start : span.end]
         table, message, factor = self.table, self.whole.message, self.test.log_whole_factor
         if table is None or not self.is_whole(span):
             table, factor = keyed.symbol_table(scored), self.test.log_span_factor
-            message = self.hypothesis.decode(table)
+        if table is not self.table or among is not None:
+            message = asked.decode(table)
         # The bound counts the other messages itself.
         log_messages, scheme = self.hypothesis.log_messages, cast("PayloadScheme", keyed.scheme)
-        wrong = scheme.wrong_messages(keyed, scored, table, message, math.exp(log_messages))
+        wrong = scheme.wrong_messages(keyed, scored, table, message, math.exp(asked.log_messages))
         assert keyed.code
         bonferroni = Bonferroni(float(factor[0]) - log_messages)
         return message, log_error(wrong, keyed.code.bits, bonferroni)

@@ -80,6 +80,11 @@ def unit_contexts(units: Ints, known: Ints) -> Ints:
     return contexts
 
 
+def inner_contexts(units: Ints, positions: Ints) -> Ints:
+    """[positions, 1]: the inner contexts of these units."""
+    return unit_contexts(units, NO_CONTEXTS)[positions, INNER, None]
+
+
 @kernel
 def layer_seeds(keys: Words, outer: Ints, inner: Ints) -> Words:
     """Seeds [units, layers], from the two contexts [units, 1]."""

@@ -26,8 +26,11 @@ from countermark.schemes.words.keyed import (
     layer_seeds,
     outer_share,
 )
+from countermark.schemes.words.number_code import NumberCode
 from countermark.schemes.words.reading import ReplyReader, answer_start
+from countermark.schemes.words.schedule import Schedule, opening_goal
 from countermark.schemes.words.steering import Step, WordSteering
+from countermark.stats.corrections import best_of
 from countermark.text.frozen.units import PREFIX, units_of
 from countermark.text.tokenizer import Tokenizer
 
@@ -185,11 +188,16 @@ class WordMarker(Marker):
 
         # A seed is used only once in a reply, or the sample would not be exact. Reasoning is left
         # unmarked, and the answer is marked as a reader will get it: alone.
-        push = float(inner_is_new and start is not None)
+        push, keys, stretch = float(inner_is_new and start is not None), keyed.keys, None
+        if (schedule := self._schedule) and push:
+            stretch = schedule.stretch(units, message)
+            if stretch.carries_number:
+                keys, share = schedule.code.layer_keys, 0.0
+                [symbol] = schedule.code.symbols(contexts[-1:, INNER, None].copy(), schedule.number)
         if self._steering and push:
-            step = Step(prompt, history[start:], units, tokens, weights)
+            step = Step(prompt, history[start:], units, tokens, weights, stretch)
             push = self._steering.push(step, message, slot)
-        race = keyed.keys, contexts, symbol, share if outer_is_new else 0.0, push
+        race = keys, contexts, symbol, share if outer_is_new else 0.0, push
         prefixes = _prefixes_begun(self.key.tokenizer)[ending]
         return _choose(tokens, weights, prefixes, *race, row_seed, len(history), greedy)
 
@@ -199,7 +207,17 @@ class WordMarker(Marker):
 
     @cached_property
     def keyed(self) -> KeyedWords:
-        return self.scheme.keyed(self.key, self.goal.payload.bits if self.goal.payload else 0)
+        bits = self.goal.payload.bits if self.goal.payload else 0
+        return self.scheme.keyed(self.key, bits if bits in self.key.payload_bits else 0)
+
+    @cached_property
+    def _schedule(self) -> Schedule | None:
+        """A payload of a length that the key does not list is a recipient's number."""
+        if not self.goal.payload or self.keyed.code:
+            return None
+        searches = best_of(max(self.goal.keys_searched, 1) * (1 + len(self.key.payload_bits)))
+        goal = opening_goal(self.keyed.tables, searches.log_factor)
+        return Schedule(self.keyed, NumberCode(self.key.keys[1]), self.goal.payload.value, goal)
 
     @cached_property
     def _reader(self) -> ReplyReader:
@@ -212,4 +230,6 @@ class WordMarker(Marker):
 
     @cached_property
     def _steering(self) -> WordSteering | None:
-        return None if self.goal.within is None else WordSteering(self.keyed, self.key, self.goal)
+        if self.goal.within is None:
+            return None
+        return WordSteering(self.keyed, self.key, self.goal, self._schedule)

@@ -6,9 +6,10 @@ from pydantic import Field
 
 from countermark.schemes.base import Scheme
 from countermark.schemes.interfaces import Goal, Issued, KeyMaterial, Marker, SchemeDetector
+from countermark.schemes.payload import RECIPIENT_BITS
 from countermark.schemes.subkeys import subkey
-from countermark.schemes.tokens.detector import TokenDetector
 from countermark.schemes.tokens.gumbel import Gumbel
+from countermark.schemes.words.detector import WordDetector
 from countermark.schemes.words.keyed import KeyedWords
 from countermark.schemes.words.marker import WordMarker
 
@@ -28,6 +29,7 @@ class WordGumbel(Scheme):
     needs_model = True
     hashes_contexts = True
     has_token_payloads = True
+    built_in_payload_bits = (RECIPIENT_BITS,)
     outer_is_learnable = True
 
     tables: int = Field(default=8, ge=1, le=64)
@@ -41,7 +43,7 @@ class WordGumbel(Scheme):
         return KeyedWords(key, payload_bits, 1 if payload_bits else self.tables)
 
     def build_detector(self, key: KeyMaterial, issued: Issued) -> SchemeDetector:
-        return TokenDetector(self, key, issued)
+        return WordDetector(self, key, issued)
 
     def build_marker(self, key: KeyMaterial, goal: Goal) -> Marker:
         return WordMarker(self, key, goal)

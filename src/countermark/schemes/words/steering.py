@@ -15,6 +15,7 @@ import numpy as np
 
 from countermark.kernels.arrays import Floats, Ints
 from countermark.schemes.interfaces import Goal, KeyMaterial
+from countermark.schemes.payload import MAX_PAYLOAD_ERROR
 from countermark.schemes.tokens.steering import (
     ARC_GOAL,
     GREEDY_TEMPERATURE,
@@ -27,7 +28,9 @@ from countermark.schemes.tokens.steering import (
     SURE,
     log_goal,
 )
-from countermark.schemes.words.keyed import SHORT_WEIGHT, KeyedWords
+from countermark.schemes.words.keyed import SHORT_WEIGHT, KeyedWords, inner_contexts
+from countermark.schemes.words.number_code import LOG_NUMBERS
+from countermark.schemes.words.schedule import STRETCH, Schedule, Stretch, early_premium
 from countermark.stats.nulls import EXPONENTIAL, normal_quantile, total_needed
 from countermark.text.tokenizer import Spelling
 
@@ -37,6 +40,10 @@ UNITS_A_TOKEN, MEAN_WEIGHT, MEAN_SQUARE = 0.85, 0.82, 0.71
 # gains less. Then only a share of the remaining steps is counted on, so that the push comes early.
 TRUNCATED, TRUNCATED_SHARE, USUAL_SHARE = 1e-4, 0.3, 0.9
 MOST_PUSH = 12.0
+# For a recipient, the opening gets this share of the deadline. The margins are in nats. The
+# number's lets the record grow, and covers what its likelihood ratio loses to an exact test.
+OPENING_TIME, OPENING_MARGIN, NUMBER_MARGIN = 0.55, 1.0, 8.0
+LOG_UNRECORDED = LOG_NUMBERS + 6
 
 _TOOL_CALL = re.compile(rb"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function[= ]")
 _NUMBER = (
@@ -68,6 +75,8 @@ class Step(NamedTuple):
     units: Ints
     tokens: Ints
     weights: Floats
+    # Where a reply for a recipient stands in its schedule.
+    stretch: Stretch | None = None
 
 
 def must_be_exact(step: Step, spelling: Spelling) -> bool:
@@ -97,6 +106,7 @@ class WordSteering:
     keyed: KeyedWords
     key: KeyMaterial
     goal: Goal
+    schedule: Schedule | None = None
 
     def push(self, step: Step, message: int, slot: int) -> float:
         """The push for a step that carries this `slot` of `message`, or of that table."""
@@ -109,13 +119,29 @@ class WordSteering:
     def _wanted(self, step: Step, message: int, slot: int) -> float:
         within, keyed = self.goal.within, self.keyed
         assert within
-        scored = keyed.scored(step.units[-max(within, MEMORY) :])
-        scores, weights = keyed.scores(scored, message), np.where(scored.rare, 1, SHORT_WEIGHT)
+        schedule, stretch, z_goal, most_left = self.schedule, step.stretch, self._z_goal, math.inf
+        if not schedule or not stretch:
+            scored = keyed.scored(step.units[-max(within, MEMORY) :])
+            scores = keyed.scores(scored, message)
+        elif stretch.order == 0:
+            scored, within = stretch.scored, round(OPENING_TIME * within)
+            scores = keyed.scores(scored, message)
+            nats = schedule.goal + early_premium(round(UNITS_A_TOKEN * within)) + OPENING_MARGIN
+            z_goal = -normal_quantile(math.exp(-nats))
+        elif stretch.order == 1:
+            scored, z_goal = stretch.scored, self._z_for_number
+            contexts = inner_contexts(step.units, scored.positions)
+            scores = schedule.code.scores(contexts, scored, schedule.number)
+            most_left = STRETCH - len(scored)
+        else:
+            return 1.0
+        weights = np.where(scored.rare, 1, SHORT_WEIGHT)
         left = UNITS_A_TOKEN * (within - len(step.answer) if len(step.answer) < within else HORIZON)
+        left = min(left, most_left)
         usable = max(left - RESERVE * within, left / 2)
         truncated = step.weights.min() > TRUNCATED * step.weights.max()
         push_for = partial(_push_for, counted_on=TRUNCATED_SHARE if truncated else USUAL_SHARE)
-        wanted = push_for(self._shortfall(scores, weights, left), usable * MEAN_WEIGHT)
+        wanted = push_for(_shortfall(scores, weights, left, z_goal), usable * MEAN_WEIGHT)
         if keyed.code:
             count, total = keyed.code.weakest_arc(scored.slots, scores, 1.0, slot)
             share = keyed.code.arc_share
@@ -129,15 +155,24 @@ class WordSteering:
         log_p = log_goal(self.key, self.goal) - math.log(self.keyed.tables)
         return -normal_quantile(math.exp(log_p))
 
-    def _shortfall(self, scores: Floats, weights: Floats, left: float) -> float:
-        """How far above their mean the `left` units to come must score in all.
+    @cached_property
+    def _z_for_number(self) -> float:
+        """A number that is not recorded has to be read among all that there could be."""
+        assert self.schedule
+        recorded = self.key.recipients()
+        log_tried = math.log(len(recorded)) if self.schedule.number in recorded else LOG_UNRECORDED
+        return -normal_quantile(MAX_PAYLOAD_ERROR * math.exp(-log_tried - NUMBER_MARGIN))
 
-        The weighted sum is nearly a Gamma, whose quantile is by Wilson and Hilferty's formula.
-        """
-        mean = weights.sum() + left * MEAN_WEIGHT
-        spread = math.sqrt(weights @ weights + left * MEAN_SQUARE) / (3 * mean)
-        needed = mean * (1 - spread**2 + self._z_goal * spread) ** 3
-        return float(needed - weights @ scores - left * MEAN_WEIGHT)
+
+def _shortfall(scores: Floats, weights: Floats, left: float, z_goal: float) -> float:
+    """How far above their mean the `left` units to come must score in all.
+
+    The weighted sum is nearly a Gamma, whose quantile is by Wilson and Hilferty's formula.
+    """
+    mean = weights.sum() + left * MEAN_WEIGHT
+    spread = math.sqrt(weights @ weights + left * MEAN_SQUARE) / (3 * mean)
+    needed = mean * (1 - spread**2 + z_goal * spread) ** 3
+    return float(needed - weights @ scores - left * MEAN_WEIGHT)
 
 
 def _push_for(shortfall: float, usable: float, counted_on: float) -> float:

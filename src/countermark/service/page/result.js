@@ -40,7 +40,7 @@ function chance(log10p) {
 }
 
 function facts(answer, name) {
-  const { key, payload, payload_bits: bits, intact, documents } = answer;
+  const { key, recipient, payload, payload_bits: bits, intact, documents } = answer;
   const evidence = key && chance(answer.log10_p);
   const misread = chance(Math.log10(answer.payload_error || 1e-300));
   const rows = [
@@ -48,6 +48,7 @@ function facts(answer, name) {
     ["Documents", documents && `${number(documents.length)}, tested together and then each alone`],
     ["Model", answer.model],
     ["Key", key && `${key} (${answer.scheme})`],
+    ["Recipient", recipient && element("strong", element("bdi", recipient))],
     ["Payload", payload && [element("strong", payload), ` (chance of a misreading: ${misread})`]],
     ["Payload", !payload && bits && `${bits} bits, too faint to read`],
     ["Edits", intact != null && (intact ? INTACT : "Edited or cut since marking")],
@@ -59,8 +60,10 @@ function facts(answer, name) {
 }
 
 function warnings(answer) {
-  const { key, spans = [], payload, unread = [] } = answer;
+  const { key, spans = [], payload, recipient, unread = [] } = answer;
   const otherKeys = [...new Set(spans.map((span) => span.key))].filter((other) => other !== key);
+  const others = [...new Set(spans.map((span) => span.recipient))]
+    .filter((other) => other && other !== recipient);
   return [
     unread.length && "This is not a verdict on the whole file.",
     ...unread.map((part) => `Not read: ${part}`),
@@ -74,7 +77,8 @@ function warnings(answer) {
       "This key is published or easy to guess, so anyone could have written its mark.",
     answer.inner_missing &&
       "The inner layer is missing, so this text was edited or imitated.",
-    spans.some((span) => span.payload && span.payload !== payload) &&
+    others.length && `Parts of it are from the copies of: ${others.join("; ")}.`,
+    spans.some((span) => span.payload && !span.recipient && span.payload !== payload) &&
       "Other passages carry other payloads.",
   ].filter(Boolean).map((warning) => element("li", warning));
 }
@@ -101,11 +105,14 @@ function highlighted(text, spans, shades) {
   return shown;
 }
 
+function markOf({ key, recipient, payload }) {
+  if (recipient) return `key ${key}, recipient ${recipient}`;
+  return `key ${key}${payload ? `, payload ${payload}` : ""}`;
+}
+
 function listed(spans) {
-  const items = spans.slice(0, MAX_SPANS_LISTED).map(({ start, end, key, payload }) => {
-    const carried = payload ? `, payload ${payload}` : "";
-    return element("li", `Characters ${number(start)} to ${number(end)}: key ${key}${carried}`);
-  });
+  const items = spans.slice(0, MAX_SPANS_LISTED).map((span) =>
+    element("li", `Characters ${number(span.start)} to ${number(span.end)}: ${markOf(span)}`));
   const more = spans.length - items.length;
   return more ? [...items, element("li", `And ${number(more)} more`)] : items;
 }
@@ -130,11 +137,10 @@ function showPassages({ spans = [], shades = [], layers = [], characters }, text
 function showDocuments({ documents = [] }) {
   const marked = documents.filter(({ verdict }) => verdict === "marked");
   const items = marked.slice(0, MAX_SPANS_LISTED).map((found) => {
-    const { part, sheet, row, position, id, key, payload } = found;
+    const { part, sheet, row, position, id } = found;
     const at = row ? `row ${row}` : position && `record ${position}`;
     const place = [part, sheet && `sheet ${sheet}`, at, id].filter(Boolean).join(", ");
-    const mark = `key ${key}${payload ? `, payload ${payload}` : ""}`;
-    return element("li", `Marked, tested alone: ${place || "the rest"} (${mark})`);
+    return element("li", `Marked, tested alone: ${place || "the rest"} (${markOf(found)})`);
   });
   const more = marked.length - items.length;
   if (more) items.push(element("li", `And ${number(more)} more`));

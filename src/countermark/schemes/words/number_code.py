@@ -1,0 +1,181 @@
+"""The random linear code that carries a recipient's number in `words`, and its decoder.
+
+Each unit's inner context gives a keyed affine map from the number's 32 bits to a symbol of 8, and
+the symbol keys the unit's ticket. So under any number but its writer's, a unit's symbol is uniform
+and independent of the text. Its likelihood ratio, over the mean of all 256, then has mean 1. That
+holds for any mix of writers, so one martingale bounds the chance of naming a wrong number.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from countermark.kernels.arrays import Floats, Ints, Words
+from countermark.kernels.jit import inlined, kernel
+from countermark.kernels.prf import (
+    TICKETS,
+    draw_tickets,
+    exponential_scores,
+    hash_contexts,
+    scramble,
+    ticket,
+)
+from countermark.kernels.siphash import key_words
+from countermark.schemes.format.fountain.equations import STEP, count_bits, lowest_bit
+from countermark.schemes.payload import RECIPIENT_BITS
+from countermark.schemes.subkeys import subkey
+from countermark.schemes.tokens.keyed import ScoredTokens
+from countermark.stats.nulls import EXPONENTIAL
+
+SYMBOL_BITS = 8
+LOG_NUMBERS = RECIPIENT_BITS * math.log(2)
+# A row of a map has a coefficient for each bit of the number, and above them a constant.
+_CONSTANT = np.uint64(1 << RECIPIENT_BITS)
+# The decoder solves this many samples of units. Four units that it read rightly are enough.
+_SAMPLES, _SAMPLE_UNITS = 8192, 6
+
+
+@kernel
+def _maps(seeds: Words) -> Words:
+    """[units, SYMBOL_BITS]: the rows of each unit's map."""
+    maps = np.empty((len(seeds), SYMBOL_BITS), np.uint64)
+    for unit, seed in enumerate(seeds):
+        for bit in range(SYMBOL_BITS):
+            maps[unit, bit] = scramble(seed + np.uint64(bit + 1) * STEP) >> np.uint64(31)
+    return maps
+
+
+@inlined
+def _symbol(rows: Words, number: np.uint64) -> int:
+    symbol = 0
+    for bit in range(SYMBOL_BITS):
+        symbol |= (count_bits(rows[bit] & (number | _CONSTANT)) & 1) << bit
+    return symbol
+
+
+@kernel
+def _symbols(seeds: Words, number: np.uint64) -> Ints:
+    maps = _maps(seeds)
+    return np.array([_symbol(maps[unit], number) for unit in range(len(maps))], np.int64)
+
+
+@kernel
+def _scores(seeds: Words, prefixes: Ints) -> Floats:
+    """[units, symbols]: each unit's score, -log(1 - u), under each symbol."""
+    scores = np.empty((len(seeds), 1 << SYMBOL_BITS))
+    for unit, seed in enumerate(seeds):
+        for symbol in range(scores.shape[1]):
+            scores[unit, symbol] = 1 - (ticket(seed, prefixes[unit], symbol) + 0.5) / TICKETS
+    return -np.log(scores)
+
+
+@kernel
+def _best_runs(
+    maps: Words, log_ratios: Floats, log_shares: Floats, numbers: Words
+) -> tuple[Floats, Ints, Ints]:
+    """For each number: the most evidence of any run of units, with that run's start and end."""
+    running, best = np.full((2, len(numbers)), -np.inf)
+    opened, starts, ends = np.zeros((3, len(numbers)), np.int64)
+    symbols = np.empty(len(numbers), np.int64)
+    for unit in range(len(maps)):
+        rows, own, log_share = maps[unit], log_ratios[unit], log_shares[unit]
+        for index in range(len(numbers)):
+            symbols[index] = _symbol(rows, numbers[index])
+        for index in range(len(numbers)):
+            if log_share > running[index]:
+                running[index], opened[index] = log_share, unit
+            running[index] += own[symbols[index]]
+            if running[index] > best[index]:
+                best[index], starts[index], ends[index] = running[index], opened[index], unit + 1
+    return best, starts, ends
+
+
+@kernel
+def _solutions(maps: Words, symbols: Ints, samples: Ints) -> Words:
+    """For each sample of units, a number that gives the first of them these symbols."""
+    numbers, pivots = np.zeros(len(samples), np.uint64), np.empty(RECIPIENT_BITS, np.uint64)
+    for index, sample in enumerate(samples):
+        pivots[:] = 0
+        for unit in sample:
+            for bit in range(SYMBOL_BITS):
+                # Gaussian elimination over GF(2), on an equation that says: this parity is even.
+                row = maps[unit, bit] ^ (_CONSTANT * np.uint64(symbols[unit] >> bit & 1))
+                while row & (_CONSTANT - np.uint64(1)):
+                    column = lowest_bit(row)
+                    if not pivots[column]:
+                        pivots[column] = row
+                    row ^= pivots[column]
+        for column in range(RECIPIENT_BITS - 1, -1, -1):
+            parity = count_bits(pivots[column] & (numbers[index] | _CONSTANT)) & 1
+            numbers[index] |= np.uint64(parity << column)
+    return numbers
+
+
+class Reading(NamedTuple):
+    """The number in units `start` to `end`. `log_error` bounds the chance that it is wrong."""
+
+    number: int
+    start: int
+    end: int
+    log_error: float
+
+
+class Evidence(NamedTuple):
+    """Some units' maps, and their log-likelihood ratios [units, symbols]."""
+
+    maps: Words
+    log_ratios: Floats
+
+    def readings(
+        self, numbers: Words, log_shares: Floats, log_factor: float, log_limit: float
+    ) -> list[Reading]:
+        """Those of the `numbers` whose error bound is within the limit, by Ville's inequality.
+
+        A run that starts at a unit has that unit's share of the error. `log_factor` corrects for
+        all the numbers that might have been tried.
+        """
+        best, starts, ends = _best_runs(self.maps, self.log_ratios, log_shares, numbers)
+        return [
+            Reading(int(numbers[it]), int(starts[it]), int(ends[it]), float(log_factor - best[it]))
+            for it in np.flatnonzero(log_factor - best <= log_limit)
+        ]
+
+    def proposal(self, start: int, end: int) -> int:
+        """The likeliest number in these units that information-set decoding finds (Prange)."""
+        maps, log_ratios = self.maps[start:end], self.log_ratios[start:end]
+        weights = np.exp(2 * log_ratios.max(axis=1))
+        samples = np.random.default_rng(0).choice(
+            len(maps), (_SAMPLES, _SAMPLE_UNITS), p=weights / weights.sum()
+        )
+        numbers = _solutions(maps, log_ratios.argmax(axis=1), samples)
+        best, _, _ = _best_runs(maps, log_ratios, np.zeros(len(maps)), numbers)
+        return int(numbers[best.argmax()])
+
+
+class NumberCode:
+    """The code under one inner key. An outer-only export can neither read nor write a number."""
+
+    def __init__(self, inner_key: bytes) -> None:
+        purposes = ("number-tickets", "number-maps")
+        self._keys = np.array([key_words(subkey(inner_key, it)) for it in purposes])
+        # In the shape of a marker's two layers, of which only the inner one counts.
+        self.layer_keys = self._keys[[0, 0]]
+
+    def symbols(self, contexts: Ints, number: int) -> Ints:
+        """The symbol that keys the ticket after each of these inner contexts [units, 1]."""
+        return _symbols(hash_contexts(self._keys[1:], contexts).ravel(), np.uint64(number))
+
+    def scores(self, contexts: Ints, scored: ScoredTokens, number: int) -> Floats:
+        """The scores of the `scored` units, which have these inner contexts, under one number."""
+        seeds, symbols = hash_contexts(self._keys[:1], contexts), self.symbols(contexts, number)
+        return exponential_scores(draw_tickets(seeds, scored.tokens, symbols))
+
+    def evidence(self, contexts: Ints, scored: ScoredTokens) -> Evidence:
+        """What the `scored` units, which have these inner contexts, say of each symbol."""
+        seeds, map_seeds = hash_contexts(self._keys, contexts).T.copy()
+        scores = _scores(seeds, scored.tokens)
+        rare = scored.rare.repeat(scores.shape[1])
+        log_ratios = EXPONENTIAL.sharpened_log_ratios(scores.ravel(), rare).reshape(scores.shape)
+        log_ratios -= np.log(np.exp(log_ratios).mean(axis=1, keepdims=True))
+        return Evidence(_maps(map_seeds), log_ratios)
