@@ -71,6 +71,8 @@ class Recipients:
     It follows the files, so every call sees what other processes have added. Threads may share it.
     """
 
+    _numbers: Words
+
     def __init__(self, stem: Path | None = None) -> None:
         self._names, self._copies = (
             Journal(stem and stem.with_name(f"{stem.name}.{suffix}"))
@@ -181,8 +183,7 @@ class Recipients:
         self._entries: dict[tuple[str, str], Recipient] = {}
         self._latest: dict[str, Recipient] = {}
         self._owners: dict[str, str | None] = {}
-        self._numbers: Words = np.empty(0, np.uint64)
-        self._damaged = 0
+        self._numbers, self._damaged = np.empty(0, np.uint64), 0
 
     def _follow(self) -> None:
         with self._lock:
