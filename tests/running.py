@@ -13,8 +13,8 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 @contextmanager
-def serving(folder, *options):
-    command = [sys.executable, "-m", "countermark", "serve", "--port", "0", "--keyring", folder]
+def serving(folder, *options, command="serve"):
+    command = [sys.executable, "-m", "countermark", command, "--port", "0", "--keyring", folder]
     log = folder.parent / "log"
     with (
         log.open("w") as errors,

@@ -13,7 +13,7 @@ from benchmarks.common.workspace import ROOT
 
 
 def call_in(environment, function, *arguments):
-    """`environment` is peers, tokenizers-1, vllm or llama-cpp. All that is passed is pickled."""
+    """`environment` is one such NAME, as "vllm". All that is passed is pickled."""
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "call")).write_bytes(pickle.dumps((Path.cwd(), function, arguments)))
         # The old-file options keep make from reinstalling the environment that is running.

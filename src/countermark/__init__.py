@@ -6,6 +6,7 @@ from countermark.detection.result import Detection, Layer, Span, Verdicts
 from countermark.editing.copies import mark_copies
 from countermark.editing.documents import mark_document
 from countermark.editing.marking import capacity, mark, mark_stream
+from countermark.engines.logits import LogitsMarker
 from countermark.errors import (
     CapacityError,
     CountermarkError,
@@ -34,6 +35,7 @@ __all__ = [
     "Keyring",
     "KeyringError",
     "Layer",
+    "LogitsMarker",
     "MissingExtraError",
     "ModelError",
     "Profile",

@@ -65,7 +65,7 @@ def test_ray_gives_the_same_bytes_and_logs_no_secret(cli, corpus, keyring, ray_f
     here = cli("scan", corpus, "-o", "here", "--workers", 1, "--json")
     there = cli("scan", corpus, "-o", "there", "--ray", "auto", "--json")
     summary = {"documents": 2503, "marked": 27, "discoveries": 27, "errors": 2}
-    assert json.loads(here.out) == json.loads(there.out) == summary
+    assert here.out == there.out and summary.items() <= json.loads(here.out).items()
     assert Path("here").read_bytes() == Path("there").read_bytes()
 
     files = [path for path in ray_folder.rglob("*") if path.is_file()]

@@ -33,6 +33,7 @@ def test_scan_writes_the_rows_of_detect_and_reports_bad_records(cli, corpus, tmp
     result = cli("scan", corpus, "-o", tmp_path / "out.jsonl", "--workers", 1, "--json")
     assert result.status == 0
     assert json.loads(result.out) == {
+        "by_length": [{"characters": "250-499", "documents": 61, "marked": 7}],
         "documents": 61,
         "marked": 7,
         "discoveries": 7,
@@ -155,3 +156,12 @@ def test_the_discovery_rule_is_benjamini_and_yekutielis_or_a_little_stricter():
     threshold = discovery_threshold(np.log10(p_values[p_values < 0.01]), len(p_values), 0.05)
     exact = (stats.false_discovery_control(p_values, method="by") <= 0.05).sum()
     assert exact - 5 <= (np.log10(p_values) <= threshold).sum() <= exact
+
+
+def test_the_summary_gives_the_share_marked_by_length(tmp_path):
+    key = toy.profile()
+    texts = [toy.text(key, 3), toy.text(key, 150), toy.text(None, 150), toy.text(key, 250)]
+    (tmp_path / "log.jsonl").write_text("".join(json.dumps({"text": it}) + "\n" for it in texts))
+    summary = scan(tmp_path / "log.jsonl", tmp_path / "out", Detector(key), workers=1)
+    counts = [(it.characters, it.documents, it.marked) for it in summary.by_length]
+    assert counts == [("0-249", 1, 0), ("500-999", 2, 1), ("1000-1999", 1, 1)]

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+import stand_in
 from running import example_installed, serving
 
 ROOT = Path(__file__).parents[2]
@@ -43,6 +44,13 @@ def shell(desk, cli, keyring):
                 if not (shutil.which("curl") and shutil.which("jq")):
                     pytest.skip("this page's examples need curl and jq")
                 variables["URL"], *_ = stack.enter_context(serving(keyring.folder, "--workers=1"))
+            case ["countermark", "gateway", name, "--upstream", url, *options]:
+                server = stack.enter_context(stand_in.in_thread(stand_in.started()))
+                local = f"{server.url}/{'hosted' if url.startswith('https') else 'ollama'}/v1"
+                # The later --port is the one that counts.
+                options = name, "--upstream", local, *options, "--port", "0"
+                url, *_ = stack.enter_context(serving(keyring.folder, *options, command="gateway"))
+                variables.setdefault("GATEWAY", url)
             case ["countermark", *arguments, ">", file]:
                 Path(file).write_text(run(shlex.join(["countermark", *arguments])), "utf-8")
             case ["countermark", *arguments]:
@@ -58,6 +66,7 @@ def shell(desk, cli, keyring):
         return ""
 
     with ExitStack() as stack:
+        run.variables = variables
         yield run
 
 
@@ -67,6 +76,8 @@ def test_the_examples_run(page, shell):
     for language, example in examples(page):
         if language == "python":
             if not NEEDS_AN_ENGINE.search(example):
+                gateway = shell.variables.get("GATEWAY", "")
+                example = example.replace("http://127.0.0.1:8100/v1", gateway)
                 exec(compile(example, page.name, "exec"), names)
             continue
         for line in filter(None, example.replace("\\\n", "").splitlines()):

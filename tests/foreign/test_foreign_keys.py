@@ -9,10 +9,11 @@ from scipy import stats
 
 from countermark import CountermarkError, Keyring, detect, generate, mark
 
-SECRET = "982451653982451653"
+SECRET = "9824516539824516"
 VARIANTS = [
     ("vllm-gumbel", {}),
     ("vllm-gumbel", {"algorithm": "dual_key_gumbel", "context_width": 1}),
+    ("sglang-gumbel", {"context_window": 1}),
     ("transformers-kgw", {}),
     ("transformers-synthid", {"ngram_len": 2}),
     # Far from balanced, and the layers overlap throughout.

@@ -17,6 +17,8 @@ CANDIDATES, CONTEXT = 4, 4
 def profile(name, numbers, **settings):
     """A key as `keygen --secret-file` makes it, for the toy tokenizer."""
     scheme = make_scheme(name, settings)
+    if name == "sglang-gumbel" and isinstance(numbers, list):
+        numbers = " ".join(map(hex, numbers))
     keys = scheme.keys_from(str(numbers).encode())
     scheme = scheme.for_model(lambda: {"vocab_size": VOCABULARY})
     return Profile(name, scheme, keys, "toy", toy.tokenizer())
@@ -33,7 +35,7 @@ def tokens(key, length):
 
 
 class Foreign(Samples):
-    names = ("vllm-gumbel", "transformers-kgw")
+    names = ("vllm-gumbel", "sglang-gumbel", "transformers-kgw")
     overwhelming_log10_p = -60
     _texts = {}  # noqa: RUF012
 

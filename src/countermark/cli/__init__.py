@@ -12,6 +12,7 @@ from countermark.cli import (
     detect,
     distill,
     evaluate,
+    gateway,
     generate,
     keys,
     mark,
@@ -45,6 +46,7 @@ app.command()(calibrate.calibrate)
 app.command("eval")(evaluate.evaluate)
 app.command()(probe.probe)
 app.add_typer(serve.app, name="serve")
+app.command()(gateway.gateway)
 app.command()(verify.verify)
 app.command()(protect.protect)
 app.command()(audit.audit)

@@ -62,6 +62,9 @@ def scan(
         print_json(asdict(summary))
         return
     say(f"Wrote {output}. Documents: {summary.documents:,}. Marked: {summary.marked:,}.")
+    for it in summary.by_length if summary.marked else ():
+        share = f"{it.marked:,} of {it.documents:,} ({it.marked / it.documents:.0%})"
+        say(f"  Of {it.characters} characters: {share}")
     say(f"Still marked after allowing for the size of the corpus: {summary.discoveries:,}.")
     if summary.discoveries:
         say('Their rows have "discovery": true.')

@@ -28,6 +28,10 @@ State = Annotated[
     Path | None,
     typer.Option(help="The folder for tokens and the signing key. Else service/ in the keyring."),
 ]
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")]
+TlsCert = Annotated[Path | None, typer.Option(help="A certificate chain, for HTTPS.")]
+TlsKey = Annotated[Path | None, typer.Option(help="That certificate's private key.")]
 TokenName = Annotated[str, typer.Argument(metavar="NAME", help="Whose token it is.")]
 
 
@@ -36,6 +40,21 @@ class _LogFormatter(logging.Formatter):
 
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
         return one_line(super().formatMessage(record))
+
+
+def start_logging() -> None:
+    from countermark.service.worker import LOG_FORMAT
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(_LogFormatter(LOG_FORMAT))
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("countermark").setLevel(logging.INFO)
+
+
+def tls_files(cert: Path | None, key: Path | None) -> tuple[Path, Path] | None:
+    if bool(cert) != bool(key):
+        raise CountermarkError("--tls-cert and --tls-key go together")
+    return (cert, key) if cert and key else None
 
 
 def _state(context: typer.Context, state: Path | None, keyring_folder: Path | None) -> Path:
@@ -65,8 +84,8 @@ def _announce(callers: Tokens, url: str) -> None:
 @app.callback(invoke_without_command=True)
 def serve(
     context: typer.Context,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
     workers: Annotated[
         int, typer.Option(min=1, help="Processes that detect and mark.")
     ] = DEFAULT_WORKERS,
@@ -81,8 +100,8 @@ def serve(
     max_seconds: Annotated[
         int, typer.Option(min=1, max=86_400, help="Of work on one text or file.")
     ] = Settings.max_seconds,
-    tls_cert: Annotated[Path | None, typer.Option(help="A certificate chain, for HTTPS.")] = None,
-    tls_key: Annotated[Path | None, typer.Option(help="That certificate's private key.")] = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
     state: State = None,
     keyring_folder: KeyringFolder = None,
 ) -> None:
@@ -90,10 +109,9 @@ def serve(
     if context.invoked_subcommand:
         context.obj = state, keyring_folder
         return
-    if bool(tls_cert) != bool(tls_key):
-        raise CountermarkError("--tls-cert and --tls-key go together")
+    tls = tls_files(tls_cert, tls_key)
     with needs_extra("serve"):
-        from countermark.service import server, worker
+        from countermark.service import server
     settings = Settings(
         Keyring(keyring_folder).folder,
         _state(context, state, keyring_folder),
@@ -104,11 +122,7 @@ def serve(
         max_characters=max_characters,
         max_seconds=max_seconds,
     )
-    handler = logging.StreamHandler()
-    handler.setFormatter(_LogFormatter(worker.LOG_FORMAT))
-    logging.basicConfig(handlers=[handler])
-    logging.getLogger("countermark").setLevel(logging.INFO)
-    tls = (tls_cert, tls_key) if tls_cert and tls_key else None
+    start_logging()
     callers = Tokens(settings.state)
     server.serve(settings, callers, host, port, tls=tls, on_ready=partial(_announce, callers))
 
@@ -140,11 +154,14 @@ def add(
     name: TokenName,
     role: Annotated[
         Role,
-        typer.Option(help="Ordinary: verdicts. Trusted: details, and marking. Monitor: metrics."),
+        typer.Option(
+            help="Ordinary: verdicts. Trusted: details, and marking. Monitor: metrics. "
+            "Chat: replies from the gateway."
+        ),
     ] = "ordinary",
     rate: Annotated[
         int | None,
-        typer.Option(min=1, max=10**9, help="Texts a minute. Else 60, or 600,000 if trusted."),
+        typer.Option(min=1, max=10**9, help="Texts a minute. Else 60, 600,000 if trusted, or 600."),
     ] = None,
     state: State = None,
     keyring_folder: KeyringFolder = None,

@@ -79,7 +79,7 @@ def is_program(text: str) -> bool:
     return any(not isinstance(it, ast.Expr) for it in statements)
 
 
-def _looks_like_code(text: str) -> bool:
+def looks_like_code(text: str) -> bool:
     if text.startswith("<?xml") or is_program(text):
         return True
     lines = _LINE.findall(_BLOCK_COMMENT.sub("/*", _FENCED.sub("", text)))
@@ -105,7 +105,7 @@ def check_is_prose(name: str, text: str) -> None:
             f"{name} is named like code, data or settings, which a mark would damage: "
             "if it is prose, name it .txt or .md"
         )
-    if format_named(name) not in (MARKDOWN, *_MARKUP) and _looks_like_code(
+    if format_named(name) not in (MARKDOWN, *_MARKUP) and looks_like_code(
         text[:_OPENING].removeprefix("\ufeff")
     ):
         raise CountermarkError(

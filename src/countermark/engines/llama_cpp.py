@@ -132,10 +132,8 @@ class MarkedLlama(llama_cpp.Llama):  # type: ignore[misc]
         mark = profile.marker(Goal(parsed, within, keys_searched))
         assert profile.tokenizer
         if profile.tokenizer.digest not in self._checked_tokenizers:
-            vocabulary = {self._model.token_get_text(i): i for i in range(self.n_vocab())}
-            # The converter respells SentencePiece's runs of spaces, such as Gemma's.
-            original = {text.replace(" ", "\u2581"): i for text, i in vocabulary.items()}
-            profile.check_vocabulary(original | vocabulary, self.model_path)
+            tokens = [self._model.token_get_text(i) for i in range(self.n_vocab())]
+            profile.check_gguf_tokens(tokens, self.model_path)
             self._checked_tokenizers.add(profile.tokenizer.digest)
         self._chosen_marker = mark
 

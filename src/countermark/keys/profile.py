@@ -241,6 +241,13 @@ class Profile:
             "up and export it again"
         )
 
+    def check_gguf_tokens(self, tokens: Sequence[str], model: str) -> None:
+        """`check_vocabulary`, for the tokens of a GGUF file in order."""
+        vocabulary = {text: number for number, text in enumerate(tokens)}
+        # The converter respells SentencePiece's runs of spaces, such as Gemma's.
+        original = {text.replace(" ", "\u2581"): number for text, number in vocabulary.items()}
+        self.check_vocabulary(original | vocabulary, model)
+
     def check_vocabulary(self, vocabulary: Mapping[str, int], model: str) -> None:
         """Text from a model with other token ids could never be detected. Added tokens are fine."""
         assert self.tokenizer is not None

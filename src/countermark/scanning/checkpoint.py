@@ -3,12 +3,14 @@
 import json
 import os
 from array import array
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from countermark.detection.lengths import LENGTHS, length_class
 from countermark.errors import CountermarkError
 from countermark.files.atomic import write_atomically
 from countermark.stats.corrections import discovery_threshold
@@ -16,6 +18,16 @@ from countermark.stats.corrections import discovery_threshold
 # Inside a string these quotes would be escaped, so each can only be the field itself.
 _MARKED, _ERROR, _AFTER_FILE = b'"verdict": "marked"', b'"verdict": null', b', "position": '
 _PARTLY_READ = b'"unread": ["'
+_BEFORE_LENGTH = b', "characters": '
+
+
+@dataclass(frozen=True)
+class LengthCount:
+    """How many documents have a length in this range of `characters`, and how many are marked."""
+
+    characters: str
+    documents: int
+    marked: int
 
 
 @dataclass(frozen=True)
@@ -27,6 +39,7 @@ class ScanSummary:
     discoveries: int
     errors: int
     partly_read: int = 0
+    by_length: tuple[LengthCount, ...] = ()
 
 
 def _rows(checkpoint: Path) -> Iterator[bytes]:
@@ -89,10 +102,14 @@ def finish(checkpoint: Path, output: Path, rate: float) -> ScanSummary:
     """Write the output, adding `discovery` to each row (Benjamini and Yekutieli, 2001)."""
     documents = errors = partly_read = 0
     log10_ps = array("d")
+    lengths: Counter[tuple[str, bool]] = Counter()
     for line in _rows(checkpoint):
         failed = _ERROR in line
         documents, errors = documents + (not failed), errors + failed
         partly_read += _PARTLY_READ in line
+        if not failed:
+            characters = int(line.rpartition(_BEFORE_LENGTH)[2][:-2])
+            lengths[length_class(characters), _MARKED in line] += 1
         if _MARKED in line:
             log10_ps.append(json.loads(line)["log10_p"])
     if not documents:
@@ -104,9 +121,14 @@ def finish(checkpoint: Path, output: Path, rate: float) -> ScanSummary:
 
     def completed(line: bytes) -> bytes:
         found = _MARKED in line and next(passing)
-        return line[:-2] + (b', "discovery": true}\n' if found else b', "discovery": false}\n')
+        row = line.rpartition(_BEFORE_LENGTH)[0]
+        return row + (b', "discovery": true}\n' if found else b', "discovery": false}\n')
 
     write_atomically(output, map(completed, _rows(checkpoint)), private=False)
     checkpoint.unlink()
     discoveries = sum(log10_p <= threshold for log10_p in log10_ps)
-    return ScanSummary(documents, len(log10_ps), discoveries, errors, partly_read)
+    counts = (
+        LengthCount(n, lengths[n, False] + lengths[n, True], lengths[n, True]) for n in LENGTHS
+    )
+    by_length = tuple(it for it in counts if it.documents)
+    return ScanSummary(documents, len(log10_ps), discoveries, errors, partly_read, by_length)

@@ -48,9 +48,10 @@ def remaining_batches(inputs: Iterable[Input], field: str | None) -> Iterator[li
 
 
 def rows_of(detector: Detector, batch: list[Item], field: str | None) -> bytes:
-    """One line of JSON for each item."""
+    """One line of JSON for each item. Its last field, the length, is only for the summary."""
     found = examined(detector, [read(item, field) for item in batch])
-    return "".join([json.dumps(it.to_dict()) + "\n" for it in found]).encode()
+    rows = (it.to_dict() | {"characters": len(it.record.text)} for it in found)
+    return "".join([json.dumps(row) + "\n" for row in rows]).encode()
 
 
 def pickled(detector: Detector) -> bytes:

@@ -16,6 +16,8 @@ from countermark.scanning.cluster import detect_on_ray, own_version
 from countermark.scanning.pool import Input, detect_all, usable_cores
 
 DEFAULT_DISCOVERY_RATE = 0.01
+# Changes when the rows of a checkpoint do.
+_ROW_FORMAT = 2
 
 
 def _stamps(paths: list[Path]) -> dict[Path, tuple[int, int]]:
@@ -35,7 +37,14 @@ def _stamps(paths: list[Path]) -> dict[Path, tuple[int, int]]:
 
 def _job(stamps: dict[Path, tuple[int, int]], field: str | None, detector: Detector) -> bytes:
     """A hash of all that the rows depend on. A scan resumes only if it is unchanged."""
-    job = [own_version(), list(map(str, stamps)), list(stamps.values()), field, detector.identity]
+    job = [
+        _ROW_FORMAT,
+        own_version(),
+        list(map(str, stamps)),
+        list(stamps.values()),
+        field,
+        detector.identity,
+    ]
     return hashlib.sha256(json.dumps(job).encode()).hexdigest().encode() + b"\n"
 
 

@@ -200,6 +200,13 @@ class TextScheme(Scheme):
     def embed(self, key: bytes, chunks: Iterable[str], payload: Payload | None) -> Iterator[str]:
         """Mark a stream of text. The output does not depend on where the chunks are cut."""
 
+    def embed_opening(self, key: bytes, text: str, payload: Payload | None) -> str:
+        """See `Editor.opening`. It asks for no capacity, and writes no seal."""
+        raise CountermarkError(
+            f"this {self.name} key needs the whole text before it marks any: use a key of "
+            "unispach, whitesteg or homoglyph with their default settings"
+        )
+
     @abstractmethod
     def read(self, key: bytes, text: str) -> list[Finding]:
         """Every span that may hold this key's mark. The caller applies the threshold."""
@@ -234,6 +241,9 @@ class _TextEditor(Editor):
 
     def stream(self, chunks: Iterable[str]) -> Iterator[str]:
         return self.scheme.embed(self.key, chunks, self.payload)
+
+    def opening(self, text: str) -> str:
+        return self.scheme.embed_opening(self.key, text, self.payload)
 
     @property
     def erasable(self) -> Mapping[str, str]:

@@ -265,6 +265,10 @@ class Editor(ABC):
     def stream(self, chunks: Iterable[str]) -> Iterator[str]:
         """The marked text. It does not depend on where the chunks are cut."""
 
+    def opening(self, text: str) -> str:
+        """The start of a text whose end is not yet known, marked as it will be in the whole."""
+        raise CountermarkError("this key needs the whole text before it marks any")
+
     def typeset(self, text: str) -> bytes:
         """The marked PDF, which only an editor of `Stage.PAGES` makes."""
         raise CountermarkError("this key marks text, and makes no PDF")

@@ -5,10 +5,10 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from countermark.service.pool import WorkerPool
 
 
-class Metrics:
-    """The service's counters and gauges, in a registry of their own."""
+class RequestMetrics:
+    """What the middleware counts, in a registry of its own."""
 
-    def __init__(self, pool: WorkerPool) -> None:
+    def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self.requests = Counter(
@@ -17,6 +17,14 @@ class Metrics:
         self.seconds = Histogram(
             "countermark_request_seconds", "Time to reply.", ("path",), registry=registry
         )
+
+
+class Metrics(RequestMetrics):
+    """The service's counters and gauges."""
+
+    def __init__(self, pool: WorkerPool) -> None:
+        super().__init__()
+        registry = self.registry
         self.verdicts = Counter(
             "countermark_verdicts", "Texts tested.", ("caller", "verdict"), registry=registry
         )

@@ -3,14 +3,14 @@
 import asyncio
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from fastapi import HTTPException
-from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from countermark.service.metrics import Metrics
+from countermark.service.metrics import RequestMetrics
 from countermark.service.tokens import Caller, Role, Tokens
 
 # Each 100 kB of a body counts against the rate as one more text.
@@ -67,10 +67,15 @@ class Admission:
     usage: Usage
 
 
+def _detail(refusal: HTTPException) -> Response:
+    return JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)
+
+
 class AuthMiddleware:
     """ASGI middleware that enforces tokens, roles and limits, and counts every reply.
 
     `roles` names who may use each path, with none for a public one. Other paths get a 404.
+    `anyone` may admit a request that has no valid token. `refusal` gives a refusal its body.
     """
 
     def __init__(
@@ -80,13 +85,17 @@ class AuthMiddleware:
         roles: Mapping[str, tuple[Role, ...]],
         tokens: Tokens,
         max_bytes: int,
-        metrics: Metrics,
+        metrics: RequestMetrics,
+        anyone: Callable[[Scope], Caller | None] | None = None,
+        refusal: Callable[[HTTPException], Response] = _detail,
     ) -> None:
         self._app = app
         self._roles = roles
         self._tokens = tokens
         self._max_bytes = max_bytes
         self._metrics = metrics
+        self._anyone = anyone
+        self._refusal = refusal
         self._usage: dict[str, Usage] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -104,15 +113,14 @@ class AuthMiddleware:
             serve = self._guarded if self._roles[path] else self._app
             await serve(scope, receive, noting_status)
         except HTTPException as refusal:
-            reply = JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)
-            await reply(scope, receive, noting_status)
+            await self._refusal(refusal)(scope, receive, noting_status)
         finally:
             self._metrics.requests.labels(path, status).inc()
             self._metrics.seconds.labels(path).observe(time.monotonic() - began)
 
     async def _guarded(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
-        caller = self._caller(headers.get(b"authorization", b""))
+        caller = self._caller(scope, headers.get(b"authorization", b""))
         if caller.role not in (roles := self._roles[scope["path"]]):
             raise HTTPException(403, f"this needs a token with the role {' or '.join(roles)}")
         if caller.sha256 not in self._usage:
@@ -144,10 +152,12 @@ class AuthMiddleware:
         if size > self._max_bytes:
             raise HTTPException(413, f"the request is over the limit of {self._max_bytes:,} bytes")
 
-    def _caller(self, authorization: bytes) -> Caller:
+    def _caller(self, scope: Scope, authorization: bytes) -> Caller:
         """The token's owner. Loopback needs one too: a proxy or a web page can relay anyone."""
         scheme, _, token = authorization.decode("latin-1").partition(" ")
         if scheme.lower() == "bearer" and (caller := self._tokens.find(token.strip())):
+            return caller
+        if self._anyone and (caller := self._anyone(scope)):
             return caller
         problem = "the token is unknown or revoked" if token else _NO_TOKEN
         raise HTTPException(401, problem, {"WWW-Authenticate": "Bearer"})

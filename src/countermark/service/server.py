@@ -5,10 +5,12 @@ import ipaddress
 import signal
 import socket
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
 
 import uvicorn
+from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from countermark.errors import CountermarkError
@@ -73,10 +75,11 @@ class BoundedHttpProtocol(HttpToolsProtocol):
         self._arrival = None
 
 
-def _listen(host: str, port: int, *, has_tokens: bool) -> socket.socket:
+def listen(host: str, port: int, *, is_guarded: bool) -> socket.socket:
+    """A listening socket. Only a server that `is_guarded` may be reached from other machines."""
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        if not has_tokens and not ipaddress.ip_address(address[0]).is_loopback:
+        if not is_guarded and not ipaddress.ip_address(address[0]).is_loopback:
             raise CountermarkError(
                 f"callers at {host} need tokens: make one with countermark serve tokens add NAME"
             )
@@ -88,11 +91,20 @@ def _listen(host: str, port: int, *, has_tokens: bool) -> socket.socket:
     return listener
 
 
-def _config(
-    dispatcher: Dispatcher, tokens: Tokens, tls: tuple[Path, Path] | None
-) -> uvicorn.Config:
+def run(
+    app: ASGIApp,
+    started: AbstractAsyncContextManager[object],
+    listener: socket.socket,
+    tls: tuple[Path, Path] | None,
+    shutdown_seconds: int,
+    on_ready: Callable[[str], None],
+) -> None:
+    """Serve `app` inside `started`, until SIGINT or SIGTERM.
+
+    `tls` is a certificate chain and its key. `on_ready` is called with the server's URL.
+    """
     config = uvicorn.Config(
-        create_app(dispatcher, tokens),
+        app,
         http=BoundedHttpProtocol,
         ws="none",
         lifespan="off",
@@ -101,7 +113,7 @@ def _config(
         proxy_headers=False,
         server_header=False,
         headers=_HEADERS,
-        timeout_graceful_shutdown=dispatcher.settings.max_seconds,
+        timeout_graceful_shutdown=shutdown_seconds,
         ssl_certfile=tls[0] if tls else None,
         ssl_keyfile=tls[1] if tls else None,
     )
@@ -109,7 +121,19 @@ def _config(
         config.load()
     except OSError as error:
         raise CountermarkError(f"cannot use the TLS certificate and key: {error}") from None
-    return config
+    address, port = listener.getsockname()[:2]
+
+    async def serving() -> None:
+        async with started:
+            name = f"[{address}]" if ":" in address else address
+            on_ready(f"{'https' if tls else 'http'}://{name}:{port}")
+            # uvicorn takes these signals while it serves, and sends them again as it ends.
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, signal.SIG_IGN)
+            await uvicorn.Server(config).serve([listener])
+
+    with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
+        runner.run(serving())
 
 
 def serve(
@@ -121,23 +145,8 @@ def serve(
     tls: tuple[Path, Path] | None,
     on_ready: Callable[[str], None],
 ) -> None:
-    """Run the service until SIGINT or SIGTERM.
-
-    `tls` is a certificate chain and its key. `on_ready` is called with the service's URL.
-    """
-    with _listen(host, port, has_tokens=bool(tokens.callers())) as listener:
-        address, port = listener.getsockname()[:2]
+    """`run` the service with its workers."""
+    with listen(host, port, is_guarded=bool(tokens.callers())) as listener:
         dispatcher = Dispatcher(settings)
-        config = _config(dispatcher, tokens, tls)
-
-        async def run() -> None:
-            async with dispatcher.pool.started():
-                name = f"[{address}]" if ":" in address else address
-                on_ready(f"{'https' if tls else 'http'}://{name}:{port}")
-                # uvicorn takes these signals while it serves, and sends them again as it ends.
-                for number in (signal.SIGINT, signal.SIGTERM):
-                    signal.signal(number, signal.SIG_IGN)
-                await uvicorn.Server(config).serve([listener])
-
-        with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-            runner.run(run())
+        app = create_app(dispatcher, tokens)
+        run(app, dispatcher.pool.started(), listener, tls, settings.max_seconds, on_ready)

@@ -13,10 +13,10 @@ from countermark.errors import CountermarkError
 from countermark.files.atomic import write_atomically
 from countermark.keys.profile import NAME
 
-Role = Literal["ordinary", "trusted", "monitor"]
+Role = Literal["ordinary", "trusted", "monitor", "chat"]
 
 # Texts a minute. Every verdict tells a forger a little, so outsiders get few.
-DEFAULT_RATES: dict[Role, int] = {"ordinary": 60, "trusted": 600_000, "monitor": 600}
+DEFAULT_RATES: dict[Role, int] = {"ordinary": 60, "trusted": 600_000, "monitor": 600, "chat": 600}
 
 
 class Caller(BaseModel, frozen=True, defer_build=True):
@@ -27,6 +27,11 @@ class Caller(BaseModel, frozen=True, defer_build=True):
     role: Role
     rate: int = Field(ge=1, le=10**9)
     sha256: str = Field(pattern="^[0-9a-f]{64}$", repr=False)
+
+
+def nameless(name: str, role: Role, rate: int | None = None) -> Caller:
+    """A caller who has no token. `name` is only a label, which no token could have."""
+    return Caller(format=1, name=name, role=role, rate=rate or DEFAULT_RATES[role], sha256="0" * 64)
 
 
 def _digest(token: str) -> str:

@@ -60,6 +60,11 @@ class Homoglyph(CharacterScheme):
             return positional.embed(key, chunks, payload)
         return homoglyph_code.embed(key, chunks, payload, letters=self.letters)
 
+    def embed_opening(self, key: bytes, text: str, payload: Payload | None) -> str:
+        if self.code == "positional":
+            return super().embed_opening(key, text, payload)
+        return homoglyph_code.embed_opening(key, text, payload, letters=self.letters)
+
     def has_signs(self, text: str) -> bool:
         return holds_any(
             text, (positional if self.code == "positional" else homoglyph_code).STAND_INS

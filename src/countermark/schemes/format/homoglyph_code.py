@@ -261,6 +261,21 @@ def bits_needed(payload: Payload | None) -> int:
     return equations.HEAD_BITS + (payload.bits if payload else 0) + SPARE_BITS + SEAL_BITS
 
 
+def _written(
+    key: bytes, chunks: Iterable[str], message: Words, *, letters: bool
+) -> Iterator[PieceSites]:
+    for part in sites_by_piece(key, chunks, letters=letters):
+        # Idle sites are made plain, so that no older mark lingers in them.
+        part.write(part.sites, equations.expected_values(part.sites, message) * ~part.sites["idle"])
+        yield part
+
+
+def embed_opening(key: bytes, text: str, payload: Payload | None, *, letters: bool) -> str:
+    """Mark the start of a text, which has no seal."""
+    parts = _written(key, [text], message_of(key, payload), letters=letters)
+    return "".join(text_of(part.piece.codes) for part in parts)
+
+
 def embed(
     key: bytes, chunks: Iterable[str], payload: Payload | None, *, letters: bool
 ) -> Iterator[str]:
@@ -272,10 +287,7 @@ def embed(
         seal, counter, available = Seal(key, message), _CapacityCounter(), 0
         # The pieces that the seal would touch if the text ended here, and those after them.
         held: list[PieceSites] = []
-        for part in sites_by_piece(key, chunks, letters=letters):
-            # Idle sites are made plain, so that no older mark lingers in them.
-            values = equations.expected_values(part.sites, message) * ~part.sites["idle"]
-            part.write(part.sites, values)
+        for part in _written(key, chunks, message, letters=letters):
             held.append(part)
             if available < needed:
                 available = counter.add(part.active)

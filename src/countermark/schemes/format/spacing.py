@@ -178,7 +178,15 @@ class SpacingScheme(CharacterScheme):
         return carriers.bits_needed(payload)
 
     def embed(self, key: bytes, chunks: Iterable[str], payload: Payload | None) -> Iterator[str]:
-        message, needed = carriers.message_of(key, payload), self.bits_needed(payload)
+        return self._embed(key, chunks, payload, self.bits_needed(payload))
+
+    def embed_opening(self, key: bytes, text: str, payload: Payload | None) -> str:
+        return "".join(self._embed(key, [text], payload, 0))
+
+    def _embed(
+        self, key: bytes, chunks: Iterable[str], payload: Payload | None, needed: int
+    ) -> Iterator[str]:
+        message = carriers.message_of(key, payload)
         spellings = packed(list(self.spellings))
 
         def marked() -> Iterator[tuple[str, int]]:

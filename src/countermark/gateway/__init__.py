@@ -1,0 +1,1 @@
+"""The gateway: an OpenAI-compatible proxy that marks the replies of the server behind it."""
