@@ -11,6 +11,7 @@ import httpx2
 import openai
 import pytest
 import toy
+from reportlab.platypus import Paragraph, SimpleDocTemplate
 from samples.sentences import STOCK
 from samples.wording import ESSAY
 
@@ -35,6 +36,8 @@ def _write_files(folder):
     for paragraph in paragraphs:
         document.add_paragraph(paragraph)
     document.save(folder / "report.docx")
+    story = [Paragraph(it) for it in paragraphs]
+    SimpleDocTemplate(str(folder / "contract.pdf")).build(story)
     with (folder / "export.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([("id", "body"), *enumerate(paragraphs)])
     _json_lines(folder / "prompts.jsonl", "prompt", ["yes", "no"])

@@ -1,9 +1,11 @@
 """Marks in characters and on pages. A PDF's extracted text carries its pages along."""
 
+import html
 from functools import cache
 
 import toy
 
+from countermark import mark_document
 from countermark.files.documents import text_in
 from countermark.schemes.format.pages.typesetting import laid_out, pdf_of
 from countermark.schemes.payload import Payload
@@ -44,6 +46,36 @@ class Pages(Characters, Samples):
     def marked(self, key, *, long=False, payload=None):
         cover, payload = _cover(2000) if long else self.cover(), payload and Payload.parse(payload)
         return text_in("marked.pdf", key.scheme.typeset(key.keys[0], cover, payload))
+
+    def survives(self, name, way_of_saving):
+        return False
+
+
+class Layout(Samples):
+    """A web page, whose original needs no drawing. Each key has marked it once already."""
+
+    names = ("layout",)
+    null_trials = 150
+    # The bound is loose near its middle, and is doubled for the two ways of reading.
+    share_below_one = 0.05
+
+    def _page(self, words=150):
+        return f"<p>{html.escape(_cover(words))}</p>".encode()
+
+    def profile(self, name, secret=0):
+        key = toy.profile(name, secret)
+        mark_document(key, "page.html", self._page())
+        return key
+
+    def unmarked(self, name):
+        return text_in("page.html", self._page())
+
+    def null_texts(self, name):
+        return [self.marked(self.profile(name, secret=10**6))]
+
+    def marked(self, key, *, long=False, payload=None):
+        page = self._page(1000) if long else self._page()
+        return text_in("page.html", mark_document(key, "page.html", page, payload=payload))
 
     def survives(self, name, way_of_saving):
         return False

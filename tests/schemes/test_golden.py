@@ -46,6 +46,8 @@ def observe(key, payload):
 
 
 def stored_text(vector):
+    if "html" in vector:
+        return text_in("stored.html", vector["html"].encode())
     pdf = vector.get("pdf", "").encode("latin-1")
     return text_in("stored.pdf", pdf) if pdf else vector["text"]
 
@@ -83,6 +85,8 @@ def test_stored_keys_write_what_they_wrote(vector, tmp_path):
     else:
         written = samples.of(key.name.rpartition("-")[0]).golden_text(key, payload)
     assert written == stored
+    if "html" in vector:
+        assert written.layouts[0].data == stored.layouts[0].data
     if "pdf" in vector:
         # The mark is in the layout, and a PDF's bytes depend on the library that wrote it.
         assert written.pages(lines_in) == stored.pages(lines_in)
@@ -112,6 +116,8 @@ def add_missing_vectors():
         }
         if isinstance(text, Printed):
             vector["pdf"] = text.data.decode("latin-1")
+        elif getattr(text, "layouts", ()):
+            vector["html"] = text.layouts[0].data.decode()
         (GOLDEN / "vectors" / f"{key.name}.json").write_text(json.dumps(vector) + "\n")
 
 

@@ -46,13 +46,16 @@ def _tell_of_earlier_marks(
 
     `before` and `after` are each a file's name and its bytes.
     """
+    if all(key.scheme.stage == Stage.LAYOUT for key in used):
+        # No character has changed.
+        return
     # Wording keys load models, so only those of the schemes at hand are tried.
     schemes = {key.scheme.name for key in used}
     keys = [
         key
         for key in keyring
         if not key.scheme.needs_model
-        and key.scheme.stage != Stage.PAGES
+        and not key.scheme.stage.shows_in_pictures
         and (key.scheme.stage > Stage.WORDING or key.scheme.name in schemes)
     ]
     spans = detect(text_in(*before), keys).spans if keys else ()
@@ -76,7 +79,7 @@ def _write(copies: Iterable[tuple[str, bytes]], names: Mapping[str, str], folder
 def mark(
     name: Name,
     file: Annotated[
-        Path, typer.Argument(help="Text, Markdown, HTML or DOCX, or - for standard input.")
+        Path, typer.Argument(help="Text, Markdown, HTML, DOCX or PDF, or - for standard input.")
     ],
     payload: PayloadHex = None,
     recipient: For = None,

@@ -18,7 +18,7 @@ from countermark.kernels.prf import START
 from countermark.keys.keyring import Keyring, as_profile
 from countermark.keys.profile import Profile
 from countermark.keys.profile_file import profile_digest
-from countermark.schemes.interfaces import Issued, Outcome, SchemeDetector, Search, Stage
+from countermark.schemes.interfaces import Issued, Outcome, SchemeDetector, Search
 from countermark.schemes.payload import Payload
 from countermark.stats.corrections import DEFAULT_ALPHA, best_of
 from countermark.text.document import Batch, Document, Weigher
@@ -86,7 +86,7 @@ class Detector:
         # Showing the layers of the closest of several keys would point at someone without cause.
         self._search = Search(best_of(self._key_count), math.log(alpha), len(self._keys) == 1)
         self._weigher = weigher
-        self.reads_pages = any(profile.scheme.stage == Stage.PAGES for profile in profiles)
+        self.reads_pages = any(profile.scheme.stage.shows_in_pictures for profile in profiles)
         self._needs_characters = [profile.scheme.needs_stored_characters for profile in profiles]
 
     @property
@@ -98,6 +98,8 @@ class Detector:
         digest = hashlib.sha256(repr(self._search).encode())
         for key in self._profiles:
             digest.update(f"{key.name} {key.payload_bits} {profile_digest(key)}".encode())
+            for id in key.originals.ids():
+                digest.update(" ".join([id, *key.originals.payloads(id)]).encode())
         for bits, values in sorted(self._issued.items()):
             digest.update(f"{bits} {len(values)}".encode() + values.tobytes())
         return digest.hexdigest()
@@ -134,7 +136,7 @@ class Detector:
         found = list(map(self._verdict, documents, outcomes))
         for index, document in enumerate(documents):
             if isinstance(text := document.text, FileText) and (unread := self._unread(text)):
-                found[index] = replace(found[index], unread=unread)
+                found[index] = replace(found[index], unread=unread + found[index].unread)
         return found
 
     def _unread(self, text: FileText) -> tuple[str, ...]:
@@ -162,7 +164,9 @@ class Detector:
             for key, outcome in zip(self._keys, outcomes, strict=True)
         )
         layers = best.layers if self._search.all_layers else ()
-        return not_found(best, layers, enough_text, self._key_count, log_alpha)
+        found = not_found(best, layers, enough_text, self._key_count, log_alpha)
+        unread = tuple(dict.fromkeys(part for it in outcomes for part in it.unread))
+        return replace(found, unread=unread) if unread else found
 
     def detect_ids(self, sequences: Sequence[ArrayLike]) -> Verdicts:
         """Verdicts alone, on sequences of generated token ids with no prompt."""

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
-from countermark.editing.documents import mark_document
-from countermark.editing.marking import Keys, profiles_of
+from countermark.editing.documents import marked_copy
+from countermark.editing.marking import Keys, markings_of, profiles_of
+from countermark.files.spacing.layouts import movable
 from countermark.keys.recipients import checked_name
 from countermark.models.loading import load_model_for
 from countermark.schemes.interfaces import Stage
@@ -35,8 +37,10 @@ def mark_copies(
     # The model that rewords is loaded once, for all the copies.
     if rewriting := [it for it in profiles if it.scheme.stage == Stage.REWRITING]:
         model = load_model_for(rewriting[0], model)
+    parse = lru_cache(maxsize=1)(movable)
     for who in dict.fromkeys(map(checked_name, names)):
-        yield who, mark_document(profiles, name, data, recipient=who, model=model, rewrite=rewrite)
+        markings = markings_of(profiles, None, model, rewrite, who)
+        yield who, marked_copy(markings, name, data, who, parse)
 
 
 def _plain(text: str) -> str:

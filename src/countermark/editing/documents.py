@@ -1,5 +1,6 @@
 """Mark a file's text, and give it back in its own format or as marked pages."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -15,15 +16,18 @@ from countermark.editing.recipients import erased
 from countermark.editing.shortage import SET_ASIDE
 from countermark.editing.source_code import check_is_prose, check_markup_is_kept
 from countermark.editing.styled_rewording import fitting_paragraphs
-from countermark.errors import CapacityError, CountermarkError
+from countermark.errors import CapacityError, CountermarkError, InputError
+from countermark.files import formats
 from countermark.files.documents import text_in
 from countermark.files.formats import parsing
 from countermark.files.reading import decode, encoding_of
 from countermark.files.rewritable import styled_file
+from countermark.files.spacing.layouts import movable
 from countermark.files.styled.file import StyledFile
 from countermark.files.styled.fragments import Hold
 from countermark.keys.profile import Profile
 from countermark.schemes.interfaces import Stage
+from countermark.text.placement import Movable
 
 if TYPE_CHECKING:
     from countermark.models.causal_lm import LanguageModel
@@ -49,6 +53,8 @@ def _prose(name: str, data: bytes) -> str:
 
 
 def document_capacity(profile: Profile, name: str, data: bytes) -> int:
+    if profile.scheme.stage == Stage.LAYOUT:
+        return movable(name, data).capacity
     file = styled_file(name, data)
     text = _free_text(file, profile.scheme.stage) if file else _prose(name, data)
     return capacity(profile, text)
@@ -130,13 +136,33 @@ def mark_document(
     """Like `mark`, for the bytes of a file whose `name` gives its format.
 
     Text, Markdown, HTML and DOCX stay what they are, but a key for pages makes a PDF of them.
+    A layout key also takes a PDF.
     """
-    markings, what = markings_of(profile, payload, model, rewrite, recipient), name
+    markings = markings_of(profile, payload, model, rewrite, recipient)
+    return marked_copy(markings, name, data, recipient)
+
+
+def marked_copy(
+    markings: Sequence[Marking],
+    name: str,
+    data: bytes,
+    recipient: str | None,
+    parse: Callable[[str, bytes], Movable] = movable,
+) -> bytes:
+    """The file after each key's turn. `parse` may remember a file from one copy to the next."""
+    what = name
     if markings[-1].stage == Stage.PAGES:
         _check_pages_lose_nothing(name, data)
+    if len(markings) > 1 and formats.format_named(name) is formats.PDF:
+        raise InputError(
+            f"the characters of {name} cannot be edited: mark it with a layout key alone, or stack "
+            "the marks in the DOCX or HTML behind it"
+        )
     for marking in markings:
         if marking.stage == Stage.PAGES:
             name, data = PDF_NAME, _typeset(marking, name, data)
+        elif marking.editor and marking.stage == Stage.LAYOUT:
+            data = marking.editor.move(parse(name, data))
         else:
             data = _edited(marking, name, data)
     if len(markings) > 1:

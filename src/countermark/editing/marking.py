@@ -49,7 +49,7 @@ class Marking:
         result is read.
         """
         editor = self.editor or self.profile.editor(self.payload)
-        if self.stage == Stage.PAGES:
+        if self.stage.shows_in_pictures:
             return editor.stream(chunks)
         return self._explained(editor, chunks)
 
@@ -151,6 +151,8 @@ def markings_of(
             )
     if Stage.PAGES in stages and {Stage.SPACING, Stage.CHARACTERS} & set(stages):
         raise CountermarkError("setting pages would erase a spacing or character mark")
+    if {Stage.PAGES, Stage.LAYOUT} <= set(stages):
+        raise CountermarkError("setting pages would erase a layout mark")
     return sorted(markings, key=lambda marking: marking.stage)
 
 

@@ -255,6 +255,26 @@ class WordFile(StyledFile):
         parts = {it.part for it in self._package.links(self._part).values() if it.kind in kinds}
         return (self._package.xml(it) for it in parts if it in self._package)
 
+    def character_width(self, run_style: str, paragraph_style: str) -> int:
+        """The width of characters that a run inherits, in percent."""
+        if not paragraph_style:
+            paragraph_style = next(
+                (key for key, it in self._styles.items() if self._is_default(it)), ""
+            )
+        for name in (run_style, paragraph_style):
+            # No chain of styles is longer, unless it is a loop.
+            for _ in self._styles:
+                if (style := self._styles.get(name)) is None:
+                    break
+                if (percent := _property(style, "rPr/w").removesuffix("%")).isdecimal():
+                    return int(percent)
+                name = _property(style, "basedOn")
+        return 100
+
+    def _is_default(self, style: Any) -> bool:
+        is_paragraph = style.get(self._word + "type") == "paragraph"
+        return is_paragraph and style.get(self._word + "default") in ("1", "true")
+
     def set_aside(self, within: Hold) -> list[str]:
         parts = (self._package.read(it) for it in self._package if it != self._part)
         others = [text_in_markup(_decoded(it)).strip() for it in parts if is_xml(it)]

@@ -68,13 +68,18 @@ def shrunk(page: Gray, factor: int) -> Gray:
     return (total // factor**2).astype(np.uint8)
 
 
-def picture_pages(data: bytes) -> Generator[Gray]:
-    """The first `MOST_PAGES` frames, at about the size that the page schemes measure."""
+def frames(data: bytes) -> Generator[Gray]:
+    """The first `MOST_PAGES` frames."""
     with _opened(data) as file:
         for frame in range(min(getattr(file, "n_frames", 1), MOST_PAGES)):
-            page = _gray(file, frame)
-            factor = max(round(max(page.shape) / LONG_SIDE - 0.4), 1)
-            yield shrunk(page, min(factor, *page.shape))
+            yield _gray(file, frame)
+
+
+def picture_pages(data: bytes) -> Generator[Gray]:
+    """The frames at about the size that the page schemes measure."""
+    for page in frames(data):
+        factor = max(round(max(page.shape) / LONG_SIDE - 0.4), 1)
+        yield shrunk(page, min(factor, *page.shape))
 
 
 def _opened(data: bytes) -> Any:

@@ -15,9 +15,11 @@ from countermark.files.content import Content, Row, is_prose
 from countermark.files.formats import Kind, parsing
 from countermark.files.headers import DEFAULT_FIELD, no_such_field
 from countermark.files.reading import MAX_BYTES, STDIN, decode_any, matching
+from countermark.files.spacing.layouts import layouts_of
 from countermark.files.structured import JsonLine, joined_strings, line_row, selected, strings
 from countermark.files.unpacking import Budget, LimitError, Source, flaw, recognised
 from countermark.text.extracted import Extracted, FileText, Origin, Printed, with_unread
+from countermark.text.placement import Layout
 
 MAX_UNREAD_LISTED = 100
 
@@ -127,12 +129,14 @@ def joined(records: Iterable[Record], unread: Iterable[str] = ()) -> Extracted:
     """
     texts: dict[str, str] = {}
     pages: Printed | None = None
+    layouts: list[Layout] = []
     skipped, length, origin = list(unread), 0, Origin(0)
     for record in records:
         text = record.text if record.scan is None else record.scan
         where = f"{record.place}: " if record.place else ""
         if isinstance(text, Printed):
             pages = text if pages is None else max(pages, text, key=_extent)
+        layouts += text.layouts if isinstance(text, FileText) else ()
         if record.error:
             skipped.append(record.error)
         elif isinstance(text, FileText):
@@ -149,7 +153,7 @@ def joined(records: Iterable[Record], unread: Iterable[str] = ()) -> Extracted:
     # A name in an archive or a mail header may hold bytes that are not UTF-8.
     entries = tuple(it.encode(errors="replace").decode() for it in skipped)
     result = Extracted(whole) if pages is None else pages.with_text(whole)
-    result.unread, result.origin = entries, origin
+    result.unread, result.origin, result.layouts = entries, origin, tuple(layouts)
     return result
 
 
@@ -202,7 +206,11 @@ def _content(source: Source) -> Content:
         content: Content = format.read(name, data, *[source.charset] * is_text)
     if format is formats.HTML and not formats.declared_format(name, source.media_type):
         # Nothing says that a browser showed it: a model may have written the markup too.
-        return replace(content, text=f"{decode_any(name, data)}\n\n{content.text}")
+        content = replace(content, text=f"{decode_any(name, data)}\n\n{content.text}")
+    if layouts := layouts_of(name, data, format):
+        text = content.text if isinstance(content.text, Extracted) else Extracted(content.text)
+        text.layouts = layouts
+        return replace(content, text=text)
     return content
 
 

@@ -20,6 +20,10 @@ def styled_file(name: str, data: bytes) -> StyledFile | None:
             return WordFile(name, data)
     if format.kind is formats.REFUSED:
         raise InputError(f"{name} is in a format that cannot be read: {format.reader}")
+    if format is formats.PDF:
+        raise InputError(
+            f"{name} cannot be edited: use a layout key, or mark the text, HTML or DOCX behind it"
+        )
     if format.kind is not formats.TABLE and format not in formats.PLAIN:
         raise InputError(f"{name} cannot be edited: mark the text, HTML or DOCX behind it")
     if format in (*formats.COLUMNAR, formats.JSON_LINES):

@@ -17,6 +17,7 @@ import platformdirs
 from countermark.errors import CountermarkError, KeyringError
 from countermark.files.atomic import write_atomically
 from countermark.kernels.arrays import Words
+from countermark.keys.originals import SUFFIX, Originals
 from countermark.keys.profile import NAME, Profile, check_name
 from countermark.keys.profile_file import dump_profile, parse_profile
 from countermark.keys.recipients import Recipients
@@ -25,7 +26,7 @@ from countermark.schemes.payload import PAYLOAD_BITS
 from countermark.text.tokenizer import Tokenizer
 
 _PART_OF_A_KEY = re.compile(
-    r"(?i)(.*)\.(json|payload-\d+|boilerplate\.npy|retired|recipients|copies)"
+    r"(?i)(.*)\.(json|payload-\d+|boilerplate\.npy|retired|recipients|copies|originals)"
 )
 
 
@@ -229,6 +230,7 @@ class Keyring:
             assert both is not None
             self.set_boilerplate(profile.name, both)
         self[profile.name].recipients.merge(profile.recipients)
+        self[profile.name].originals.merge(profile.originals)
         return self.retire(profile.name) if profile.retired else self[profile.name]
 
     def _load(self, name: str) -> Profile:
@@ -237,6 +239,7 @@ class Keyring:
             for bits in () if profile.has_fixed_payload_bits else PAYLOAD_BITS:
                 if self._path(name, f"payload-{bits}").exists():
                     profile = profile.with_payload_bits(bits)
+            profile = replace(profile, originals=Originals(self._path(name, SUFFIX)))
             retired = self._path(name, "retired").exists()
             recipients = self._recipients.setdefault(
                 (name, profile.keys[0]), Recipients(self.folder / name)

@@ -17,6 +17,7 @@ from countermark.keys.model_files import (
     model_fingerprint,
     model_tokenizer,
 )
+from countermark.keys.originals import Originals
 from countermark.keys.recipients import Recipient, Recipients
 from countermark.schemes import DEFAULT_SCHEME, make_scheme
 from countermark.schemes.base import Scheme
@@ -57,7 +58,8 @@ class Profile:
     `keys` has one subkey for each layer, or only the first in an export. `payload_bits` lists the
     payload lengths that the key writes and detection searches for. `boilerplate` is [tickets, 2]:
     a name and a layer. `format` is that of the stored profile: see `profile_file`. `recipients`
-    is the record of who got its marks, which a stored key keeps in its keyring.
+    is the record of who got its marks, and `originals` holds the documents whose words it moved.
+    A stored key keeps both in its keyring.
     """
 
     name: str
@@ -71,6 +73,7 @@ class Profile:
     retired: bool = False
     format: int = FORMAT_VERSION
     recipients: Recipients = field(default_factory=Recipients, repr=False)
+    originals: Originals = field(default_factory=Originals, repr=False, kw_only=True)
 
     @classmethod
     def create(
@@ -149,7 +152,9 @@ class Profile:
     def material(self) -> KeyMaterial:
         names = None if self.boilerplate is None else np.sort(self.boilerplate[:, 0])
         own = self.tokenizer, self.model_fingerprint, self.payload_bits
-        return KeyMaterial(self.name, self.keys, *own, names, self.recipients.numbers)
+        return KeyMaterial(
+            self.name, self.keys, *own, names, self.recipients.numbers, originals=self.originals
+        )
 
     def add_recipients(self, names: Iterable[str]) -> list[Recipient]:
         """The recipient of each name, who is recorded if new. Processes may do this at once."""

@@ -19,6 +19,7 @@ from typing import IO, Any
 from countermark.errors import CountermarkError
 from countermark.files.reading import read_secret
 from countermark.keys.keyring import Keyring
+from countermark.keys.originals import SIGNATURE, SUFFIX
 from countermark.keys.profile import Profile
 from countermark.keys.profile_file import parse_profile
 from countermark.text.tokenizer import Tokenizer
@@ -29,14 +30,15 @@ SMALL_BYTES = 1 << 20
 # How many archives deep the search goes.
 NESTING = 3
 
-# A profile, a token's file, and an Ed25519 key in PKCS #8: a literal to find fast, then a pattern.
-# \W covers the quotes and the escapes of JSON that is stored in a string.
+# A profile, a token's file, an original and an Ed25519 key in PKCS #8: a literal to find fast, then
+# a pattern. \W covers the quotes and the escapes of JSON that is stored in a string.
 _FORMATS = (
     (b"tokenizer_sha256", re.compile(rb"keys\W{1,4}:[\Wn]{1,40}[0-9a-f]{32}")),
     (
         b"sha256",
         re.compile(rb"(?s)role\W+(ordinary|trusted|monitor)\W.{0,80}sha256\W+[0-9a-f]{64}"),
     ),
+    (SIGNATURE, re.compile(rb"PK\x05\x06.{0,18}" + SIGNATURE, re.DOTALL)),
     (b"BEGIN PRIVATE KEY", re.compile(rb"MC4CAQAwBQYDK2VwBCIEI[\w+/]{43}")),
 )
 _PACKINGS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
@@ -107,6 +109,10 @@ def _is_secret_of(path: Path, profiles: list[Profile]) -> bool:
     return False
 
 
+def _is_issued_payload(path: Path) -> bool:
+    return path.name.startswith("for-") and path.parent.parent.suffix == f".{SUFFIX}"
+
+
 def secret_files(
     paths: Iterable[Path], profile: Profile, keyring: Keyring | None = None
 ) -> set[Path]:
@@ -128,7 +134,7 @@ def secret_files(
             # A link to a keyring or a state folder, or to the folder that holds them.
             inside = (path.glob(f"{up}*.{kind}") for up in ("", "*/") for kind in ("json", "pem"))
             return any(is_secret(it) for it in chain(*inside) if it.is_file())
-        if _SIDE_FILE.fullmatch(path.name):
+        if _SIDE_FILE.fullmatch(path.name) or _is_issued_payload(path):
             return True
         if not path.is_file():
             return False

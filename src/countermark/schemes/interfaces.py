@@ -7,9 +7,9 @@ it into finished text. Code outside `schemes/` uses these, and never asks which 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -23,6 +23,17 @@ from countermark.text.tokenizer import Tokenizer
 if TYPE_CHECKING:
     from countermark.schemes.base import Scheme
     from countermark.schemes.tokens.gpu_spec import GpuSpec
+    from countermark.text.placement import Movable
+
+
+class OriginalStore(Protocol):
+    """Where a key keeps the documents that it marked in place: see `keys.originals`."""
+
+    def ids(self) -> list[str]: ...
+    def add(self, id: str, key: bytes, parts: Iterable[tuple[str, bytes]]) -> None: ...
+    def read(self, id: str, key: bytes, name: str) -> bytes: ...
+    def payloads(self, id: str) -> list[str]: ...
+    def issue(self, id: str, payload: str) -> None: ...
 
 
 def _nobody() -> Words:
@@ -45,6 +56,7 @@ class KeyMaterial:
     payload_bits: tuple[int, ...] = ()
     boilerplate: Words | None = None
     recipients: Callable[[], Words] = _nobody
+    originals: OriginalStore = field(kw_only=True)
 
 
 # Detecting.
@@ -104,13 +116,17 @@ class LayerEvidence(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What one key finds in one document. `findings` and `shades` cover the spans that pass."""
+    """What one key finds in one document. `findings` and `shades` cover the spans that pass.
+
+    `unread` names what this key could not search, and says why.
+    """
 
     log_p: float
     tokens_scored: int = 0
     layers: Sequence[LayerEvidence] = ()
     findings: Sequence[Finding] = ()
     shades: Sequence[Shade] = ()
+    unread: Sequence[str] = ()
 
 
 class SchemeDetector(ABC):
@@ -245,9 +261,15 @@ class Stage(IntEnum):
 
     REWRITING = 0
     WORDING = 1
-    SPACING = 2
-    CHARACTERS = 3
-    PAGES = 4
+    LAYOUT = 2
+    SPACING = 3
+    CHARACTERS = 4
+    PAGES = 5
+
+    @property
+    def shows_in_pictures(self) -> bool:
+        """Whether a mark of this stage is read from the look of a page, and not from its text."""
+        return self in (Stage.LAYOUT, Stage.PAGES)
 
 
 class Editor(ABC):
@@ -272,6 +294,10 @@ class Editor(ABC):
     def typeset(self, text: str) -> bytes:
         """The marked PDF, which only an editor of `Stage.PAGES` makes."""
         raise CountermarkError("this key marks text, and makes no PDF")
+
+    def move(self, file: "Movable") -> bytes:
+        """The file with its words moved, which only an editor of `Stage.LAYOUT` does."""
+        raise CountermarkError("this key marks text, and moves no words")
 
     # A text may have been marked before, for another recipient.
 

@@ -12,7 +12,6 @@ from typing import Any
 from fastapi import HTTPException
 
 from countermark.schemes import scheme_class
-from countermark.schemes.interfaces import Stage
 from countermark.service.jobs import DetectFile, DetectText, Failure, Job, KeysInUse, MarkText
 from countermark.service.metrics import Metrics
 from countermark.service.middleware import Admission
@@ -106,7 +105,7 @@ class Dispatcher:
         named = answer.get("key") is not None
         searched = keys.schemes if job.trusted else keys.unforgeable_schemes
         if answer.get("layout_only"):
-            searched = tuple(it for it in searched if scheme_class(it).stage == Stage.PAGES)
+            searched = tuple(it for it in searched if scheme_class(it).stage.shows_in_pictures)
         statement = Statement(
             content_sha256=hashlib.sha256(_content(job)).hexdigest(),
             verdict=answer["verdict"],

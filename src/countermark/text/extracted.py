@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from enum import Flag, auto
-from typing import Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from countermark.text.placement import Layout
 
 # The image of a page, from 0 for black to 255 for white.
 Gray = NDArray[np.uint8]
@@ -24,6 +27,8 @@ class FileText(str):
 
     unread: tuple[str, ...] = ()
     origin = Origin.STORED
+    # Those of the file and of the files within it, for a layout key.
+    layouts: tuple["Layout", ...] = ()
 
 
 def with_unread(text: str, unread: tuple[str, ...]) -> str:
@@ -75,7 +80,7 @@ class Printed(Extracted):
     def with_text(self, text: str) -> Self:
         """Another text with the same pages, origin and unread parts."""
         printed = self.of(text, self.data, self._images)
-        printed.unread, printed.origin = self.unread, self.origin
+        printed.unread, printed.origin, printed.layouts = self.unread, self.origin, self.layouts
         return printed
 
     def pages(self, measure: Callable[[Gray], Measure]) -> list[Measure]:

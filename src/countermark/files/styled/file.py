@@ -61,7 +61,15 @@ class StyledFile(ABC):
 
     def saved_with(self, text: str) -> bytes:
         """The file's bytes with a new `text`, which must have as many paragraphs as the old."""
-        return self._packed(source_of(self._edited(text)))
+        return self.saved_as(self._edited(text))
+
+    @property
+    def fragments(self) -> list[Fragment]:
+        return self._fragments
+
+    def saved_as(self, fragments: list[Fragment]) -> bytes:
+        """The file's bytes with another row of fragments."""
+        return self._packed(source_of(fragments))
 
     def paragraphs_if_saved_with(self, text: str) -> list[str]:
         """The paragraphs that `saved_with` would write, which lack the changes it leaves out."""

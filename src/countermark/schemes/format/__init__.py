@@ -2,7 +2,15 @@
 
 from countermark.schemes.base import Scheme
 from countermark.schemes.format.homoglyph import Homoglyph
+from countermark.schemes.format.layout.scheme import WordLayout
 from countermark.schemes.format.pages.shifts import LineShift, WordShift
 from countermark.schemes.format.spacing import UniSpach, WhiteSteg
 
-REGISTERED: tuple[type[Scheme], ...] = (Homoglyph, WhiteSteg, UniSpach, LineShift, WordShift)
+REGISTERED: tuple[type[Scheme], ...] = (
+    Homoglyph,
+    WhiteSteg,
+    UniSpach,
+    LineShift,
+    WordShift,
+    WordLayout,
+)

@@ -1,0 +1,1 @@
+"""The layout scheme: it moves the words of an existing document, and keeps the original."""
