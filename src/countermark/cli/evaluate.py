@@ -53,6 +53,12 @@ def evaluate(
         int | None, typer.Option(metavar="N", help="Cut each reply after N sentences.")
     ] = None,
     code: Annotated[bool, typer.Option("--code", help="Also measure the Python alone.")] = False,
+    tasks: Annotated[
+        int, typer.Option(metavar="N", min=0, max=300, help="Also set N checkable tasks.")
+    ] = 0,
+    diversity: Annotated[
+        bool, typer.Option("--diversity", help="Also compare two replies to each prompt.")
+    ] = False,
     full_length: Annotated[
         bool, typer.Option("--full-length", help="Do not let replies end early.")
     ] = False,
@@ -100,6 +106,8 @@ def evaluate(
         batch_size=batch_size,
         sentences=sentences,
         code=code,
+        tasks=tasks,
+        diversity=diversity,
         with_prompt=with_prompt,
     )
     with needs_extra("eval"):

@@ -8,10 +8,15 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from random import Random
 
+from markdown_it import MarkdownIt
+
+from countermark.errors import InputError
+from countermark.files.documents import text_in
 from countermark.text.tokenizer import Tokenizer
 
 # Takes a text, a source of randomness and a long human text to borrow from.
@@ -93,6 +98,14 @@ def _homoglyphs(text: str, rng: Random, human: str) -> str:
     return "".join(_CYRILLIC.get(c, c) if rng.random() < 0.2 else c for c in text)
 
 
+def _rendered(text: str, rng: Random, human: str) -> str:
+    """What a reader would copy from a chat window that shows the text's Markdown."""
+    page = MarkdownIt("commonmark", {"html": False}).enable("table").render(text)
+    with suppress(InputError):
+        return text_in("reply.html", f"<meta charset=utf-8>{page}".encode(errors="replace"))
+    return ""
+
+
 EDITS: dict[str, Edit] = {
     "delete 10% of words": _edit_words(0.1, "delete"),
     "insert 10% more words": _edit_words(0.1, "insert"),
@@ -105,4 +118,6 @@ EDITS: dict[str, Edit] = {
     "look-alike letters": _homoglyphs,
     "normalise to NFKC": lambda text, rng, human: unicodedata.normalize("NFKC", text),
     "normalise to NFD": lambda text, rng, human: unicodedata.normalize("NFD", text),
+    "render the Markdown": _rendered,
+    "lower the case": lambda text, rng, human: text.lower(),
 }

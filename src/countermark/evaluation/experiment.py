@@ -9,19 +9,22 @@ from typing import Any
 from countermark.detection.detector import Detector
 from countermark.evaluation import metrics
 from countermark.evaluation.cache import Cache, OnProgress
+from countermark.evaluation.diversity import likeness
 from countermark.evaluation.edits import PARAPHRASE_PROMPT
 from countermark.evaluation.intervals import mean, rate
 from countermark.evaluation.metrics import code_in, parses
 from countermark.evaluation.plan import Arm, Plan
 from countermark.evaluation.replies import CachedModels, RecordedReply
 from countermark.evaluation.report import render
+from countermark.evaluation.tasks import TASK_TOKENS, accuracy, bundled_tasks
 from countermark.files.atomic import write_atomically
-from countermark.models.conversation import transcript
+from countermark.models.conversation import transcript, without_reasoning
 from countermark.schemes.interfaces import Goal
 from countermark.schemes.payload import Payload
 from countermark.stats.corrections import DEFAULT_ALPHA
 
 SAMPLES = 3
+_WHOLE_REPLIES: dict[str, Any] = {"full_length": False, "sentences": None, "second_model": None}
 # The endpoint is not among them, since its URL may hold a password.
 SHOWN_SETTINGS = (
     *("temperature", "full_length", "seed", "second_model", "entropy_model", "judge"),
@@ -123,6 +126,23 @@ def _baseline_report(
     return {"key": None, "lengths": rows, "code": _code_report(plan, models, None, unmarked)}
 
 
+def _solved(plan: Plan, models: CachedModels, model: str, arm: Arm | None) -> list[bool]:
+    """Which of the plan's tasks are solved, with this arm's mark or with none."""
+    tasks = bundled_tasks()[: plan.tasks]
+    length = max(TASK_TOKENS, *(it.within or 0 for it in plan.arms))
+    prompts = [task.prompt for task in tasks]
+    answering = models.changed(prompts=prompts, lengths=[length], **_WHOLE_REPLIES)
+    pairs = zip(tasks, answering.replies(model, arm), strict=True)
+    return [task.is_solved_by(without_reasoning(reply.text)) for task, reply in pairs]
+
+
+def _likeness(plan: Plan, models: CachedModels, model: str, arm: Arm | None) -> dict[str, Any]:
+    """How alike two replies to each prompt are."""
+    again = models.changed(seed=plan.seed + 1, second_model=None)
+    pairs = zip(models.replies(model, arm), again.replies(model, arm), strict=True)
+    return likeness([(first.tokens, second.tokens) for first, second in pairs])
+
+
 def evaluate(
     plan: Plan, folder: Path, *, on_progress: OnProgress = lambda *_: None
 ) -> dict[str, Any]:
@@ -136,7 +156,18 @@ def evaluate(
     arms: list[dict[str, Any]] = []
     baselines: dict[str, list[RecordedReply]] = {}
 
-    def add(label: str, model: str, replies: list[RecordedReply], measures: dict[str, Any]) -> None:
+    solved_unmarked: dict[str, list[bool]] = {}
+
+    def add(
+        model: str, arm: Arm | None, replies: list[RecordedReply], measures: dict[str, Any]
+    ) -> None:
+        measures["likeness"] = _likeness(plan, models, model, arm) if plan.diversity else None
+        measures["tasks"] = None
+        if plan.tasks:
+            solved, base = _solved(plan, models, model, arm), solved_unmarked.get(model, [])
+            measures["tasks"] = accuracy(bundled_tasks()[: plan.tasks], solved, base)
+            solved_unmarked[model] = base if arm else solved
+        label = arm.label if arm else "unmarked"
         samples = [
             {"prompt": transcript(reply.prompt), "text": reply.text} for reply in replies[:SAMPLES]
         ]
@@ -153,15 +184,10 @@ def evaluate(
         assert model
         if plan.baseline and model not in baselines:
             unmarked = baselines[model] = written(model, arm, marked=False)
-            add("unmarked", model, unmarked, _baseline_report(plan, models, arm, unmarked))
+            add(model, None, unmarked, _baseline_report(plan, models, arm, unmarked))
         replies = written(model, arm, marked=True)
         on_progress(f"Detecting: {arm.label}", 0, 1)
-        add(
-            arm.label,
-            model,
-            replies,
-            _arm_report(plan, models, arm, replies, baselines.get(model, [])),
-        )
+        add(model, arm, replies, _arm_report(plan, models, arm, replies, baselines.get(model, [])))
 
     settings = {name: getattr(plan, name) for name in SHOWN_SETTINGS}
     record = {"prompts": len(plan.prompts), "alpha": DEFAULT_ALPHA, **settings, "arms": arms}

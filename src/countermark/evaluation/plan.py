@@ -58,6 +58,8 @@ class Plan:
     sentences: int | None = None
     code: bool = False
     with_prompt: bool = False
+    tasks: int = 0
+    diversity: bool = False
 
     def __post_init__(self) -> None:
         latest = max((arm.within or 0 for arm in self.arms), default=0)
@@ -68,6 +70,7 @@ class Plan:
             (latest <= max(self.lengths, default=0), f"within {latest} needs a length that long"),
             (min(self.batch_size, self.judged) >= 1, "counts must be at least 1"),
             (self.sentences is None or self.sentences >= 1, "counts must be at least 1"),
+            (self.tasks >= 0, "the number of tasks cannot be negative"),
             (self.entropy_model or not self.with_prompt, "prompts are for the entropy model"),
             (self.robustness or self.human_text is None, "human text is used only for robustness"),
             (self.baseline or not self.judge, "the judge needs the unmarked baseline"),

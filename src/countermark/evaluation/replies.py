@@ -1,9 +1,10 @@
 """The steps of an evaluation that need a model: writing, scoring, judging and paraphrasing."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from copy import copy
+from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -59,6 +60,12 @@ class CachedModels:
         # Taken now, because the files may be edited while the code that was loaded still runs.
         modules = {__name__, *(type(arm.profile.scheme).__module__ for arm in plan.arms)}
         self._code = {module: code_stamp(module) for module in modules}
+
+    def changed(self, **settings: Any) -> Self:
+        """The same models and cache, for a plan with other settings."""
+        other = copy(self)
+        other._plan = replace(self._plan, **settings)
+        return other
 
     def _stamp(self, model: str, arm: Arm | None = None) -> list[Any]:
         """All that a result depends on, apart from the plan."""

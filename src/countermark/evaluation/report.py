@@ -52,6 +52,13 @@ def summary(report: dict[str, Any]) -> Iterator[str]:
         for measure, title in CODE_MEASURES.items():
             if share := (arm["code"] or {}).get(measure):
                 yield f"{indent}code, {title.lower()}: {shown(share)}"
+        if tasks := arm["tasks"]:
+            yield f"{indent}tasks solved: {shown(tasks['accuracy'])}"
+            if tasks["change"]:
+                yield f"{indent}tasks, change from unmarked: {shown(tasks['change'], '+.1%')}"
+        if alike := arm["likeness"]:
+            yield f"{indent}two replies identical: {shown(alike['identical'])}"
+            yield f"{indent}two replies, Self-BLEU: {shown(alike['self_bleu'], '.3f')}"
         for edit, outcome in arm.get("robustness", {}).items():
             yield f"{indent}{edit}: {shown(outcome['esr'])}"
             if unanswered := outcome.get("unanswered"):
