@@ -31,8 +31,10 @@ def test_the_lint_sees_each_way_to_ask_which_scheme_it_is(code):
     assert not switches("profile.scheme.stage == Stage.PAGES and isinstance(text, str)")
 
 
-def test_detecting_a_marked_text_enters_few_files():
-    key = toy.profile()
+@pytest.mark.parametrize(("scheme", "most"), [("gumbel", 15), ("words", 18)])
+def test_detecting_a_marked_text_enters_few_files(scheme, most):
+    """`words` adds its units, its PRF and the reading of recipients to the path of `gumbel`."""
+    key = toy.profile(scheme)
     detector, text, entered = Detector(key), toy.text(key), set()
     assert detector.detect(text).marked
     sys.setprofile(lambda frame, *_: entered.add(Path(frame.f_code.co_filename)))
@@ -41,7 +43,7 @@ def test_detecting_a_marked_text_enters_few_files():
     finally:
         sys.setprofile(None)
     own = sorted(str(it.relative_to(PACKAGE)) for it in entered if PACKAGE in it.parents)
-    assert len(own) <= 15, own
+    assert len(own) <= most, own
 
 
 def test_every_module_and_public_class_says_what_it_is():

@@ -24,7 +24,7 @@ QUICK = {"documents": 1}
 
 @cache
 def audit_key(name, model=LARGER):
-    return Profile.create(name, model=model, secret=name.ljust(40, ".").encode())
+    return Profile.create(name, model=model, scheme="gumbel", secret=name.ljust(40, ".").encode())
 
 
 def previous(name):

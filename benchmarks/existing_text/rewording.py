@@ -30,7 +30,7 @@ def rewording(count=2, words=500):
     passages, rows = prose_passages(6, words=words), []
     # The search was designed on the first four.
     for number, (kind, text) in enumerate(passages[4 : 4 + count]):
-        profile = Profile.create("key", model=LARGER, secret=number.to_bytes(32))
+        profile = Profile.create("key", model=LARGER, scheme="gumbel", secret=number.to_bytes(32))
         if not (result := kept(f"rewording/{words}-{number}", _reworded, profile, text)):
             rows.append([kind, f"{detect(text, profile).log10_p:z.1f}", "Refused", "", "", ""])
             continue

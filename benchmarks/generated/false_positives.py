@@ -131,7 +131,9 @@ def invoices(count=2000, keys=20):
     levels, before, after = (1e-2, 1e-3, THRESHOLD), [], []
     known, new = list(_invoices(count, 0)), list(_invoices(count, 1))
     for index in range(keys):
-        profile = Profile.create("invoices", model=SMALL, secret=bytes([index]) * 32)
+        profile = Profile.create(
+            "invoices", model=SMALL, scheme="gumbel", secret=bytes([index]) * 32
+        )
         for counts, tested in ((before, profile), (after, calibrate(profile, known).profile)):
             counts.append(below((it.log10_p for it in Detector(tested).detect_many(new)), levels))
     allowed = [int(binom.ppf(1 - 0.05 / keys, count, level)) for level in levels]

@@ -20,7 +20,7 @@ def _margin(estimate):
     quick={"count": 3},
 )
 def default_mark(count=128):
-    """The default key at four lengths, on the tuning prompts."""
+    """A `gumbel` key at four lengths, on the tuning prompts."""
     plain, marked = evaluated("default_mark", [Arm(key("gumbel"))], count, prompts=tuning_prompts())
     rows = []
     for own, base in zip(marked["lengths"], plain["lengths"], strict=True):
@@ -33,7 +33,7 @@ def default_mark(count=128):
 
 @benchmark(found="Entropy weights | Found", quick={"count": 3})
 def entropy_weights(count=300):
-    """The default mark at 50 tokens, detected with and without entropy weights."""
+    """`gumbel` at 50 tokens, detected with and without entropy weights."""
     profile = key("gumbel")
     texts = [profile.tokenizer.decode(reply.tokens[:50]) for reply in replies(profile, count)]
     rows = []

@@ -59,7 +59,7 @@ def test_the_command_rewords_prose_alone(cli, key, writer, source, tmp_path, mon
 
 def test_the_copy_is_marked_and_its_records_give_nothing_away(shelf):
     first = shelf[0]
-    assert detect(" ".join(first.texts), first.key).marked
+    assert detect(" ".join(first.texts), first.key.for_audits()).marked
     stored = b"".join(path.read_bytes() for path in (first.folder / ".countermark").iterdir())
     assert first.key.keys[-1].hex().encode() not in stored
     assert not any(text[:20].encode() in stored for text in first.originals)
@@ -166,7 +166,7 @@ def test_a_page_and_a_word_file_keep_their_format(tmp_path):
 
 
 def test_a_folder_of_the_first_format_stays_readable(writer):
-    key = Profile.create("golden", model=writer.name, secret=bytes(32))
+    key = Profile.create("golden", model=writer.name, scheme="gumbel", secret=bytes(32))
     report = audit(GOLDEN, outputs=GOLDEN / "text.txt", clean_prompts=True, keys=[key])
     assert (report.tokens_scored, report.log10_p) == (146, pytest.approx(-75.715, abs=1e-3))
 

@@ -11,7 +11,9 @@ from countermark.editing.reword_sample import pieces_of
 from countermark.nlp import encoder
 
 
-@pytest.mark.parametrize(("scheme", "payload"), [("gumbel", None), ("gumbel", "c0"), ("kgw", None)])
+@pytest.mark.parametrize(
+    ("scheme", "payload"), [("words", None), ("gumbel", None), ("gumbel", "c0"), ("kgw", None)]
+)
 def test_the_search_marks_a_text_with_wordings_that_pass(writer, prose, scheme, payload):
     key = Profile.create("k", model=writer.name, scheme=scheme, secret=bytes(32))
     key, text = key.with_payload_bits(8) if payload else key, "\n\n".join(prose(8, 3))
@@ -21,7 +23,7 @@ def test_the_search_marks_a_text_with_wordings_that_pass(writer, prose, scheme, 
 
 
 def test_a_piece_stays_if_its_wordings_fail_or_are_not_needed(writer, prose, monkeypatch):
-    key = Profile.create("k", model=writer.name, secret=bytes(32))
+    key = Profile.create("k", model=writer.name, scheme="gumbel", secret=bytes(32))
     text = "\n\n".join(prose(8, 4))
     first, second, *others = pieces_of(text)
     monkeypatch.setattr(

@@ -153,7 +153,7 @@ BAD_CALLS = {
     "keygen k --model broken": "cannot load model",
     "keygen k --scheme homoglyph --payload-bits 8": "no payload",
     "generate words yes --max-tokens 9999": "do not fit",
-    "generate words yes --payload abc": "--payload-bits 12",
+    "generate words yes --payload abc": "with 8 hex digits",
     "generate words --prompts table.csv": "table",
     "mark letters cover.txt -o .": "cannot write",
     "keygen words": "already exists",

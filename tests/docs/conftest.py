@@ -46,7 +46,7 @@ def _write_files(folder):
     mail = [" ".join(STOCK).replace("today", day) for day in ("today", "last week")]
     _json_lines(folder / "sent-mail.jsonl", "text", mail)
     (folder / "customers.txt").write_text("".join(f"{number:08x}\n" for number in range(100)))
-    shutil.copytree(Path(countermark.__file__).with_name("files") / "styled", folder / "my-project")
+    shutil.copytree(Path(countermark.__file__).with_name("editing"), folder / "my-project")
     (folder / "vllm.key").write_text("5718294406127733\n")
     (folder / "keys.txt").write_text("[91827364, 55501234, 7400917]\n")
 

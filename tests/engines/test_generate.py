@@ -57,7 +57,7 @@ def test_recorded_likelihoods_are_the_unmarked_models(toy_model):
 
 
 def test_failed_replies_are_tried_again_and_the_attempts_counted(key, toy_model):
-    options = {"model": toy_model, "max_tokens": 12, "seed": 0}
+    options = {"model": toy_model, "max_tokens": 9, "seed": 0}
     once, often = (generate(key, ["yes"] * 40, attempts=n, **options) for n in (1, 8))
     assert 0 < sum(it.marked for it in once) < sum(it.marked for it in often)
     for first, last in zip(once, often, strict=True):

@@ -31,12 +31,14 @@ def server():
         yield made
 
 
-def test_the_command_measures_everything_and_keeps_text_as_text(cli, key, toy_folder, tmp_path):
+def test_the_command_measures_everything_and_keeps_text_as_text(cli, keyring, toy_folder, tmp_path):
+    keyring.create("toy", model=toy_folder, scheme="gumbel", secret=bytes(32))
     (tmp_path / "prompts.txt").write_text("\n".join(PROMPTS))
     models = ("--second-model", "--entropy-model", "--judge", "--paraphraser")
     result = cli(
         *("eval", "-o", tmp_path / "out", "--prompts", tmp_path / "prompts.txt", "--full-length"),
         *("--key", "toy", "--key", "toy:12", "--length", 12, "--length", 80, "--robustness"),
+        *("--tasks", 8, "--diversity"),
         *(part for option in models for part in (option, toy_folder)),
     )
     assert result.status == 0 and "toy within 12" in result.out
@@ -53,6 +55,9 @@ def test_the_command_measures_everything_and_keeps_text_as_text(cli, key, toy_fo
     assert plain["robustness"]["paste into human text"]["esr"]["value"] == 1
     assert plain["robustness"]["paraphrase"]["esr"]["value"] == 0
     assert plain["judge"]["unreadable"]["value"] == 1
+    assert plain["tasks"]["change"]["count"] == 8 and len(plain["tasks"]["kinds"]) == 4
+    assert unmarked["tasks"]["change"] is None and unmarked["likeness"]["identical"]["value"] == 0
+    assert 0 < plain["likeness"]["self_bleu"]["value"] < 1 and "Self-BLEU" in result.out
     page = (tmp_path / "out/report.html").read_text()
     assert "<script" not in page and "&lt;script&gt;" in page and page.count("<img") == 2
 

@@ -14,7 +14,7 @@ SCHEMES: dict[str, type[Scheme]] = {
     for family in (words, tokens, sentences, format, wording, foreign)
     for scheme in family.REGISTERED
 }
-DEFAULT_SCHEME = "gumbel"
+DEFAULT_SCHEME = "words"
 ENTRY_POINTS = "countermark.schemes"
 
 

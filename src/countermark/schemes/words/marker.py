@@ -46,7 +46,7 @@ _TAIL_DRAW, _UNIT_DRAW, _TOKEN_DRAW = range(3)
 
 
 @lru_cache(maxsize=8)
-def _prefixes_begun(tokenizer: Tokenizer) -> Ints:
+def prefixes_begun(tokenizer: Tokenizer) -> Ints:
     """[ending, token]: the prefix of the unit that a token begins after such an ending, or 0."""
     spelling = tokenizer.spelling
     tokens, tables = np.arange(spelling.size), []
@@ -198,7 +198,7 @@ class WordMarker(Marker):
             step = Step(prompt, history[start:], units, tokens, weights, stretch)
             push = self._steering.push(step, message, slot)
         race = keys, contexts, symbol, share if outer_is_new else 0.0, push
-        prefixes = _prefixes_begun(self.key.tokenizer)[ending]
+        prefixes = prefixes_begun(self.key.tokenizer)[ending]
         return _choose(tokens, weights, prefixes, *race, row_seed, len(history), greedy)
 
     def reasoning_tokens(self, reply: Ints) -> int:

@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 from countermark.kernels.arrays import Ints
 from countermark.kernels.jit import inlined, kernel
 
-Bytes, Roles = NDArray[np.uint8], NDArray[np.int32]
+Bytes = NDArray[np.uint8]
+Roles = NDArray[np.int32]
 
 PREFIX = (1 << 24) - 1
 # Flags: the unit is punctuation, or it has more than three bytes.
