@@ -2,7 +2,7 @@
 
 .PHONY: fuzz-service test-tokenizers-1 test-ray test-vllm test-llama-cpp test-peers
 .PHONY: python-tokenizers-1 python-vllm python-llama-cpp python-peers
-.PHONY: test-llama-server test-ollama python-servers
+.PHONY: test-llama-server test-ollama test-read-only python-servers
 
 fuzz-service: .venv/installed
 	FUZZ_EXAMPLES=500 $(BIN)/pytest -s tests/service/test_spec.py
@@ -19,6 +19,9 @@ test-tokenizers-1: .venv/resources $(TOKENIZERS_1)
 	$(ON_TOKENIZERS_1) $(BIN)/pytest tests/text/test_tokenizer.py tests/text/test_embedding.py \
 		tests/schemes/test_golden.py \
 		tests/detection/test_batches.py tests/detection/test_detector.py tests/detection/test_scan.py
+
+test-read-only: .venv/installed
+	$(BIN)/pytest tests/gateway/read_only.py
 
 test-ray: .venv/installed
 	tools/loopback-only $(BIN)/pytest tests/detection/on_ray.py

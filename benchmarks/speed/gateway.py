@@ -16,6 +16,8 @@ from countermark import Detector, Keyring
 from countermark.service.tokens import Tokens
 
 SCHEMES = ("words", "unispach")
+# Under load, one request in this many asks for enough tokens to name its caller.
+LONG_EVERY = 11
 STORY = [{"role": "user", "content": "Write a long news article about a storm at sea."}]
 
 
@@ -47,7 +49,7 @@ def _speed(start, rounds, length):
         own, marked = zip(
             *([_timed(*it, length) for it in ways] for _ in range(rounds)), strict=True
         )
-        firsts = zip(*([_timed(*it, 1)[1] for it in ways] for _ in range(5 * rounds)), strict=True)
+        firsts = zip(*([_timed(*it, 1)[1] for it in ways] for _ in range(3 * rounds)), strict=True)
         first_ms = [f"{1000 * statistics.median(it):.0f}" for it in firsts]
 
     def rates(column):
@@ -63,7 +65,7 @@ def _speed(start, rounds, length):
     "| Its own first token, ms | Through the gateway, ms",
     quick={"rounds": 1, "ollama_rounds": 1, "length": 10},
 )
-def gateway_speed(rounds=12, ollama_rounds=4, length=100):
+def gateway_speed(rounds=8, ollama_rounds=2, length=100):
     """One caller's stream from real llama-server and Ollama, with and without the gateway."""
     runs = ("llama-server", servers.llama_server, rounds), ("Ollama", servers.ollama, ollama_rounds)
     rows = ([name, *call_in("servers", _speed, start, n, length)] for name, start, n in runs)
@@ -89,7 +91,8 @@ def _load(scheme, requests, callers):
 
         def reply(number):
             name, other = names[number % callers], names[(number + 1) % callers]
-            options = {"model": "toy", "messages": STORY, "max_tokens": 80, "user": other}
+            length = 8 if number % LONG_EVERY else 160
+            options = {"model": "toy", "messages": STORY, "max_tokens": length, "user": other}
             create = clients[name].chat.completions.create
             if number // callers % 2:
                 return name, create(**options).choices[0].message.content
@@ -108,12 +111,13 @@ def _load(scheme, requests, callers):
         sum(it == {name} for name, it in pairs),
         sum(bool(it - {name}) for name, it in pairs),
     )
-    return [len(replies), right, wrong, *megabytes]
+    long = sum(len(text.split()) > 100 for _, text in replies)
+    return [len(replies), long, right, wrong, *megabytes]
 
 
 @benchmark(
-    callers="Key | Replies | Name their caller | Name another | MB after a tenth | After half "
-    "| At the end",
+    callers="Key | Replies | Over 100 words | Name their caller | Name another "
+    "| MB after a tenth | After half | At the end",
     quick={"requests": 20},
 )
 def gateway_load(requests=1000, callers=16):

@@ -146,6 +146,12 @@ def test_prose_is_marked_though_tools_are_offered(start, keyring, kind):
     assert detect(streamed(chat(client, tools=TOOLS, max_tokens=80, stream=True)), keyring).marked
 
 
+def test_a_greedy_request_with_tools_is_answered_only_once(start, upstream):
+    [choice] = chat(start("llama"), tools=TOOLS, temperature=0).choices
+    assert choice.countermark["reason"] == "greedy"
+    assert sum(path.endswith("/chat/completions") for path, _ in upstream.requests) == 1
+
+
 def test_marked_text_that_might_be_a_call_is_not_sent(start):
     # The flat model soon writes this word.
     tools = [{"type": "function", "function": {"name": f" {toy.LATIN[0]}"}}]

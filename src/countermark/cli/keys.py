@@ -6,11 +6,13 @@ from typing import Annotated, Any
 import typer
 
 from countermark.cli.options import Json, KeyringFolder, Name
-from countermark.cli.terminal import print_json, say
+from countermark.cli.terminal import print_json, say, tell
 from countermark.cli.verdicts import counted
 from countermark.errors import CountermarkError
 from countermark.files import records
+from countermark.files.atomic import write_atomically
 from countermark.files.reading import read_secret
+from countermark.keys import packed, upkeep
 from countermark.keys.keyring import Keyring
 from countermark.keys.model_files import DEFAULT_MODEL
 from countermark.keys.profile import Profile
@@ -88,7 +90,7 @@ def keygen(
 def keys(
     context: typer.Context, as_json: Json = False, keyring_folder: KeyringFolder = None
 ) -> None:
-    """List the keys, or export or change one."""
+    """List the keys, or back up, export or change them."""
     context.obj = keyring_folder
     if context.invoked_subcommand:
         return
@@ -124,6 +126,55 @@ def export(
     Keyring(keyring_folder or context.obj).export(name, folder, outer_only=outer_only)
     holds = "its outer key" if outer_only else "all its keys"
     say(f"Copied {name} to {folder}, with {holds}.")
+
+
+@app.command()
+def pack(
+    context: typer.Context,
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="The keys' names.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A new file, which only you can read.")
+    ] = None,
+    keyring_folder: KeyringFolder = None,
+) -> None:
+    """Print keys as one secret line, for COUNTERMARK_PACKED_KEYS or a file to give as --keyring."""
+    keyring = Keyring(keyring_folder or context.obj)
+    line = packed.pack(keyring[name] for name in names)
+    if output:
+        write_atomically(output, [f"{line}\n".encode()])
+    else:
+        print(line)
+    tell(f"These {len(line):,} characters are as secret as the keyring.")
+
+
+@app.command()
+def backup(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(help="A new folder, or an earlier backup.")],
+    keyring_folder: KeyringFolder = None,
+) -> None:
+    """Copy every key into another keyring, and check the copy."""
+    keyring = Keyring(keyring_folder or context.obj)
+    upkeep.back_up(keyring, folder)
+    say(f"Copied {counted(len(keyring), 'key')} to {folder}, and checked the copy.")
+
+
+@app.command()
+def check(
+    context: typer.Context,
+    against: Annotated[
+        Path | None, typer.Option(help="A backup or packed file, which should lack nothing.")
+    ] = None,
+    keyring_folder: KeyringFolder = None,
+) -> None:
+    """Check that every key is whole and private."""
+    keyring = Keyring(keyring_folder or context.obj)
+    found = list(upkeep.problems(keyring, Keyring(against) if against else None))
+    for problem in found:
+        say(problem)
+    if found:
+        raise CountermarkError(f"{counted(len(found), 'problem')} found")
+    say(f"No problems in {counted(len(keyring), 'key')}.")
 
 
 @app.command()

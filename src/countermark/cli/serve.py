@@ -67,6 +67,8 @@ def _state(context: typer.Context, state: Path | None, keyring_folder: Path | No
         raise KeyringError(
             f"there are no keys in {keyring.folder}: make one with countermark keygen"
         )
+    if not keyring.folder.is_dir():
+        raise CountermarkError("packed keys have no folder for the service's state: give --state")
     return keyring.folder / "service"
 
 
@@ -100,6 +102,15 @@ def serve(
     max_seconds: Annotated[
         int, typer.Option(min=1, max=86_400, help="Of work on one text or file.")
     ] = Settings.max_seconds,
+    public: Annotated[
+        bool, typer.Option("--public", help="Give verdicts to anyone, with no token.")
+    ] = False,
+    public_rate: Annotated[
+        int, typer.Option(min=1, max=10**6, help="With --public: texts a minute for each address.")
+    ] = 10,
+    proxies: Annotated[
+        int, typer.Option(min=0, max=8, help="With --public: how many add to X-Forwarded-For.")
+    ] = 0,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
     state: State = None,
@@ -121,10 +132,21 @@ def serve(
         max_bytes=max_bytes,
         max_characters=max_characters,
         max_seconds=max_seconds,
+        public_rate=public_rate if public else None,
+        proxies=proxies,
     )
     start_logging()
     callers = Tokens(settings.state)
     server.serve(settings, callers, host, port, tls=tls, on_ready=partial(_announce, callers))
+
+
+@app.command()
+def init(context: typer.Context, state: State = None, keyring_folder: KeyringFolder = None) -> None:
+    """Make the signing key now, for a service that will not be able to write."""
+    with needs_extra("serve"):
+        from countermark.service.receipts import Signer
+    Signer.stored_in(folder := _state(context, state, keyring_folder))
+    say(f"The signing key is in {folder}.")
 
 
 @tokens_app.callback(invoke_without_command=True)

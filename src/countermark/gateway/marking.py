@@ -140,7 +140,11 @@ class Marking:
                     break
             worth_trying = reason != "tool_call" and not _names_any(seen, names)
             for _ in range(TRIES_BESIDE_TOOLS * worth_trying):
-                marked = [chunk async for chunk in marked_reply(drafter, request, marker)]
+                try:
+                    marked = [chunk async for chunk in marked_reply(drafter, request, marker)]
+                except UnmarkableError as error:
+                    reason = error.reason
+                    break
                 if not _names_any(marked, names):
                     for chunk in marked:
                         yield chunk

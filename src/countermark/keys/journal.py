@@ -44,6 +44,8 @@ class Journal:
     def __init__(self, path: Path | None = None) -> None:
         self.path = path and path.absolute()
         self._unstored: list[Entry] = []
+        # If set, why nothing may be added.
+        self.refusal: str | None = None
 
     def read(self, since: Position | None = None) -> Reading:
         """What was appended `since`. That costs one system call if there is nothing."""
@@ -61,6 +63,8 @@ class Journal:
 
     def locked(self) -> AbstractContextManager[object]:
         """Keep other writers out, so that what is read stays true until `append`."""
+        if self.refusal:
+            raise KeyringError(self.refusal)
         return nullcontext() if self.path is None else self._locked_file(self.path)
 
     def append(self, entries: Iterable[Entry]) -> None:

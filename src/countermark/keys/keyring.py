@@ -25,6 +25,8 @@ from countermark.schemes import DEFAULT_SCHEME
 from countermark.schemes.payload import PAYLOAD_BITS
 from countermark.text.tokenizer import Tokenizer
 
+# Stands for the folder of the keys in this environment variable.
+PACKED_KEYS = Path("$COUNTERMARK_PACKED_KEYS")
 _PART_OF_A_KEY = re.compile(
     r"(?i)(.*)\.(json|payload-\d+|boilerplate\.npy|retired|recipients|copies|originals)"
 )
@@ -41,22 +43,39 @@ def _distinct(profiles: Iterable[Profile]) -> list[Profile]:
     return list(by_key.values())
 
 
+def _place(folder: str | Path | None) -> Path:
+    folder = folder or os.environ.get("COUNTERMARK_KEYRING")
+    if not folder and os.environ.get(PACKED_KEYS.name[1:]):
+        return PACKED_KEYS
+    try:
+        return Path(folder or platformdirs.user_data_path("countermark") / "keyring").expanduser()
+    except RuntimeError:
+        raise KeyringError(
+            "there is no home folder: name the keyring with --keyring or COUNTERMARK_KEYRING"
+        ) from None
+
+
 class Keyring:
     """A folder of keys: `folder`, else `COUNTERMARK_KEYRING`, else the user's data folder.
 
     A profile is written once, and holds all that is needed to find the key's marks. Retirement,
     calibration and the record of its recipients go into files beside it.
+
+    Packed keys serve as a read-only keyring: a file in place of the folder, or else
+    `COUNTERMARK_PACKED_KEYS` in place of the default one.
     """
 
+    def __new__(cls, folder: str | Path | None = None) -> "Keyring":
+        from countermark.keys.packed import PackedKeyring
+
+        is_packed = (place := _place(folder)) == PACKED_KEYS or os.path.isfile(place)  # noqa: PTH113
+        return super().__new__(PackedKeyring if is_packed else cls)
+
+    def __getnewargs__(self) -> tuple[Path]:
+        return (self.folder,)
+
     def __init__(self, folder: str | Path | None = None) -> None:
-        folder = folder or os.environ.get("COUNTERMARK_KEYRING")
-        try:
-            folder = folder or platformdirs.user_data_path("countermark") / "keyring"
-            self.folder = Path(folder).expanduser()
-        except RuntimeError:
-            raise KeyringError(
-                "there is no home folder: name the keyring with --keyring or COUNTERMARK_KEYRING"
-            ) from None
+        self.folder = _place(folder)
         self._tokenizers: dict[str, Tokenizer] = {}
         self._recipients: dict[tuple[str, bytes], Recipients] = {}
 

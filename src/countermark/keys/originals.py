@@ -72,6 +72,12 @@ class Originals:
                 "and mark that document again"
             ) from None
 
+    def is_whole(self, id: str) -> bool:
+        """Whether each of the document's parts has its checksum. That needs no key."""
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(self._sealed(id))) as archive:
+            return archive.testzip() is None
+        return False
+
     def payloads(self, id: str) -> list[str]:
         """In hex. A copy without a payload counts as an empty one."""
         if not self._folder:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -80,6 +80,14 @@ class Recipients:
         )
         self._lock, self._position = threading.RLock(), Position()
         self._forget()
+
+    @classmethod
+    def fixed(cls, recipients: Iterable[Recipient], refusal: str) -> Self:
+        """A record of just these. Adding to it raises `refusal`, since nothing would be kept."""
+        record = cls()
+        record._names.append(map(vars, recipients))
+        record._names.refusal = record._copies.refusal = refusal
+        return record
 
     def __getstate__(self) -> dict[str, Any]:
         self._follow()

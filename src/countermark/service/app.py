@@ -11,6 +11,7 @@ from starlette.routing import Route
 from countermark.service import routes
 from countermark.service.dispatcher import Dispatcher
 from countermark.service.middleware import AuthMiddleware
+from countermark.service.public import PublicCallers
 from countermark.service.tokens import Tokens
 
 _PAGE = {
@@ -75,10 +76,14 @@ def create_app(dispatcher: Dispatcher, tokens: Tokens) -> AuthMiddleware:
     app.include_router(routes.public)
     app.router.routes += [_page_file(path, *file) for path, file in _PAGE.items()]
     _add_tokens_to_spec(app)
+    rate = dispatcher.settings.public_rate
+    public = PublicCallers(rate, dispatcher.settings.proxies) if rate else None
     return AuthMiddleware(
         app,
         roles=routes.ROLES | dict.fromkeys([*_PAGE, "/openapi.json"], ()),
         tokens=tokens,
         max_bytes=dispatcher.settings.max_bytes,
         metrics=dispatcher.metrics,
+        anyone=public,
+        shared=public.bucket if public else None,
     )

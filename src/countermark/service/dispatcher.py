@@ -88,7 +88,7 @@ class Dispatcher:
         if sum(len(job.text) for job in jobs if not isinstance(job, DetectFile)) > limit:
             raise HTTPException(413, f"the request is over the limit of {limit:,} characters")
         if len(jobs) > 1:
-            admission.usage.bucket.take(len(jobs), paid=1)
+            admission.usage.take(len(jobs), paid=1)
         # One at a time, or an ordinary caller's slow files could fill the queue for an hour.
         takes_turns = admission.caller.role != "trusted" and any_long(jobs)
         async with admission.usage.long_job if takes_turns else nullcontext():

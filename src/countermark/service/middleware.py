@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
@@ -34,6 +35,11 @@ class TokenBucket:
         self._left = min(self.rate, self._left + (now - self._counted) * self.rate / 60) - texts
         self._counted = now
 
+    @property
+    def is_full(self) -> bool:
+        self.spend(0)
+        return self._left >= self.rate
+
     def take(self, texts: int, *, paid: int = 0) -> None:
         """Remove a request's `texts`, less those `paid` already, or raise and remove none."""
         if texts > self.rate:
@@ -57,6 +63,15 @@ class Usage:
     bytes_in_progress: int = 0
     # Held while one of an ordinary caller's files or long texts is queued or at work.
     long_job: asyncio.Lock = field(default_factory=asyncio.Lock)
+    requests_in_progress: int = 0
+    # The limit of all who have no token, if this is one of them.
+    shared: TokenBucket | None = None
+
+    def take(self, texts: int, *, paid: int = 0) -> None:
+        """The caller's own limit comes first, so that its refused requests cost others nothing."""
+        self.bucket.take(texts, paid=paid)
+        if self.shared:
+            self.shared.take(texts, paid=paid)
 
 
 @dataclass(frozen=True)
@@ -75,7 +90,8 @@ class AuthMiddleware:
     """ASGI middleware that enforces tokens, roles and limits, and counts every reply.
 
     `roles` names who may use each path, with none for a public one. Other paths get a 404.
-    `anyone` may admit a request that has no valid token. `refusal` gives a refusal its body.
+    `anyone` may admit a request that has no valid token, and all such callers also draw on the
+    `shared` limit. `refusal` gives a refusal its body.
     """
 
     def __init__(
@@ -87,6 +103,7 @@ class AuthMiddleware:
         max_bytes: int,
         metrics: RequestMetrics,
         anyone: Callable[[Scope], Caller | None] | None = None,
+        shared: TokenBucket | None = None,
         refusal: Callable[[HTTPException], Response] = _detail,
     ) -> None:
         self._app = app
@@ -95,6 +112,7 @@ class AuthMiddleware:
         self._max_bytes = max_bytes
         self._metrics = metrics
         self._anyone = anyone
+        self._shared = shared
         self._refusal = refusal
         self._usage: dict[str, Usage] = {}
 
@@ -120,15 +138,17 @@ class AuthMiddleware:
 
     async def _guarded(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
-        caller = self._caller(scope, headers.get(b"authorization", b""))
+        caller, has_token = self._caller(scope, headers.get(b"authorization", b""))
         if caller.role not in (roles := self._roles[scope["path"]]):
             raise HTTPException(403, f"this needs a token with the role {' or '.join(roles)}")
         if caller.sha256 not in self._usage:
-            self._usage[caller.sha256] = Usage(TokenBucket(caller.rate))
+            self._forget_idle_callers()
+            shared = None if has_token else self._shared
+            self._usage[caller.sha256] = Usage(TokenBucket(caller.rate), shared=shared)
         usage = self._usage[caller.sha256]
         usage.bucket.rate = caller.rate
         self._check_size(int(headers.get(b"content-length", 0)))
-        usage.bucket.take(1)
+        usage.take(1)
         scope["admission"], size = Admission(caller, usage), 0
 
         async def counting_bytes() -> Message:
@@ -142,22 +162,34 @@ class AuthMiddleware:
                 raise HTTPException(429, "too many large requests at once", {"Retry-After": "1"})
             return message
 
+        usage.requests_in_progress += 1
         try:
             await self._app(scope, counting_bytes, send)
         finally:
+            usage.requests_in_progress -= 1
             usage.bytes_in_progress -= size
             usage.bucket.spend(size // BYTES_PER_TEXT)
+
+    def _forget_idle_callers(self) -> None:
+        """Drop up to two callers who are as good as new. Doing so for each new one bounds them."""
+        for name in list(islice(self._usage, 2)):
+            usage = self._usage.pop(name)
+            if usage.requests_in_progress or not usage.bucket.is_full:
+                self._usage[name] = usage
 
     def _check_size(self, size: int) -> None:
         if size > self._max_bytes:
             raise HTTPException(413, f"the request is over the limit of {self._max_bytes:,} bytes")
 
-    def _caller(self, scope: Scope, authorization: bytes) -> Caller:
-        """The token's owner. Loopback needs one too: a proxy or a web page can relay anyone."""
+    def _caller(self, scope: Scope, authorization: bytes) -> tuple[Caller, bool]:
+        """The caller, and whether a token says so.
+
+        Loopback needs one too: a proxy or a web page can relay anyone.
+        """
         scheme, _, token = authorization.decode("latin-1").partition(" ")
         if scheme.lower() == "bearer" and (caller := self._tokens.find(token.strip())):
-            return caller
+            return caller, True
         if self._anyone and (caller := self._anyone(scope)):
-            return caller
+            return caller, False
         problem = "the token is unknown or revoked" if token else _NO_TOKEN
         raise HTTPException(401, problem, {"WWW-Authenticate": "Bearer"})

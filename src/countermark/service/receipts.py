@@ -84,14 +84,20 @@ class Signer:
         """The key in the state folder, which is made on first use."""
         path = state / "signing-key.pem"
         if not path.exists():
-            state.mkdir(mode=0o700, parents=True, exist_ok=True)
             pem = Ed25519PrivateKey.generate().private_bytes(
                 serialization.Encoding.PEM,
                 serialization.PrivateFormat.PKCS8,
                 serialization.NoEncryption(),
             )
-            with suppress(FileExistsError):
-                write_atomically(path, [pem])
+            try:
+                state.mkdir(mode=0o700, parents=True, exist_ok=True)
+                with suppress(FileExistsError):
+                    write_atomically(path, [pem])
+            except OSError as error:
+                raise CountermarkError(
+                    f"cannot make {path}: {error.strerror}. Prepare a folder with countermark "
+                    "serve init --state FOLDER, and give it as --state"
+                ) from None
         with suppress(ValueError, TypeError, UnsupportedAlgorithm):
             key = serialization.load_pem_private_key(path.read_bytes(), password=None)
             if isinstance(key, Ed25519PrivateKey):

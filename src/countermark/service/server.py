@@ -146,7 +146,7 @@ def serve(
     on_ready: Callable[[str], None],
 ) -> None:
     """`run` the service with its workers."""
-    with listen(host, port, is_guarded=bool(tokens.callers())) as listener:
+    with listen(host, port, is_guarded=bool(settings.public_rate or tokens.callers())) as listener:
         dispatcher = Dispatcher(settings)
         app = create_app(dispatcher, tokens)
         run(app, dispatcher.pool.started(), listener, tls, settings.max_seconds, on_ready)

@@ -14,6 +14,7 @@ class Settings:
     """The options of `countermark serve`.
 
     `state` is the folder of the tokens and the signing key. Each limit is for one request.
+    With `public_rate`, callers need no token, and each address gets that many texts a minute.
     `has_started` is set once the keys have loaded. `issued` then need not fit them any more.
     """
 
@@ -25,4 +26,6 @@ class Settings:
     max_bytes: int = 10_000_000
     max_characters: int = 1_000_000
     max_seconds: int = 60
+    public_rate: int | None = None
+    proxies: int = 0
     has_started: bool = False
