@@ -25,3 +25,22 @@ def test_a_folder_whose_files_changed_is_refused(tmp_path):
         (tmp_path / name).write_text("other")
     with pytest.raises(CountermarkError, match="have changed"):
         embed(TEXTS, f"{tmp_path}@{'0' * 40}")
+
+
+@pytest.mark.parametrize("kind", ["bert", "xlm-roberta"])
+def test_safetensors_weights_give_the_vectors_that_transformers_gives(kind, tmp_path):
+    import torch
+    import toy
+    from transformers import AutoConfig, AutoModel
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2}
+    config = AutoConfig.for_model(
+        kind, vocab_size=500, num_attention_heads=4, initializer_range=0.1, **sizes
+    )
+    (model := AutoModel.from_config(config).eval()).save_pretrained(tmp_path)
+    toy.engine().save(str(tmp_path / "tokenizer.json"))
+    texts = toy.texts(None, 12, rows=3)
+    ids = torch.tensor([toy.engine().encode(text).ids for text in texts])
+    expected = torch.nn.functional.normalize(model(ids).last_hidden_state.mean(dim=1)).detach()
+    assert embed(texts, str(tmp_path)) == pytest.approx(expected.numpy(), abs=0.01)
