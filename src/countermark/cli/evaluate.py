@@ -9,6 +9,7 @@ from countermark.cli.options import KeyringFolder, PayloadHex
 from countermark.cli.terminal import progress_bar, say, tell
 from countermark.errors import CountermarkError, needs_extra
 from countermark.evaluation.plan import Arm, Plan
+from countermark.evaluation.rewrites import read_rewrites
 from countermark.files.records import texts
 from countermark.generation.prompts import bundled_prompts, read_prompts
 from countermark.keys.keyring import Keyring
@@ -74,6 +75,10 @@ def evaluate(
     judge: Annotated[str | None, typer.Option(help="A model to compare replies.")] = None,
     robustness: Annotated[bool, typer.Option("--robustness", help="Detect after edits.")] = False,
     paraphraser: Annotated[str | None, typer.Option(help="A model to rewrite replies.")] = None,
+    rewrites: Annotated[
+        Path | None,
+        typer.Option(help="Rewrites of the replies.jsonl of an earlier run: id, text and edit."),
+    ] = None,
     judged: Annotated[int, typer.Option(help="Replies to judge and paraphrase.")] = Plan.judged,
     endpoint: Annotated[
         str | None,
@@ -109,6 +114,7 @@ def evaluate(
         tasks=tasks,
         diversity=diversity,
         with_prompt=with_prompt,
+        rewrites=read_rewrites(rewrites) if rewrites else None,
     )
     with needs_extra("eval"):
         from countermark.evaluation import experiment

@@ -16,6 +16,7 @@ from countermark.evaluation.metrics import code_in, parses
 from countermark.evaluation.plan import Arm, Plan
 from countermark.evaluation.replies import CachedModels, RecordedReply
 from countermark.evaluation.report import render
+from countermark.evaluation.rewrites import check_all_used, listed, reply_id
 from countermark.evaluation.tasks import TASK_TOKENS, accuracy, bundled_tasks
 from countermark.files.atomic import write_atomically
 from countermark.models.conversation import transcript, without_reasoning
@@ -51,6 +52,9 @@ def _robustness(plan: Plan, models: CachedModels, arm: Arm, texts: list[str]) ->
         found = Detector(arm.profile).detect_many(filter(str.strip, rewritten))
         unanswered = rate([not text.strip() for text in rewritten])
         by_edit["paraphrase"] = metrics.detection_rates(arm, found) | {"unanswered": unanswered}
+    for edit, rewrites in (plan.rewrites or {}).items():
+        own = [rewrites[it] for it in map(reply_id, texts) if it in rewrites]
+        by_edit[edit] = metrics.detection_rates(arm, Detector(arm.profile).detect_many(own))
     return by_edit
 
 
@@ -146,7 +150,7 @@ def _likeness(plan: Plan, models: CachedModels, model: str, arm: Arm | None) -> 
 def evaluate(
     plan: Plan, folder: Path, *, on_progress: OnProgress = lambda *_: None
 ) -> dict[str, Any]:
-    """Write `report.json` and `report.html` into `folder`. Run it again to resume."""
+    """Write `report.json`, `report.html` and `replies.jsonl` into `folder`. A rerun resumes."""
     for arm in plan.arms:
         # Refuses a bad arm now, and not after hours spent on the others.
         payload = Payload.parse(arm.payload) if arm.payload else None
@@ -154,6 +158,7 @@ def evaluate(
         arm.profile.marker(goal)
     models = CachedModels(plan, Cache(folder / "cache.sqlite", plan.batch_size, on_progress))
     arms: list[dict[str, Any]] = []
+    texts: list[str] = []
     baselines: dict[str, list[RecordedReply]] = {}
 
     solved_unmarked: dict[str, list[bool]] = {}
@@ -186,9 +191,13 @@ def evaluate(
             unmarked = baselines[model] = written(model, arm, marked=False)
             add(model, None, unmarked, _baseline_report(plan, models, arm, unmarked))
         replies = written(model, arm, marked=True)
+        longest = max(plan.lengths)
+        texts += [metrics.opening(arm, it, longest) for it in replies if it.reaches(longest)]
         on_progress(f"Detecting: {arm.label}", 0, 1)
         add(model, arm, replies, _arm_report(plan, models, arm, replies, baselines.get(model, [])))
 
+    check_all_used(plan.rewrites or {}, texts)
+    write_atomically(folder / "replies.jsonl", [listed(texts)], replace=True, private=False)
     settings = {name: getattr(plan, name) for name in SHOWN_SETTINGS}
     record = {"prompts": len(plan.prompts), "alpha": DEFAULT_ALPHA, **settings, "arms": arms}
     serialised = json.dumps(record, indent=1, default=asdict, allow_nan=False)

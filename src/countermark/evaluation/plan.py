@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from countermark.engines.sampling import Sampling
 from countermark.errors import require
+from countermark.evaluation.rewrites import Rewrites
 from countermark.keys.profile import Profile
 from countermark.models.conversation import Prompt
 
@@ -60,6 +61,7 @@ class Plan:
     with_prompt: bool = False
     tasks: int = 0
     diversity: bool = False
+    rewrites: Rewrites | None = None
 
     def __post_init__(self) -> None:
         latest = max((arm.within or 0 for arm in self.arms), default=0)

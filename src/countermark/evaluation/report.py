@@ -61,6 +61,8 @@ def summary(report: dict[str, Any]) -> Iterator[str]:
             yield f"{indent}two replies, Self-BLEU: {shown(alike['self_bleu'], '.3f')}"
         for edit, outcome in arm.get("robustness", {}).items():
             yield f"{indent}{edit}: {shown(outcome['esr'])}"
+            if outcome["loose_esr"] != outcome["esr"]:
+                yield f"{indent}{edit}, at p < 0.01: {shown(outcome['loose_esr'])}"
             if unanswered := outcome.get("unanswered"):
                 yield f"{indent}{edit}, unanswered and not counted: {shown(unanswered)}"
         for verdict, share in (arm.get("judge") or {}).items():
