@@ -4,7 +4,8 @@ import pytest
 
 # The contract and golden tests run on every scheme. These read text with a downloaded model.
 _WITH_MODEL = re.compile(
-    r"test_(contract|golden)\.py.*\[.*\b(semstamp|cals|deeptextmark|equimark|invariant|syntax)\b"
+    r"test_(contract|golden)\.py.*\[.*"
+    r"\b(meaning|semstamp|cals|deeptextmark|equimark|invariant|syntax)\b"
 )
 
 

@@ -2,11 +2,14 @@
 
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from countermark.cli.audit import Extra, extra_fields
 from countermark.cli.options import For, Json, KeyringFolder, Name, PayloadHex
 from countermark.cli.terminal import print_json, progress_bar, tell, write
 from countermark.cli.verdicts import describe, print_shaded
@@ -55,29 +58,35 @@ def stream(generator: Generator, prompt: str, seed: int | None) -> Generation:
     return reply
 
 
+# Told how many replies' worth of the current batch is written.
+Advance = Callable[[float], None]
+
+
+def _written(
+    generator: Generator, lines: list[PromptLine], seed: int | None, size: int, advance: Advance
+) -> Iterator[Generation]:
+    def on_progress(attempt: int, tokens: Ints) -> None:
+        if attempt == 1:
+            advance(tokens.size / generator.sampling.max_tokens)
+
+    prompts, places = [line.prompt for line in lines], [line.place for line in lines]
+    return generator.run(
+        prompts, seed=seed, batch_size=size, on_progress=on_progress, places=places
+    )
+
+
 def _print_all(
-    generator: Generator, lines: list[PromptLine], seed: int | None, batch_size: int, as_json: bool
+    key: str, lines: list[PromptLine], run: Callable[[Advance], Iterator[Generation]], as_json: bool
 ) -> None:
     """Print each reply when its batch is done, under a progress bar."""
     with progress_bar() as bar:
         task, done = bar.add_task("Writing", total=len(lines)), 0
-
-        def advance(attempt: int, tokens: Ints) -> None:
-            if attempt == 1:
-                bar.update(task, completed=done + tokens.size / generator.sampling.max_tokens)
-
-        replies = generator.run(
-            [line.prompt for line in lines],
-            seed=seed,
-            batch_size=batch_size,
-            on_progress=advance,
-            places=[line.place for line in lines],
-        )
+        replies = run(lambda written: bar.update(task, completed=done + written))
         for done, (line, reply) in enumerate(zip(lines, replies, strict=True), start=1):
             # The bar would draw over the reply if both go to one terminal.
             bar.stop()
             if as_json:
-                record = {**line.given, "key": generator.profile.name, **reply.to_dict()}
+                record = {**line.given, "key": key, **reply.to_dict()}
                 print_json(record | ({"metadata": line.metadata} if line.metadata else {}))
             else:
                 write("\n" if done > 1 else "")
@@ -86,6 +95,7 @@ def _print_all(
                 write(reply.text + "\n")
                 if reply.note:
                     tell(f"reply {done}: {reply.note}")
+            bar.update(task, completed=done)
             bar.start()
 
 
@@ -114,8 +124,15 @@ def generate(
     seed: Annotated[int | None, typer.Option(help="Makes the replies repeatable.")] = None,
     batch_size: Annotated[int, typer.Option(min=1)] = BATCH_SIZE,
     model: Annotated[
-        str | None, typer.Option(help="Another model with the same tokenizer as the key's.")
+        str | None,
+        typer.Option(help="Another model with the key's tokenizer, or its name at the endpoint."),
     ] = None,
+    endpoint: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Write through a server that can continue a reply."),
+    ] = None,
+    chat: Annotated[bool, typer.Option(help="Else the endpoint continues each prompt.")] = True,
+    extra: Extra = None,
     as_json: Json = False,
     keyring_folder: KeyringFolder = None,
 ) -> None:
@@ -129,9 +146,26 @@ def generate(
         with located(line.place):
             if line.payload is not None:
                 key.check_carries(Payload.parse(line.payload).bits)
+    sampling = Sampling(max_tokens, min_tokens, temperature, top_k, top_p)
+    if endpoint:
+        from countermark.generation.remote import RemoteGenerator
+
+        has_payload = payload or recipient or any(it.payload or it.recipient for it in lines)
+        if has_payload or any(it is not None for it in (within, attempts, seed)):
+            raise CountermarkError(
+                "--endpoint takes no payload, --for, --within, --attempts or --seed"
+            )
+        options: dict[str, Any] = {"model": model, "chat": chat, "extra": extra_fields(extra)}
+        remote = RemoteGenerator(key, sampling, endpoint, keys_searched=len(keyring), **options)
+        report_metadata(lines, tell)
+        replies = remote.run([line.prompt for line in lines])
+        _print_all(key.name, lines, lambda _: replies, as_json)
+        return
+    if extra or not chat:
+        raise CountermarkError("--extra and --no-chat are for --endpoint")
     generator = Generator(
         key,
-        Sampling(max_tokens, min_tokens, temperature, top_k, top_p),
+        sampling,
         model=model,
         within=within,
         # A line's own payload or recipient takes the place of either option.
@@ -148,7 +182,7 @@ def generate(
         if note := stream(generator, prompt, seed).note:
             tell(note)
     else:
-        _print_all(generator, lines, seed, batch_size, as_json)
+        _print_all(key.name, lines, partial(_written, generator, lines, seed, batch_size), as_json)
 
 
 def demo(

@@ -14,8 +14,8 @@ from countermark.evaluation.cache import Cache, code_stamp, model_stamp
 from countermark.evaluation.plan import Arm, Plan
 from countermark.generation.generator import Generator
 from countermark.keys.profile_file import profile_digest
-from countermark.models.causal_lm import Completion, LanguageModel
-from countermark.models.conversation import Prompt, without_reasoning
+from countermark.models.causal_lm import LanguageModel
+from countermark.models.conversation import Completion, Prompt, without_reasoning
 from countermark.models.endpoint import Endpoint
 from countermark.models.scoring import EntropyWeigher, reply_log_probabilities
 from countermark.text.document import Weighed, Weigher

@@ -13,13 +13,12 @@ from countermark.engines import torch_marker
 from countermark.engines.sampling import Sampling
 from countermark.kernels.arrays import Ints, Words
 from countermark.models.causal_lm import (
-    Completion,
     LanguageModel,
     OnStep,
     log_probabilities_of,
     warped,
 )
-from countermark.models.conversation import Prompt
+from countermark.models.conversation import Completion, Prompt
 from countermark.models.kv_cache import RaggedBatch
 from countermark.models.scoring import RECENT_STATES
 from countermark.schemes.tokens.duwak import ContrastiveMarker, Duwak

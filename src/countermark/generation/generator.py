@@ -20,7 +20,7 @@ from countermark.generation.prompts import located
 from countermark.kernels.arrays import Ints, Words
 from countermark.keys.keyring import as_profile
 from countermark.keys.profile import Profile
-from countermark.models.conversation import Prompt
+from countermark.models.conversation import Completion, Prompt
 from countermark.models.loading import load_model_for
 from countermark.schemes.interfaces import Goal, Marker
 from countermark.schemes.payload import Payload
@@ -28,12 +28,13 @@ from countermark.schemes.tokens.steering import MIN_WITHIN
 
 if TYPE_CHECKING:
     from countermark.engines.transformers_hook import WatermarkConfig
-    from countermark.models.causal_lm import Completion, LanguageModel, OnStep
+    from countermark.models.causal_lm import LanguageModel, OnStep
 
 # Without steering the default is one attempt: keeping only the best reply would distort the model's
 # distribution.
 STEERED_ATTEMPTS = 3
 BATCH_SIZE = 32
+TOO_LITTLE_MARK = "the text is too short or too predictable to carry the mark"
 
 # Called after each step with the attempt's number and its tokens so far, [rows, steps].
 OnProgress = Callable[[int, Ints], None]
@@ -55,7 +56,7 @@ class Generation:
     attempts: int
     payload: str | None
     note: str | None
-    completion: "Completion" = field(repr=False, compare=False)
+    completion: Completion = field(repr=False, compare=False)
     recipient: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
@@ -211,18 +212,19 @@ class Generator:
         *,
         log_probabilities: bool,
         on_step: "OnStep | None",
-    ) -> "list[Completion]":
+    ) -> list[Completion]:
         """One batch, by the decoding loop that the key's marker asks for."""
         from countermark.generation.contrastive import complete_with_contrast
+        from countermark.generation.drafting import DraftWriter
         from countermark.generation.rejection import RejectionSampler
 
         model, sampling = self.model, self.sampling
         # Only a marker of plain logits takes payloads, so in the other loops all rows share one.
         first = markers[0]
         decoding = first.decoding if first else "logits"
-        if decoding == "rejection":
-            sampler = RejectionSampler(model, first, sampling, self._sentences)
-            return sampler.complete(prompts, seeds, on_step)
+        if decoding in ("rejection", "drafts"):
+            loop = RejectionSampler if decoding == "rejection" else DraftWriter
+            return loop(model, first, sampling, self._sentences).complete(prompts, seeds, on_step)
         if decoding == "contrastive":
             return complete_with_contrast(
                 model, prompts, sampling, seeds, marker=first, on_step=on_step
@@ -236,9 +238,7 @@ class Generator:
             on_step=on_step,
         )
 
-    def _verify(
-        self, completion: "Completion", payload: Payload | None, attempt: int
-    ) -> Generation:
+    def _verify(self, completion: Completion, payload: Payload | None, attempt: int) -> Generation:
         text = finish(self.profile, completion.text)
         found = self._detector.detect(text)
         note = self._shortfall(completion, payload, text, found)
@@ -256,11 +256,11 @@ class Generator:
         )
 
     def _shortfall(
-        self, completion: "Completion", payload: Payload | None, text: str, found: Detection
+        self, completion: Completion, payload: Payload | None, text: str, found: Detection
     ) -> str | None:
         """What the reply lacks of all that was asked for, or None."""
         if not found.marked:
-            return "the text is too short or too predictable to carry the mark"
+            return TOO_LITTLE_MARK
         if self.profile.scheme.seals_replies and text == completion.text:
             return "the text is too short for the character layer"
         if payload and found.payload != payload.hex:

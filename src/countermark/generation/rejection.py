@@ -17,13 +17,12 @@ from countermark.engines import torch_marker
 from countermark.engines.sampling import Sampling, row_seeds
 from countermark.kernels.arrays import Words
 from countermark.models.causal_lm import (
-    Completion,
     LanguageModel,
     OnStep,
     log_probabilities_of,
     warped,
 )
-from countermark.models.conversation import Prompt
+from countermark.models.conversation import Completion, Prompt
 from countermark.models.kv_cache import RaggedBatch
 from countermark.schemes.sentences.base import ACCEPTED, SentenceMarker, counted_sentences
 

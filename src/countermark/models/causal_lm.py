@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -30,6 +29,7 @@ from countermark.errors import InputError, ModelError, loading
 from countermark.kernels.arrays import Flags, Ints, Words
 from countermark.keys.model_files import model_fingerprint
 from countermark.models.conversation import (
+    Completion,
     CompletionClient,
     Messages,
     OnReplies,
@@ -71,20 +71,6 @@ def warped(
 def log_probabilities_of(raw: torch.Tensor, tokens: Ints) -> list[float]:
     """The log-probability of each row's token, under the logits `raw` [rows, vocabulary]."""
     return raw.log_softmax(dim=1)[range(len(tokens)), tokens.tolist()].tolist()
-
-
-@dataclass(frozen=True)
-class Completion:
-    """A model's reply to one prompt, without its end token.
-
-    `log_probabilities` are the unmarked model's at temperature 1, if they were asked for.
-    `discarded` counts the further tokens that rejection sampling drew and threw away.
-    """
-
-    text: str
-    tokens: list[int]
-    log_probabilities: list[float]
-    discarded: int = 0
 
 
 class _Sampler(LogitsProcessor):

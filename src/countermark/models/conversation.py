@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from countermark.errors import InputError
@@ -71,6 +72,20 @@ def transcript(prompt: Prompt) -> str:
     return "\n\n".join(f"{message['role']}: {message['content']}" for message in prompt)
 
 
+@dataclass(frozen=True)
+class Completion:
+    """A model's reply to one prompt, without its end token.
+
+    `log_probabilities` are the unmarked model's at temperature 1, if they were asked for.
+    `discarded` counts the further tokens that were drawn in drafts and thrown away.
+    """
+
+    text: str
+    tokens: list[int]
+    log_probabilities: list[float]
+    discarded: int = 0
+
+
 class CompletionClient(Protocol):
     """A model that can be asked for text. If `chat` is false, it continues each prompt."""
 
@@ -105,12 +120,14 @@ class Answer(NamedTuple):
     """The text of one choice of a completion, without the model's reasoning.
 
     `why_empty` completes the sentence "the reply ...", for when there is no text. `cut_short` says
-    that the token limit ended the reply, and that reasoning had used some of that limit.
+    that the token limit ended the reply, and that reasoning had used some of that limit. `ends`
+    says that the model ended the reply itself.
     """
 
     text: str
     why_empty: str = "was empty"
     cut_short: bool = False
+    ends: bool = False
 
 
 def without_reasoning(reply: str) -> str:
@@ -150,5 +167,5 @@ def answers_in(completion: Any, *, chat: bool) -> list[Answer]:
         elif reasoned and ending == "length":
             answers.append(Answer(text, OUT_OF_TOKENS, cut_short=True))
         else:
-            answers.append(Answer(text))
+            answers.append(Answer(text, ends=ending == "stop"))
     return answers

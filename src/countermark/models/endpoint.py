@@ -19,6 +19,7 @@ from countermark.models.conversation import (
     Answer,
     CompletionClient,
     OnReplies,
+    Prompt,
     answers_in,
 )
 
@@ -210,7 +211,7 @@ class Endpoint(CompletionClient):
             )
 
     def _answers(
-        self, client: openai.OpenAI, prompt: str, count: int, max_tokens: int, temperature: float
+        self, client: openai.OpenAI, prompt: Prompt, count: int, max_tokens: int, temperature: float
     ) -> list[Answer]:
         """From one to `count` answers. A rejected request is adapted and sent again."""
         choices = first_choices = min(count, self._most_choices)
@@ -243,11 +244,17 @@ class Endpoint(CompletionClient):
                 return answers
             self._reasons = True
 
-    def _body(self, prompt: str, choices: int, limit: int, temperature: float) -> dict[str, object]:
+    def _body(
+        self, prompt: Prompt, choices: int, limit: int, temperature: float
+    ) -> dict[str, object]:
         # JSON is sent as UTF-8, which has no lone surrogates.
-        prompt = prompt.encode(errors="replace").decode()
-        messages = [{"role": "user", "content": prompt}]
-        body: dict[str, object] = {"messages": messages} if self.chat else {"prompt": prompt}
+        given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        messages = [
+            it | {"content": it["content"].encode(errors="replace").decode()} for it in given
+        ]
+        body: dict[str, object] = {"messages": messages}
+        if not self.chat:
+            body = {"prompt": messages[0]["content"]}
         body[self._limit_field] = self._max_tokens or limit + REASONING_TOKENS * self._reasons
         if self._takes_temperature:
             body["temperature"] = temperature

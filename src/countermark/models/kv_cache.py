@@ -67,6 +67,17 @@ class LockstepBatch:
         self._mask = self._mask[rows]
 
 
+def check_full_attention(model: LanguageModel, max_length: int) -> None:
+    """Refuse a model with a recurrent layer, or an attention window shorter than `max_length`."""
+    for layer in DynamicCache(config=model.model.config).layers:
+        plain = type(layer) in (DynamicLayer, DynamicSlidingWindowLayer)
+        if not plain or getattr(layer, "sliding_window", max_length) < max_length:
+            raise ModelError(
+                f"this scheme needs a model that attends to all of its {max_length} tokens in "
+                f"every layer, and {model.name} does not"
+            )
+
+
 class _RaggedCache(Cache):
     """A preallocated KV cache, in which each row writes at a position of its own.
 
@@ -118,13 +129,7 @@ class RaggedBatch:
     """
 
     def __init__(self, model: LanguageModel, count: int, max_length: int) -> None:
-        for layer in DynamicCache(config=model.model.config).layers:
-            plain = type(layer) in (DynamicLayer, DynamicSlidingWindowLayer)
-            if not plain or getattr(layer, "sliding_window", max_length) < max_length:
-                raise ModelError(
-                    f"this scheme needs a model that attends to all of its {max_length} tokens in "
-                    f"every layer, and {model.name} does not"
-                )
+        check_full_attention(model, max_length)
         self._model, self._cache = model.model, _RaggedCache(count, max_length)
         self.lengths = np.zeros(count, np.int64)
 

@@ -185,9 +185,9 @@ class Marker:
     key: KeyMaterial
     goal: Goal
 
-    # The loop that it needs: one that only changes logits, contrastive search, or rejection
-    # sampling of sentences. Outside engines run only the first.
-    decoding: ClassVar[Literal["logits", "contrastive", "rejection"]] = "logits"
+    # The loop that it needs: one that only changes logits, contrastive search, rejection
+    # sampling of sentences, or a choice among drafts. Outside engines run only the first.
+    decoding: ClassVar[Literal["logits", "contrastive", "rejection", "drafts"]] = "logits"
     # Whether it has `choose`, which spares a GPU the copying of whole rows of logits.
     takes_candidates: ClassVar[bool] = False
 

@@ -79,6 +79,8 @@ def _inner_search_passes(profile: Profile, text: str) -> bool:
 
 def _shows_inner_layers(found: Detection, text: str) -> bool:
     """Whether a detection's own layers show the inner ones, with no further search."""
+    if found.inner_missing:
+        return False
     outer, *inner = found.layers
     if any(layer.found for layer in inner):
         return True

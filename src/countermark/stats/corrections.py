@@ -11,6 +11,7 @@ valid once it is divided by that test's share of the false-positive rate. The sh
     whole text, or a span         `whole_and_span_factors`      `span_test`
     a span's start                1 / scored tokens             `span_test`
     a key's layers                1 / layers                    each token detector
+    the token mark, or the field  `either_or_both`              `meaning`
     a scheme's own searches       its own                       that scheme
     an audit's folders and tests  1 / (2 x folders)             `audit`
     folders of trigger marks      1 / folders                   `TriggerAudit`
@@ -34,6 +35,8 @@ MIN_TOKENS = 8
 SHORT_TOKENS = 64
 # Up to this many, the whole text gets half of the false-positive rate. Then its share shrinks.
 EVEN_TOKENS = 512
+# Of two tests that are joined, one whose p is above this counts as having found nothing.
+JOINING_THRESHOLD = 0.2
 
 
 class Bonferroni(NamedTuple):
@@ -56,6 +59,18 @@ class Bonferroni(NamedTuple):
 def best_of(count: float) -> Bonferroni:
     """The factor for the best of `count` tests."""
     return Bonferroni(math.log(count))
+
+
+def either_or_both(first: float, second: float) -> float:
+    """The log p of two independent tests together, either of which may have found nothing.
+
+    This is Fisher's method with a soft threshold. Each p adds log(q / p) if it
+    is below q. Under the null that is exponential with probability q, and otherwise 0, so the sum t
+    has the exact tail e^-t · (2q(1 - q) + q²(1 + t)).
+    """
+    q = JOINING_THRESHOLD
+    total = sum(max(math.log(q) - log_p, 0.0) for log_p in (first, second))
+    return math.log(2 * q * (1 - q) + q * q * (1 + total)) - total if total else 0.0
 
 
 @kernel

@@ -20,8 +20,8 @@ from countermark.engines.sampling import Sampling, row_seeds
 from countermark.errors import InputError, ModelError, needs_extra
 from countermark.files.atomic import check_new, new_folder
 from countermark.generation.generator import BATCH_SIZE
-from countermark.models.causal_lm import Completion, LanguageModel
-from countermark.models.conversation import Prompt
+from countermark.models.causal_lm import LanguageModel
+from countermark.models.conversation import Completion, Prompt
 from countermark.schemes.interfaces import Marker
 from countermark.training.settings import Training
 

@@ -13,6 +13,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ from countermark.kernels.arrays import Flags, Floats, Ints
 from countermark.kernels.prf import hash_contexts
 from countermark.kernels.siphash import key_words
 from countermark.nlp import encoder as embedding
+from countermark.nlp.batch_cache import BatchCache
 from countermark.nlp.encoder import Embeddings
 from countermark.schemes.base import Scheme, TextDetector
 from countermark.schemes.interfaces import (
@@ -32,11 +34,13 @@ from countermark.schemes.interfaces import (
     Marker,
     SchemeDetector,
 )
+from countermark.schemes.sentences.drafts import Chooser, DraftMarker
 from countermark.schemes.subkeys import subkey
 from countermark.stats.corrections import DEFAULT_ALPHA, best_of
 from countermark.stats.nulls import log_urns_tail
 from countermark.text.caches import holds_text
 from countermark.text.frozen.sentences import sentence_spans
+from countermark.text.frozen.sentences import sentences as all_sentences
 from countermark.text.normalize import views
 
 # Greetings, headings and sign-offs leave no choice, so shorter sentences do not count.
@@ -50,6 +54,8 @@ WINDOW = 16
 START = -1
 # The grade of a sentence that needs no further tries.
 ACCEPTED = math.inf
+# The part of a sentence that is written so far says as much as all of it once it is this long.
+TELLING_BYTES = 100
 
 
 class CountedSentence(NamedTuple):
@@ -79,10 +85,10 @@ def _vectors(sentences: tuple[str, ...], encoder: str) -> Embeddings:
     return embedding.embed(sentences, encoder)
 
 
-def _windows(count: int) -> Iterator[tuple[int, int]]:
+def windows(count: int, largest: float = math.inf) -> Iterator[tuple[int, int]]:
     """The sliding windows over `count` sentences. Each moves by a quarter of its size."""
     size = WINDOW
-    while size < count:
+    while size < count and size <= largest:
         for start in (*range(0, count - size, size // 4), count - size):
             yield start, start + size
         size *= 2
@@ -92,7 +98,8 @@ class SentenceScheme(Scheme):
     """The template for a scheme that samples a sentence again until its region is allowed.
 
     The writer makes up to `tries` attempts, and accepts a sentence that lies at least `margin`
-    inside an allowed region.
+    inside an allowed region. With `deep` it instead draws `tries` samples of every few tokens, and
+    keeps the one that lies deepest: a paraphrase moves a sentence much further than `margin`.
     """
 
     needs_model = True
@@ -102,6 +109,7 @@ class SentenceScheme(Scheme):
     tries: int = Field(default=32, ge=1, le=1000)
     margin: float = Field(ge=0, le=0.5)
     encoder: str = embedding.DEFAULT
+    deep: bool = False
 
     @property
     def layer_names(self) -> tuple[str, ...]:
@@ -111,15 +119,21 @@ class SentenceScheme(Scheme):
     @abstractmethod
     def region_count(self) -> int: ...
 
-    @abstractmethod
     def locate(self, key: bytes, vectors: Embeddings) -> tuple[Ints, Floats]:
         """For `vectors` [sentences, dimensions]: each one's region, and its margin inside that."""
+        affinities = self.affinities(key, vectors)
+        second, first = np.sort(affinities, axis=1)[:, -2:].T
+        return affinities.argmax(axis=1), first - second
+
+    @abstractmethod
+    def affinities(self, key: bytes, vectors: Embeddings) -> Floats:
+        """[sentences, regions]: highest at each one's region, and by its margin there."""
 
     def build_detector(self, key: KeyMaterial, issued: Issued) -> SchemeDetector:
         return TextDetector("sentences", partial(self.read, key.keys[0]), self.could_hold_mark)
 
     def build_marker(self, key: KeyMaterial, goal: Goal) -> Marker:
-        return SentenceMarker(self, key, goal)
+        return (DeepMarker if self.deep else SentenceMarker)(self, key, goal)
 
     def fitted(self, keys: Sequence[bytes], texts: Sequence[str] | None) -> Self:
         super().fitted(keys, texts)
@@ -175,9 +189,9 @@ class SentenceScheme(Scheme):
             log_p = log_urns_tail(count, self.allowed_count, draws, hits)
             return best_of(searches).corrected(log_p), start, end
 
-        windows = list(_windows(len(regions)))
-        whole = test(0, len(regions), 2 if windows else 1)
-        return min([whole, *(test(*window, 2 * len(windows)) for window in windows)])
+        spans = list(windows(len(regions)))
+        whole = test(0, len(regions), 2 if spans else 1)
+        return min([whole, *(test(*span, 2 * len(spans)) for span in spans)])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -202,3 +216,55 @@ class SentenceMarker(Marker):
             (region, scheme.grade(self._allowed, before, region, margin))
             for before, region, margin in zip(earlier, regions.tolist(), margins, strict=True)
         ]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DeepMarker(DraftMarker):
+    """The marker of a sentence scheme with `deep`, which shares the writer of `meaning`."""
+
+    scheme: SentenceScheme
+
+    @property
+    def most_drafts(self) -> int:
+        return self.scheme.tries
+
+    def chooser(self, *, tokens_marked: bool) -> Chooser:
+        return _DepthChooser(self.scheme, self.key.keys[0])
+
+
+class _DepthChooser(Chooser):
+    """Values a draft by how far inside an allowed region it leaves each of its sentences."""
+
+    def __init__(self, scheme: SentenceScheme, key: bytes) -> None:
+        self._tries, self._allowed = scheme.tries, scheme.allowed(key)
+        self._affinities: BatchCache[str, Floats] = BatchCache(
+            lambda texts: scheme.affinities(key, embedding.embed(texts, scheme.encoder))
+        )
+
+    def drafts_wanted(self, reply: str) -> int:
+        return self._tries
+
+    def values(self, reply: str, drafts: Sequence[str]) -> Floats:
+        settled = all_sentences(views(reply)[-1].text)[:-1]
+        endings = [all_sentences(views(reply + it)[-1].text)[len(settled) :] for it in drafts]
+        self._affinities([sentence for ending in endings for sentence in ending])
+        counted = [it for it in settled if len(it.encode(errors="replace")) >= MIN_BYTES]
+        regions = [START, *(int(row.argmax()) for row in self._affinities(counted))]
+        return np.array([self._depth(regions.copy(), ending) for ending in endings])
+
+    def _depth(self, regions: list[int], ending: list[str]) -> float:
+        total = 0.0
+        for place, (text, row) in enumerate(zip(ending, self._affinities(ending), strict=True)):
+            size, is_over = len(text.encode(errors="replace")), place < len(ending) - 1
+            if is_over and size < MIN_BYTES:
+                continue
+            # A pair of regions that came before would not be scored.
+            wanted = self._allowed[regions[-1]].copy()
+            wanted[[after for before, after in pairwise(regions) if before == regions[-1]]] = False
+            if wanted.any():
+                best = np.where(wanted, row, -np.inf).argmax()
+                depth = row[best] - np.delete(row, best).max()
+                # A miss is final once its sentence is over.
+                total += depth * (2 if is_over and depth < 0 else min(size / TELLING_BYTES, 1))
+            regions.append(int(row.argmax()))
+        return total

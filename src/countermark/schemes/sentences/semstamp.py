@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from countermark.errors import CountermarkError, InputError
-from countermark.kernels.arrays import Floats, Ints
+from countermark.kernels.arrays import Floats
 from countermark.nlp.encoder import Embeddings, embed
 from countermark.schemes.sentences.base import SentenceScheme, counted_sentences
 from countermark.schemes.subkeys import subkey
@@ -30,13 +30,16 @@ class SemStamp(SentenceScheme):
     def region_count(self) -> int:
         return 1 << self.planes
 
-    def locate(self, key: bytes, vectors: Embeddings) -> tuple[Ints, Floats]:
+    def _cosines(self, key: bytes, vectors: Embeddings) -> Floats:
         dimensions = vectors.shape[1]
         # Random signs do as well as Gaussians here, and are the same in every library.
         stream = hashlib.shake_256(subkey(key, "planes")).digest(self.planes * dimensions)
         signs = np.frombuffer(stream, np.uint8).reshape(self.planes, dimensions) % 2 * 2.0 - 1
-        cosines = vectors @ signs.T / np.sqrt(dimensions)
-        return (cosines > 0) @ (1 << np.arange(self.planes)), np.abs(cosines).min(axis=1)
+        return np.asarray(vectors @ signs.T / np.sqrt(dimensions))
+
+    def affinities(self, key: bytes, vectors: Embeddings) -> Floats:
+        sides = np.arange(self.region_count) >> np.arange(self.planes)[:, None] & 1
+        return np.asarray(self._cosines(key, vectors) @ (sides - 0.5))
 
 
 # k-SemStamp, and the fitting of its clusters.
@@ -122,8 +125,6 @@ class KSemStamp(SentenceScheme):
         packed = base64.b64encode(rows.astype("<f2").tobytes()).decode()
         return scheme.model_copy(update={"centres": packed})
 
-    def locate(self, key: bytes, vectors: Embeddings) -> tuple[Ints, Floats]:
+    def affinities(self, key: bytes, vectors: Embeddings) -> Floats:
         rows = np.frombuffer(base64.b64decode(self.centres), "<f2").reshape(self.clusters + 1, -1)
-        closeness = (vectors - rows[0]) @ rows[1:].T.astype(np.float64)
-        second, first = np.sort(closeness, axis=1)[:, -2:].T
-        return closeness.argmax(axis=1), first - second
+        return np.asarray((vectors - rows[0]) @ rows[1:].T.astype(np.float64))
