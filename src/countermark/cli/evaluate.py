@@ -18,10 +18,12 @@ from countermark.schemes.payload import Payload
 
 
 def _generates(key: Profile) -> bool:
+    """Whether the key marks a model's replies. A partial key is an export with no inner keys."""
     return key.scheme.needs_model and not (key.is_partial or key.retired or key.scheme.detects_only)
 
 
 def _arm(stored_keys: Keyring, choice: str, within: int | None, payload: str | None) -> Arm:
+    """The arm for one `--key`. Steering pushes each reply to be detectable within N tokens."""
     name, steered, deadline = choice.partition(":")
     if steered and not deadline.isdecimal():
         raise CountermarkError("--key takes NAME, or NAME:N to steer it within N tokens")
@@ -53,9 +55,9 @@ def evaluate(
     sentences: Annotated[
         int | None, typer.Option(metavar="N", help="Cut each reply after N sentences.")
     ] = None,
-    code: Annotated[bool, typer.Option("--code", help="Also measure the Python alone.")] = False,
+    code: Annotated[bool, typer.Option("--code", help="Also test the first code block.")] = False,
     tasks: Annotated[
-        int, typer.Option(metavar="N", min=0, max=300, help="Also set N checkable tasks.")
+        int, typer.Option(metavar="N", min=0, max=300, help="Also measure accuracy on N tasks.")
     ] = 0,
     diversity: Annotated[
         bool, typer.Option("--diversity", help="Also compare two replies to each prompt.")

@@ -28,7 +28,7 @@ _FENCED = re.compile(r"^(```|~~~).*?(?:^\1|\Z)", re.MULTILINE | re.DOTALL)
 _BLOCK_COMMENT = re.compile(
     r"^[ \t]*/\*.*?(?:\*/|\Z)|^=(?:head\d|pod)\b.*?(?:^=cut|\Z)", re.M | re.S
 )
-# A line behind "#" or "--" may be a heading, a signature or a comment, and so shows nothing.
+# A line behind "#" or "--" may be a heading, a signature or a comment, so it is not counted.
 _LINE = re.compile(r"^(?![ \t]*(?:#|--[ ]))[ \t]*\S.*", re.MULTILINE)
 _RUNNING_WORDS = re.compile(r"(?:\b[^\W\d_]++[,.;:?!]? ){7}[^\W\d_]")
 # A key that opens several lines names a speaker: settings do not repeat theirs.
@@ -91,7 +91,7 @@ def looks_like_code(text: str) -> bool:
         if is_turn or _PROSE_LINE.fullmatch(line) or not _CODE_LINE.match(line):
             prose += len(line)
         elif not _RUNNING_WORDS.search(line):
-            # With running words it may be a sentence, a comment or a string, and shows nothing.
+            # With running words it may be a sentence, a comment or a string: it is not counted.
             code.append(len(line))
     return len(code) >= _FEWEST_CODE_LINES and sum(code) >= _CODE_SHARE * (sum(code) + prose)
 

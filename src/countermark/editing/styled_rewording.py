@@ -1,6 +1,7 @@
-"""Rewordings of a web page or a Word file, which leaves links, code and quotations as they are.
+"""Selects the rewordings that a web page or a Word file can take whole.
 
-Half of a rewording could lose a clause or reverse the sense, so each is made whole or not at all.
+Saving such a file leaves its links, code and quotations as they are, so it may apply only part of
+a rewording. That could lose a clause or reverse the sense, so each is made whole or not at all.
 """
 
 import re
@@ -12,7 +13,10 @@ from countermark.files.styled.file import StyledFile
 
 
 def fitting_wordings(file: StyledFile, wordings: Mapping[str, str]) -> dict[str, str]:
-    """Those that change the file, and that it can take together."""
+    """The `wordings` that change the file, and that it can take together.
+
+    They map each piece of prose, a sentence or a few short ones, to its rewording.
+    """
     breaks = [found.start() for found in re.finditer("\n\n", file.text)]
     placed = [it for it in placed_pieces(file.text) if wordings.get(it[2], it[2]) != it[2]]
     fitting = {piece: wordings[piece] for _, _, piece in placed}

@@ -29,7 +29,7 @@ from countermark.text.extracted import Extracted
 # The parts that are read after the body, in this order.
 _NOTES = ("footnotes", "endnotes", "comments")
 _MARGINS = ("header", "footer")
-# An edit to these leaves a marked file `intact`.
+# A mark's seal, its check for edits, does not cover these: the file stays `intact` if they change.
 _UNSEALED = ("comments", *_MARGINS)
 # The children of a run that read as characters.
 _SIGNS = {"br": "\n", "cr": "\n", "noBreakHyphen": "-", "ptab": "\t", "tab": "\t"}
@@ -91,6 +91,7 @@ def _shown(root: Any) -> Iterator[tuple[Any, str]]:
     sentence in two. `_with_boxes_in_place` undoes that.
     """
     word = _namespace(root)
+    # Tracked deletions, and the spare copy of whatever Word writes in two forms.
     gone = [*root.iter(word + "del", word + "moveFrom"), *spare_forms(root)]
     unshown: set[Any] = set()
     for element in gone:
@@ -166,6 +167,10 @@ def _property(owner: Any, path: str, attribute: str = "val") -> str:
 
 
 def _hold(run: Any, style_names: dict[str, str]) -> Hold:
+    """What a mark must keep of a run.
+
+    That is every character of code, a heading or a field, and the words of a link or a quotation.
+    """
     word = _namespace(run)
     paragraph = next(run.iterancestors(word + "p"), None)
     styles = _property(run, "rPr/rStyle"), _property(paragraph, "pPr/pStyle")
@@ -178,10 +183,17 @@ def _hold(run: Any, style_names: dict[str, str]) -> Hold:
 
 
 def _fragments(root: Any, style_names: dict[str, str]) -> Iterator[Fragment]:
+    """The body's XML as a row of fragments, each with the text that it shows.
+
+    Inline elements become the `style` of the fragments within them. Other markup is `pinned`,
+    unless it is `_FLEETING`: an edit may move no word across it.
+    """
     word, shown = _namespace(root), dict(_shown(root))
     style: Style = ()
     # The properties of a run are part of its opening.
-    properties, open_fields, bare = None, 0, False
+    properties, open_fields = None, 0
+    # Whether the innermost inline element has no fragment yet. It needs one to be written back.
+    is_empty = False
     for opens, element, tag, after in _tags(root):
         name, parent = element.tag.removeprefix(word), element.getparent()
         in_run = parent is not None and parent.tag == word + "r"
@@ -190,19 +202,19 @@ def _fragments(root: Any, style_names: dict[str, str]) -> Iterator[Fragment]:
             properties = element if properties is None else properties
             properties = None if element is properties and not opens else properties
         elif name in _INLINE and opens:
-            style, bare = (*style, Element(tag)), True
+            style, is_empty = (*style, Element(tag)), True
             if name == "t" and element in shown:
                 hold = Hold.CHARACTERS if open_fields else _hold(parent, style_names)
                 yield from _lines(shown[element], style, hold)
-                bare = not shown[element]
+                is_empty = not shown[element]
             elif name == "t":
                 yield Fragment(after, "", style, pinned=True)
             else:
                 style[-1].opening += after
         elif name in _INLINE:
-            if bare:
+            if is_empty:
                 yield Fragment("", "", style)
-            style[-1].closing, style, bare = tag + after, style[:-1], False
+            style[-1].closing, style, is_empty = tag + after, style[:-1], False
         else:
             if opens and name == "fldChar":
                 step = {"begin": 1, "end": -1}.get(element.get(word + "fldCharType"), 0)
@@ -215,7 +227,7 @@ def _fragments(root: Any, style_names: dict[str, str]) -> Iterator[Fragment]:
                 yield from _lines(text, style, hold)
             else:
                 yield Fragment(tag + after, text * opens, style, hold, name not in _FLEETING)
-            bare = False
+            is_empty = False
 
 
 def _lines(text: str, style: Style, hold: Hold) -> Iterator[Fragment]:

@@ -107,6 +107,7 @@ class _Reader:
 
         texts, pictures, segments = _objects(page)
         pictures += self._read_annotations(page)
+        # PDFium would skip the text objects that hold only spaces.
         for text_object in texts:
             keep_if_blank(text_object)
         text_page = page.get_textpage()

@@ -45,6 +45,7 @@ def _decoded_lines(source: Source) -> Iterator[str]:
     """Lines that are not UTF-8 are read in the legacy encoding that fits the whole file."""
     encoding = cache(lambda: guessed_encoding(source.head()))
     for line in source.lines():
+        # Within the limit on length, the only flaw is bytes that are not UTF-8.
         if flaw(line) and len(line) <= MAX_BYTES and (legacy := encoding()):
             line = line.encode(errors="surrogateescape").decode(legacy, "replace")
         yield line
@@ -81,7 +82,11 @@ class _Feed:
         return "".join(line for _, line in self.taken)
 
     def give_back(self) -> int:
-        """Returns the last line that is lost. None is read three times, which bounds the time."""
+        """After a bad record, queue its later lines to be read again as records of their own.
+
+        Its first line is dropped. So are those that were already read twice, but for its last,
+        which keeps the time linear. Returns the number of the last line that is dropped.
+        """
         lost = max(self.taken[0][0], min(self._last_returned, self.taken[-1][0] - 1))
         self._returned.extendleft(line for line in reversed(self.taken) if line[0] > lost)
         self._last_returned = max(self._last_returned, self.taken[-1][0] - 1)

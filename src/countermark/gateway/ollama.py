@@ -1,4 +1,8 @@
-"""Drafts from Ollama, which lists 20 tokens as the model gave them, before its sampler."""
+"""Drafts from Ollama: unmarked continuations, kept up to where the key chooses another token.
+
+At each step Ollama lists the 20 likeliest tokens, with log-probabilities from before its sampler.
+So the sampler's temperature and truncation are applied to them here.
+"""
 
 import json
 import re
@@ -54,7 +58,8 @@ class Ollama(Drafter):
     reasoning_field = "reasoning"
 
     def __init__(self, upstream: Upstream, profile: Profile, slots: int | None) -> None:
-        # It does not tell its OLLAMA_NUM_PARALLEL, which is 1 by default.
+        # `slots` replies are written at once. Ollama does not report its own limit,
+        # OLLAMA_NUM_PARALLEL, which is 1 by default.
         super().__init__(upstream, profile, slots or 1)
         # Whether each model, by the time of its last change, has the key's tokenizer.
         self._fits: dict[str, bool] = {}
@@ -115,6 +120,7 @@ class Ollama(Drafter):
         entries = answer.get("logprobs") or []
         if rest and not entries:
             raise UnmarkableError("model", "Ollama lists no probabilities for it")
+        # Whether the draft stops in the middle of a character of several bytes.
         unfinished = not ended and not entries
         for entry in entries:
             text = entry["token"]

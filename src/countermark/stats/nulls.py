@@ -51,13 +51,17 @@ class Null(ABC):
     def sharpened_log_ratios(
         self, scores: Floats, rare: Flags, bounds: Ints | None = None
     ) -> Floats:
-        """Log-likelihood ratios that weigh `rare` tokens more. Each ratio's null mean is 1."""
+        """Log-likelihood ratios that weigh `rare` tokens more. Each ratio's null mean is 1.
+
+        A rare token probably came from a step of high entropy, so its score says more. In a batch,
+        text i has the rows from `bounds[i]` to `bounds[i + 1]`.
+        """
         bounds = np.array([0, len(scores)]) if bounds is None else bounds
         return _look_up(self._sharpened, self.binned(scores), rare, bounds)
 
     @cached_property
     def _sharpened(self) -> Floats:
-        """[tenths, common or rare, binned score]."""
+        """Log ratios, indexed by [the text's `tenths`, whether the token is rare, its bin]."""
         raised = np.multiply.outer([sharpening(share) for share in range(11)], self.bin_log_ratios)
         values, probabilities = self.bins
         return np.asarray(raised - np.log(np.exp(raised[..., values]) @ probabilities)[..., None])
@@ -386,5 +390,8 @@ def _log_tail(size: int, winners: int, urns_by_draws: tuple[int, ...], hits: int
 
 
 def log_urns_tail(size: int, winners: int, draws: Ints, hits: int) -> float:
-    """P(`hits` or more), for a sum of hypergeometrics: `draws[i]` from urn i, of `size` balls."""
+    """P(a sum of independent hypergeometrics >= `hits`).
+
+    Each urn has `size` balls, of which `winners` count as hits. `draws[i]` are taken from urn i.
+    """
     return _log_tail(size, winners, tuple(np.bincount(draws).tolist()), hits)

@@ -1,4 +1,7 @@
-"""Text that was taken out of a file, as strings that remember it. Detection takes any string."""
+"""Subclasses of `str` for a file's text, which also carry its skipped parts, layout and pages.
+
+Detection takes any string, and uses these extras where it finds them.
+"""
 
 from collections.abc import Callable, Iterable
 from enum import Flag, auto
@@ -27,7 +30,7 @@ class FileText(str):
 
     unread: tuple[str, ...] = ()
     origin = Origin.STORED
-    # Those of the file and of the files within it, for a layout key.
+    # Where the words stand in the file and in the files within it. The `layout` scheme reads this.
     layouts: tuple["Layout", ...] = ()
 
 
@@ -40,9 +43,12 @@ def with_unread(text: str, unread: tuple[str, ...]) -> str:
 
 
 class Extracted(FileText):
-    """Text from a format that may have changed its spacing, so that a broken seal shows no edit.
+    """Text from a format that may have changed its spacing.
 
-    After `body_end`, if set, come the parts that `intact` leaves out, such as a Word file's footer.
+    A character mark's seal is a keyed check of the whole text, and a result is `intact` if it
+    holds. Here it may fail though nobody edited the text, so `intact` is then None, and not False.
+
+    After `body_end`, if set, come the parts that no seal covers, such as a Word file's footer.
     """
 
     body_end: int | None = None
@@ -56,7 +62,7 @@ def _keeping_pages(method: Any) -> Any:
 
 
 class Printed(Extracted):
-    """The text of a PDF or a picture, with the images of its pages, which a key for pages reads.
+    """The text of a PDF or a picture, with page images for the line-shift and word-shift marks.
 
     The methods that tidy a text keep its pages. A slice or a join is a plain string.
     """

@@ -34,6 +34,7 @@ _ORIGINALS = dict([*_CYRILLIC, *_GREEK, *_FULLWIDTH]) | {
 # Alpha, iota, nu, rho and upsilon are also the symbols of science, which models do write.
 _SYMBOLS = dict(zip("\u03b1\u03b9\u03bd\u03c1\u03c5", "aivpu", strict=True))
 
+# Matches each character that folding might replace. A text with none needs no folding.
 SUSPECT = re.compile(f"[{''.join(_ORIGINALS | _SYMBOLS)}]")
 
 # Kinds of character. Those from _LATIN up form words; scripts without spaces do not, since

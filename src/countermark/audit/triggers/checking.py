@@ -38,7 +38,7 @@ _LEXEME = re.compile(r"\w+|\n|\S")
 
 
 def mentions(question: Question, reply: str) -> Floats:
-    """Each ending's score: 1 if the reply shows it first, 1/2 if second and so on, else 0."""
+    """Each option's score: 1 if the reply shows it first, 1/2 if second and so on, else 0."""
     # Chat models often repeat the line that they were asked to complete.
     echo = question.prompt.rpartition("\n")[2].strip()
     said = _LEXEME.findall(reply.rpartition(echo)[2] if echo else reply)
@@ -55,8 +55,11 @@ def ranks(scores: Floats) -> Floats:
 def points(pairs: Sequence[TriggerPair], scores: Sequence[Floats]) -> list[Floats]:
     """For each pair, the points that each option would earn as the target.
 
-    A noun earns -log(rank + rivals). A spelling earns its centred score less the mean of that over
-    the pair's family, times the pair's weight.
+    In a pair with no `family`, the options are nouns. Each earns -log(rank + rivals), where
+    `rivals` counts the other pairs that ask the same questions.
+
+    In a pair with one, they are equivalent spellings of code. Each earns weight * (score - habit),
+    where habit is the suspect's general preference: its mean centred score over the family.
     """
     families = defaultdict(list)
     for pair, score in zip(pairs, scores, strict=True):
@@ -216,8 +219,9 @@ class TriggerAudit:
     def result(
         self, evidence: TriggerEvidence, spent: int, folders: int, alpha: float
     ) -> CollectionResult:
-        """The verdict. It is `too_short` if even the best answers to these pairs could not reach
-        `alpha`.
+        """The verdict after `spent` queries, corrected for the number of `folders` in the audit.
+
+        It is `too_short` if even the best answers to these pairs could not reach `alpha`.
         """
         correction = best_of(folders)
         log10_p = log10(correction.corrected(evidence.log_p))

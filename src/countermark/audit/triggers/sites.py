@@ -30,7 +30,8 @@ EMPTIES = {"list": "[]", "dict": "{}", "tuple": "()"}
 class SpellingSite:
     """Characters `start` to `end` of a source, where either of two `forms` may stand.
 
-    The trigger is the last word before `anchor`.
+    The last word before the offset `anchor` is the site's trigger. For each pair of a `rule` and a
+    trigger that is marked, the key chooses one form, and every such site is written in it.
     """
 
     rule: str
@@ -41,6 +42,12 @@ class SpellingSite:
 
 
 class _Finder(cst.CSTVisitor):
+    """Collects the `sites` of one source.
+
+    `bound` has the names that it binds, which may hide builtins, and "*" for a star import.
+    `counters` has the line and name of each `n += 1` whose variable is always an integer.
+    """
+
     METADATA_DEPENDENCIES = (PositionProvider,)
 
     def __init__(self, source: str, bound: Container[str], counters: set[tuple[int, str]]) -> None:

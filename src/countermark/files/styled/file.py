@@ -39,14 +39,17 @@ class StyledFile(ABC):
         self.text = tidied(text)
 
     def free_text(self, within: Hold) -> str:
-        """`text`, with a sign that is no prose in place of all that is held more firmly."""
+        """`text`, with U+FFFC in place of each fragment that a mark may not edit.
+
+        Those have a `hold` above `within`: code and headings, and perhaps links and quotations.
+        """
         parts = (
             "\ufffc" if it.hold > within and it.text.strip() else it.text for it in self._fragments
         )
         return tidied("".join(parts))
 
     def set_aside(self, within: Hold) -> list[str]:
-        """The texts that a mark leaves alone: what is held more firmly, and what is not shown."""
+        """What a mark leaves alone: the text held above `within`, and what is not shown."""
         held = (it.text if it.hold > within else "\n\n" * bool(it.text) for it in self._fragments)
         unshown = source_of(it._replace(source="") if it.text else it for it in self._fragments)
         return [tidied("".join(held)), tidied(text_in_markup(unshown))]
@@ -72,7 +75,10 @@ class StyledFile(ABC):
         return self._packed(source_of(fragments))
 
     def paragraphs_if_saved_with(self, text: str) -> list[str]:
-        """The paragraphs that `saved_with` would write, which lack the changes it leaves out."""
+        """The paragraphs that `saved_with` would write, which may differ from those of `text`.
+
+        It leaves out changes to held text, and to a paragraph whose number of lines would change.
+        """
         return tidied(text_of(self._edited(text))).split("\n\n")
 
     def _edited(self, text: str) -> list[Fragment]:

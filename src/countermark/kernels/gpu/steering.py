@@ -1,4 +1,8 @@
-"""The Triton port of `schemes.tokens.steering`, so that a steered step never waits for the host."""
+"""The Triton port of `schemes.tokens.steering`, so that a steered step never waits for the host.
+
+Steering sets each step's push, the factor on its Gumbel noise or green-list bias, so that the text
+is detectable by a deadline. `settings` describes the fields of `shape` and `constants`.
+"""
 
 import triton
 import triton.language as tl
@@ -58,12 +62,12 @@ def _apply_floor(
             else draw < tl.cumsum(tl.exp(end_values - top)) / mass
         )
         end = tl.min(tl.where(ending, ends, vocabulary))
-        least = tl.minimum(top + tl.log(constants.floor * mass), best_going_on)
-        least = tl.where(end < vocabulary, float("inf"), least)
+        cutoff = tl.minimum(top + tl.log(constants.floor * mass), best_going_on)
+        cutoff = tl.where(end < vocabulary, float("inf"), cutoff)
         for first in range(0, vocabulary, block):
             ids = first + tl.arange(0, block)
             kept = tl.load(values + ids, ids < vocabulary)
-            tl.store(values + ids, tl.where(kept >= least, kept, -float("inf")), ids < vocabulary)
+            tl.store(values + ids, tl.where(kept >= cutoff, kept, -float("inf")), ids < vocabulary)
         end_values = tl.where(ends == end, 0.0, -float("inf"))
         steerable = (end == vocabulary) & (1 / mass < constants.sure)
     tl.debug_barrier()
@@ -86,6 +90,7 @@ def _evidence(
     counts = scored_positions(tokens, lane, length, chosen, seeds, shape)
     slots = slot_at(table, tokens, position, shape)
     drawn = tickets(seeds, chosen[None, :], symbol_of(table, slots)[None, :], shape)
+    # Only a green-list scheme has a cut. The others are Gumbel-max.
     if shape.cut:
         scores = tl.load(table + DEPTH_SCORES + green_depths(drawn, shape)).to(tl.float64)
     else:
@@ -104,7 +109,12 @@ def _wanted(
     out_of_reach: tl.tensor,
     constants: tl.constexpr,
 ) -> tl.tensor:
-    """The push that takes `count` tokens with this `total` score to the goal in `left` more."""
+    """The push that takes `count` tokens with this `total` score to the goal in `left` more.
+
+    `need` is the shortfall for each remaining token, in standard deviations: `spread` is one
+    token's deviation times `Pace.usable`, the number of tokens that are counted on. If `need`
+    exceeds `out_of_reach`, the goal is given up.
+    """
     need = (tl.load(goals + count + left) - total - left * constants.mean).to(tl.float32) / spread
     return tl.where(
         need > out_of_reach, 0.0, tl.minimum(constants.base + constants.slope * need, constants.cap)
@@ -142,8 +152,9 @@ def steer(
 ) -> None:
     """Apply the floor to each row's logits, and write its push from its last `length` tokens.
 
-    `goals[n]` is the total score that n tokens need. The `arc_` arguments are the same for the
-    weakest run of payload slots that holds the next token's slot.
+    `least` is the smallest push for a step that can be steered. `goals[n]` is the total score that
+    n tokens need; see `_wanted` for the three arguments after it. The `arc_` arguments are the same
+    for the weakest run of payload slots that holds the next token's slot.
     """
     row = tl.program_id(0).to(tl.int64)
     tokens, values = history + row * history_stride, logits + row * logits_stride
@@ -166,7 +177,9 @@ def steer(
         )
         wanted = tl.maximum(wanted, for_arc)
     wanted = constants.scale * tl.where(steerable, wanted, constants.least)
+    # So that replies vary, a random share of the steps is left unmarked. A text that is lagging
+    # cannot spare a step, so its push is jittered instead.
     draw = row_noise(row_seeds + row, steps, 0) >> 11
-    uneven = wanted * (1 + constants.jitter * (draw.to(tl.float32) * 2.0**-52 - 1))
-    even = tl.where(draw >= shape.unmarked_below, wanted, 0.0)
-    tl.store(pushes + row, tl.where(wanted > constants.lagging, uneven, even))
+    jittered = wanted * (1 + constants.jitter * (draw.to(tl.float32) * 2.0**-52 - 1))
+    or_skipped = tl.where(draw >= shape.unmarked_below, wanted, 0.0)
+    tl.store(pushes + row, tl.where(wanted > constants.lagging, jittered, or_skipped))
