@@ -13,12 +13,13 @@ from numpy.typing import ArrayLike
 
 from countermark.detection.result import Detection, KeyLabel, Verdicts, marked, not_found
 from countermark.errors import CountermarkError, InputError
+from countermark.files import ocr
 from countermark.kernels.arrays import Ints, joined
 from countermark.kernels.prf import START
 from countermark.keys.keyring import Keyring, as_profile
 from countermark.keys.profile import Profile
 from countermark.keys.profile_file import profile_digest
-from countermark.schemes.interfaces import Issued, Outcome, SchemeDetector, Search
+from countermark.schemes.interfaces import Issued, Outcome, SchemeDetector, Search, Stage
 from countermark.schemes.payload import Payload
 from countermark.stats.corrections import DEFAULT_ALPHA, best_of
 from countermark.text.document import Batch, Document, Weigher
@@ -87,6 +88,7 @@ class Detector:
         self._search = Search(best_of(self._key_count), math.log(alpha), len(self._keys) == 1)
         self._weigher = weigher
         self.reads_pages = any(profile.scheme.stage.shows_in_pictures for profile in profiles)
+        self.needs_ocr = any(profile.scheme.stage != Stage.LAYOUT for profile in profiles)
         self._needs_characters = [profile.scheme.needs_stored_characters for profile in profiles]
 
     @property
@@ -142,6 +144,8 @@ class Detector:
     def _unread(self, text: FileText) -> tuple[str, ...]:
         """What these keys could not search in a file. It raises if that is all of it."""
         unread = text.unread
+        if not self.needs_ocr:
+            unread = tuple(it for it in unread if not it.endswith((ocr.NOT_NEEDED, ocr.MISSING)))
         if unread and not text.strip() and not (self.reads_pages and isinstance(text, Printed)):
             raise InputError(f"the file holds no text that was read: {unread[0]}")
         if Origin.OCR not in text.origin or not any(self._needs_characters):

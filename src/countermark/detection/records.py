@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from countermark.detection.detector import Detector, Keys
 from countermark.detection.result import Detection
 from countermark.errors import InputError
+from countermark.files import ocr
 from countermark.files.records import Item, Record, files, items, read
 from countermark.files.unpacking import Source
 
@@ -68,12 +69,21 @@ def examined(detector: Detector, records: list[Record], *, shades: bool = False)
         ]
 
 
+def examine_items(
+    detector: Detector, batch: list[Item], field: str | None, *, shades: bool = False
+) -> list[Examined]:
+    """Read some items, as far as the detector's keys need them, and examine them."""
+    with ocr.only_if(detector.needs_ocr):
+        records = [read(item, field) for item in batch]
+    return examined(detector, records, shades=shades)
+
+
 def examine_file(
     detector: Detector, file: Path | Source, field: str | None, *, shades: bool = False
 ) -> Iterator[Examined]:
     """Each document of one file in order, with a few batches in memory at a time."""
     for batch in batches(items(file, field)):
-        yield from examined(detector, [read(item, field) for item in batch], shades=shades)
+        yield from examine_items(detector, batch, field, shades=shades)
 
 
 def detect_file(

@@ -27,9 +27,8 @@ LONG_SIDE = round(grid.HEIGHT / grid.STEP)
 
 def read(name: str, data: bytes) -> Content:
     """The text is `Printed`. If it is empty, `unread` says why."""
-    text, unread = (
-        _by_ocr(name, data) if ocr.is_installed() else ("", (f"the picture: {ocr.MISSING}",))
-    )
+    obstacle = ocr.obstacle()
+    text, unread = ("", (f"the picture: {obstacle}",)) if obstacle else _by_ocr(name, data)
     printed = with_pages(name, text, data, picture_pages)
     printed.origin = Origin.OCR
     return Content(printed, unread=unread)

@@ -6,7 +6,9 @@ Its wheel holds the models (PaddleOCR's PP-OCR), so nothing is downloaded. Lengt
 import os
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -23,6 +25,8 @@ TILE_PIXELS = 2_000_000
 # What one file may take. A page costs some seconds, and a tall picture counts as several.
 MOST_PAGES, _PAGE_HEIGHT = 30, 2200
 MISSING = 'needs OCR: run pip install "countermark[ocr]"'
+NOT_NEEDED = "these keys need no OCR"
+_NEEDED = ContextVar("ocr_is_needed", default=True)
 
 # Text in a script that the model lacks, or upside down, scores below this. Print scores near 1.
 _LEGIBLE = 0.85
@@ -36,6 +40,21 @@ _CHINESE_OR_JAPANESE = re.compile("[\u3040-\u9fff]")
 
 def is_installed() -> bool:
     return all(map(find_spec, ("rapidocr", "onnxruntime")))
+
+
+@contextmanager
+def only_if(is_needed: bool) -> Iterator[None]:
+    """Within this block, pictures are left unread unless OCR `is_needed`. That saves seconds."""
+    token = _NEEDED.set(is_needed)
+    try:
+        yield
+    finally:
+        _NEEDED.reset(token)
+
+
+def obstacle() -> str | None:
+    """Why no picture will be read, if none will."""
+    return NOT_NEEDED if not _NEEDED.get() else None if is_installed() else MISSING
 
 
 class Recognizer:
@@ -54,8 +73,8 @@ class Recognizer:
 
     def lines(self, number: int, draw: Callable[[], Gray]) -> list[Line]:
         """The lines of page `number`. `draw` is called only if it can be read."""
-        if not is_installed():
-            self._skip(number, MISSING)
+        if reason := obstacle():
+            self._skip(number, reason)
             return []
         if not self._may_go_on(number):
             return []

@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from countermark.detection.detector import Detector
-from countermark.detection.records import batches, examined
+from countermark.detection.records import batches, examine_items
 from countermark.errors import CountermarkError
-from countermark.files.records import Item, items, read
+from countermark.files.records import Item, items
 from countermark.text.tokenizer import use_one_thread
 
 # A worker takes a second or two to start, so a shorter scan runs in this process.
@@ -49,7 +49,7 @@ def remaining_batches(inputs: Iterable[Input], field: str | None) -> Iterator[li
 
 def rows_of(detector: Detector, batch: list[Item], field: str | None) -> bytes:
     """One line of JSON for each item. Its last field, the length, is only for the summary."""
-    found = examined(detector, [read(item, field) for item in batch])
+    found = examine_items(detector, batch, field)
     rows = (it.to_dict() | {"characters": len(it.record.text)} for it in found)
     return "".join([json.dumps(row) + "\n" for row in rows]).encode()
 

@@ -17,8 +17,9 @@ from countermark.files.pdf import PDFIUM
 from countermark.files.spacing.pdf_content import Interpreter, Show, Stream, turned
 from countermark.files.spacing.pdf_views import changed_characters, image_of
 from countermark.files.spacing.pdf_words import (
-    SPACE_TO_MOVE,
-    SPACE_TO_READ,
+    TO_MOVE,
+    TO_READ,
+    Cuts,
     Word,
     gaps_after,
     words_of,
@@ -57,12 +58,12 @@ def _spacing(pages: list[list[Word]]) -> Spacing:
 
 
 class PdfFile(Movable):
-    """The first `most_pages` pages of a PDF, cut into words at gaps of `space` ems or more."""
+    """The first `most_pages` pages of a PDF, cut into words."""
 
     flows = False
 
     def __init__(
-        self, name: str, data: bytes, most_pages: int = MOST_PAGES, space: float = SPACE_TO_READ
+        self, name: str, data: bytes, most_pages: int = MOST_PAGES, cuts: Cuts = TO_READ
     ) -> None:
         self.name, self.data = name, data
         with parsing(name):
@@ -81,7 +82,7 @@ class PdfFile(Movable):
             own = [it for it in streams if interpreter.uses[it.owner.objgen] <= 1]
             self._streams += own
             self._shows.append([it for one in own for it in one.parts if isinstance(it, Show)])
-            words, turns = words_of(self._shows[-1], space)
+            words, turns = words_of(self._shows[-1], cuts)
             if words:
                 self._sheets.append(_Sheet(index, turns, words, len(self._words)))
                 self._words += words
@@ -92,7 +93,7 @@ class PdfFile(Movable):
     @classmethod
     def to_mark(cls, name: str, data: bytes) -> "PdfFile":
         """Refuses a file that marking would spoil, or that has nothing to move."""
-        file = cls(name, data, space=SPACE_TO_MOVE)
+        file = cls(name, data, cuts=TO_MOVE)
         with parsing(name):
             if file._pdf.is_encrypted:
                 raise _encrypted(name)
@@ -138,7 +139,7 @@ class PdfFile(Movable):
         return file.getvalue()
 
     def spacing_as_a_leak(self) -> Spacing:
-        return _spacing([words_of(it, SPACE_TO_READ)[0] for it in self._shows])
+        return _spacing([words_of(it, TO_READ)[0] for it in self._shows])
 
     def pages(self) -> Iterator[Page]:
         return (self._drawn(self.data, sheet) for sheet in self._sheets)

@@ -6,6 +6,7 @@ words part only at gaps that stay well to one side of that. Lengths here are in 
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,10 +15,16 @@ from countermark.files.spacing.pdf_fonts import UNKNOWN, Glyph
 from countermark.kernels.arrays import Floats
 from countermark.text.placement import stands_alone
 
-# The least gap between words that are to be moved, and between words that may have been.
-SPACE_TO_MOVE, SPACE_TO_READ = 0.205, 0.15
-# Characters of a script without spaces part where they stand this close.
-_TOUCHING = 0.045
+
+class Cuts(NamedTuple):
+    """Words part at a gap of `space` or more, and ideographs also at one under `touching`."""
+
+    space: float
+    touching: float
+
+
+# For words that are to be moved, and for words that may have been.
+TO_MOVE, TO_READ = Cuts(0.205, 0.045), Cuts(0.15, 0.1)
 # Glyphs within this height of each other belong together, as an accent or an index does.
 _BELOW, _ABOVE = 0.1, 0.6
 _DESCENT, _ASCENT = 0.25, 0.85
@@ -62,13 +69,13 @@ class Word:
         self.glyphs += other.glyphs
 
 
-def words_of(shows: list[Show], space: float) -> tuple[list[Word], int]:
+def words_of(shows: list[Show], cuts: Cuts) -> tuple[list[Word], int]:
     """The words in the direction of most of the page's text, in drawing order, and its turns."""
     counts = Counter[int]()
     for show in shows:
         counts[show.turns] += len(show.starts)
     turns = max(counts, key=lambda it: counts[it], default=0)
-    words = _merged(_pieces([it for it in shows if it.turns == turns], space), space)
+    words = _merged(_pieces([it for it in shows if it.turns == turns], cuts.space), cuts)
     for at in np.flatnonzero(np.isfinite(gaps_after(words))).tolist():
         if words[at + 1].left < words[at].left:
             words[at].direction = words[at + 1].direction = -1
@@ -102,7 +109,7 @@ def _pieces(shows: list[Show], space: float) -> list[Word]:
     return pieces
 
 
-def _merged(pieces: list[Word], space: float) -> list[Word]:
+def _merged(pieces: list[Word], cuts: Cuts) -> list[Word]:
     """Joins the pieces that touch or overlap, as the two prints of false bold do."""
     order = sorted(range(len(pieces)), key=lambda at: pieces[at].baseline)
     rows = [(it.left, it.right, it.baseline, it.em, it.opens) for it in pieces]
@@ -122,10 +129,10 @@ def _merged(pieces: list[Word], space: float) -> list[Word]:
         if not is_level.any():
             break
         gap = np.maximum(left2 - right, left - right2) / np.maximum(em, em2)
-        parts = (np.abs(gap) < _TOUCHING) & np.where(left2 > left, opens2 > 0, opens > 0)
+        parts = (np.abs(gap) < cuts.touching) & np.where(left2 > left, opens2 > 0, opens > 0)
         # Far larger type is a stamp or a drop capital.
         alike = np.maximum(em, em2) < 2.5 * np.minimum(em, em2)
-        for at in np.flatnonzero(is_level & alike & (gap < space) & ~parts).tolist():
+        for at in np.flatnonzero(is_level & alike & (gap < cuts.space) & ~parts).tolist():
             low, high = sorted((first(order[at]), first(order[at + step])))
             firsts[high] = low
     for at, piece in enumerate(pieces):
