@@ -11,6 +11,7 @@ from pathlib import Path
 
 import cv2
 import docx
+import lxml.html
 import numpy as np
 import pikepdf
 import pypdfium2
@@ -192,6 +193,9 @@ def test_chinese_moves_character_by_character(key):
     copy = file.moved(np.random.default_rng(0).choice([-1, 1], 300))
     assert np.ptp((origins(copy) - origins(data))[:, 0]) == pytest.approx(0.55, abs=0.01)
     assert text_in("a.pdf", copy) == text_in("a.pdf", data)
+    assert len(file.spacing_as_a_leak().words) == len(
+        movable("a.pdf", copy).spacing_as_a_leak().words
+    )
 
 
 def sign(pdf):
@@ -373,6 +377,27 @@ def test_a_word_file_is_read_after_export_and_from_a_picture_of_that(key, monkey
     assert named(text_in("a.pdf", pdf), key) == named(seen(drawn(pdf)[150:450]), key) == {BOB}
 
 
+def test_a_web_page_is_read_in_any_font_and_width_from_a_pdf_or_a_screenshot(key, monkeypatch):
+    monkeypatch.setattr(ocr, "is_installed", lambda: True)
+    spacing = movable("a.html", copies(key, "a.html", FLOWING["a.html"])[1]).spacing
+    canvas, x, y = Canvas(file := io.BytesIO(), (460, 200)), 10, 185
+    for word, gap in zip(spacing.words[:150], np.nan_to_num(spacing.gaps), strict=False):
+        x, y = (10, y - 16) if x > 390 else (x, y)
+        canvas.drawString(x, y, word)
+        x += canvas.stringWidth(f"{word} ") + 12 * gap
+    canvas.save()
+    assert named(text_in("a.pdf", file.getvalue()), key) == {BOB}
+    with ocr.only_if(False):
+        assert named(seen(drawn(file.getvalue())), key) == {BOB}
+
+
+def test_a_flex_container_keeps_its_text_as_one_item(key):
+    page = f'<p style="display:flex">{ESSAY}<br>and <!-- a note -->so on</p>'.encode()
+    (copy,) = copies(key, "a.html", page, [ANN])
+    paragraph = lxml.html.fromstring(copy)
+    assert len(paragraph) == 1 and not (paragraph.text or paragraph[0].tail)
+
+
 def test_too_few_gaps_are_refused(key):
     with pytest.raises(CapacityError):
         mark_document(key, "a.html", f"<pre>{ESSAY}</pre><p>A few words</p>".encode())
@@ -423,14 +448,17 @@ def test_originals_are_part_of_their_key(stored, keyring, tmp_path):
         keyring.names()
 
 
-def test_the_command_line(cli, tmp_path):
+def test_the_command_line_needs_no_ocr(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(ocr, "is_installed", lambda: True)
+    monkeypatch.setattr(ocr, "_engine", None)
     (original := tmp_path / "a.pdf").write_bytes(PDF)
     cli("keygen", "memo", "--scheme", "layout")
     assert int(cli("mark", "memo", original, "--capacity").out) == len(ESSAY.split())
     (names := tmp_path / "names.txt").write_text("Ann\nBob\nEve\n")
     assert cli("mark", "memo", original, "--for-each", names, "-o", tmp_path / "out").status == 0
     cv2.imwrite(tmp_path / "leak.png", crop(drawn((tmp_path / "out/a-Bob.pdf").read_bytes())))
-    assert json.loads(cli("detect", tmp_path / "leak.png", "--json").out)["recipient"] == "Bob"
+    found = json.loads(cli("detect", tmp_path / "leak.png", "--json").out)
+    assert (found["recipient"], found["unread"]) == ("Bob", [])
 
 
 def test_a_stored_original_reads_stored_leaks_and_writes_what_it_wrote(tmp_path):

@@ -17,6 +17,7 @@ from countermark.files.atomic import new_folder, write_atomically
 from countermark.files.documents import text_in
 from countermark.files.formats import DOCX, PDF, suffix_of
 from countermark.files.reading import STDIN, decode, display_name, read_bytes
+from countermark.files.spacing.office_printer import libreoffice
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
 from countermark.nlp.resources import install
@@ -65,6 +66,14 @@ def _tell_of_earlier_marks(
         )
         fate = "That mark stays, beside the new one" if stays else "The new mark replaces that one"
         tell(f"The text was already marked with key {name}. {fate}.")
+
+
+def _tell_of_missing_printer(name: str) -> None:
+    if suffix_of(name) in DOCX.suffixes and not libreoffice():
+        tell(
+            "LibreOffice is not installed, so photographs of this document cannot be traced. Its "
+            "files, their PDFs and some screenshots can."
+        )
 
 
 def _write(copies: Iterable[tuple[str, bytes]], names: Mapping[str, str], folder: Path) -> bytes:
@@ -117,6 +126,8 @@ def mark(
         return
     result = PDF_NAME if any(it.scheme.stage == Stage.PAGES for it in profiles) else source[0]
     output = None if output == STDIN else output
+    if any(it.scheme.stage == Stage.LAYOUT for it in profiles):
+        _tell_of_missing_printer(source[0])
     if for_each:
         if output is None or payload is not None or recipient is not None:
             raise CountermarkError("--for-each needs -o FOLDER, and neither --for nor --payload")

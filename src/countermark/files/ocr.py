@@ -101,7 +101,7 @@ class Recognizer:
 
     def _read(self, number: int, image: Gray) -> tuple[list[Line], int]:
         """The legible lines, and the number of the others."""
-        image = _fitted(image)
+        image = fitted(image)
         lines: list[Line] = []
         illegible = counted = 0
         height = min(_TILE_HEIGHT, TILE_PIXELS // image.shape[1])
@@ -136,7 +136,8 @@ def _pages(numbers: list[int]) -> str:
     return f"page{'s' * (len(numbers) > 1)} {', '.join(spans)}"
 
 
-def _fitted(image: Gray) -> Gray:
+def fitted(image: Gray) -> Gray:
+    """The image at the size at which it is read, in whose pixels its lines are given."""
     from PIL import Image
 
     height, width = image.shape

@@ -19,6 +19,7 @@ from countermark.detection.records import examined
 from countermark.detection.result import Detection
 from countermark.editing.marking import mark_stream
 from countermark.errors import CountermarkError
+from countermark.files import ocr
 from countermark.files.documents import whole_text
 from countermark.files.records import items, read
 from countermark.files.unpacking import Source
@@ -189,7 +190,8 @@ class Worker:
         """
         records, characters, limit = [], 0, self._settings.max_characters
         for item in items(Source.of_bytes(job.name, job.data), job.field):
-            records.append(read(item, job.field))
+            with ocr.only_if(self._detector.needs_ocr):
+                records.append(read(item, job.field))
             characters += len(records[-1].text)
             if characters > limit:
                 return Failure(413, f"{job.name} is over the limit of {limit:,} characters")

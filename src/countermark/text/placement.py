@@ -163,6 +163,10 @@ class Layout(ABC):
     def pictures(self) -> Iterator[Gray]:
         """Its first pages, if it has any."""
 
+    @abstractmethod
+    def recognised_spacing(self) -> Spacing | None:
+        """A picture's spacing by OCR, which is slow and rough."""
+
 
 def _sorted_letters(word: str) -> bytes:
     letters: Iterator[str] = filter(str.isalnum, unicodedata.normalize("NFKD", word).casefold())

@@ -90,6 +90,7 @@ class _Flowing(Movable):
 class MovableWebPage(_Flowing):
     """An empty `span` with a margin stands in each gap that changes."""
 
+    _WITHIN_TEXT = re.compile(r"(?i)<!--|<w?br\b")
     _MARGIN = re.compile(r"<span\b[^<>]*margin-left:\s*(-?0?\.05)em")
 
     def __init__(self, name: str, data: bytes) -> None:
@@ -108,10 +109,14 @@ class MovableWebPage(_Flowing):
         margin = f'<span style="all:unset;margin-left:{shifts * SHIFT:g}em"></span>'
         return [*self._piece(at, start, end), Fragment(margin, "", self._fragments[at].style)]
 
+    def _is_tag(self, fragment: Fragment) -> bool:
+        """A line break or a comment is part of the text around it."""
+        return fragment.pinned and not self._WITHIN_TEXT.match(fragment.source)
+
     def _joined(self, fragments: list[list[Fragment]]) -> list[Fragment]:
         """A text between two tags gets one `span` around it, to stay one item of a flex or grid."""
         row = []
-        for (style, _), group in groupby(fragments, lambda it: (it[0].style, it[0].pinned)):
+        for (style, _), group in groupby(fragments, lambda it: (it[0].style, self._is_tag(it[0]))):
             texts = list(group)
             if any(len(pieces) > 1 for pieces in texts):
                 style = (*style, Element('<span style="all:unset">', "</span>"))

@@ -94,3 +94,10 @@ class _FileLayout(Layout):
                 for frame in frames(self.data):
                     factor = int(np.ceil((frame.size / _MOST_PIXELS) ** 0.5))
                     yield shrunk(frame, min(factor, *frame.shape))
+
+    def recognised_spacing(self) -> Spacing | None:
+        if self.format is not _PICTURE:
+            return None
+        from countermark.files.spacing.screenshots import spacing_in
+
+        return spacing_in(next(self.pictures()))

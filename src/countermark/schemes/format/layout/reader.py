@@ -46,11 +46,15 @@ class Reader:
         }
         return list(found), Atlas(list(found.values())) if found else None
 
-    def from_spacings(self, leaks: Iterable[Spacing]) -> Readings:
+    @property
+    def has_flowing_text(self) -> bool:
+        return any(it.flows for it in self._originals)
+
+    def from_spacings(self, leaks: Iterable[Spacing], *, only_flowing: bool = False) -> Readings:
         """For files that say where their words stand. Their lines may be broken anywhere."""
         readings: Readings = {}
         for leak in leaks:
-            for original in self._originals:
+            for original in (it for it in self._originals if it.flows or not only_flowing):
                 if (found := _from_gaps(leak, original)) is not None:
                     readings[original] = readings.get(original, 0) + found
         return readings

@@ -47,6 +47,7 @@ LEAST_WORDS = 50
 _WAYS = 2
 # Readings this weak on average are of words that never moved.
 _STILL = 0.3
+_MOST_BY_OCR = 4
 _CANDIDATES_AT_ONCE = 512
 
 _NO_ORIGINAL = "the layout: it matches no original that this copy of the key holds"
@@ -139,7 +140,11 @@ class _LayoutDetector(SchemeDetector):
         """At most `_WAYS`, each made only if it is asked for."""
         if reader := self._current_reader():
             yield reader.from_spacings(filter(None, (it.spacing() for it in layouts)))
-            yield reader.from_pictures(page for it in layouts for page in it.pictures())
+            readings = reader.from_pictures(page for it in layouts for page in it.pictures())
+            if not readings and reader.has_flowing_text:
+                by_ocr = (it.recognised_spacing() for it in layouts[:_MOST_BY_OCR])
+                readings = reader.from_spacings(filter(None, by_ocr), only_flowing=True)
+            yield readings
 
     def _outcome(self, text: str, search: Search) -> Outcome:
         layouts = text.layouts if isinstance(text, FileText) else ()
