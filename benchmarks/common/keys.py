@@ -27,7 +27,8 @@ VARIANTS = {
     "kgw-selfhash": ("kgw", {"hashing": "selfhash"}),
     "sweet-8": ("sweet", {"delta": 8}),
     "kth-its": ("kth", {"sampling": "its"}),
-    "spaces-only": ("homoglyph", {"letters": False}),
+    "homoglyph": ("homoglyph", {"letters": True, "reach": "narrow"}),
+    "spaces-only": ("homoglyph", {"letters": False, "reach": "narrow"}),
     "positional": ("homoglyph", {"code": "positional"}),
     "line-shift-1": ("line-shift", {"bits": 1}),
 }

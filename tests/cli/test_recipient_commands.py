@@ -25,7 +25,7 @@ AWKWARD = [
 
 @pytest.fixture
 def memo(cli, tmp_path):
-    assert cli("keygen", "memo", "--scheme", "homoglyph").status == 0
+    assert cli("keygen", "memo", "--scheme", "invisible").status == 0
     (path := tmp_path / "memo.txt").write_text(long_prose(1500, seed=1))
     return path
 
@@ -61,10 +61,10 @@ def test_each_gets_a_file_of_their_own_inside_the_folder(cli, memo, tmp_path):
 
 
 def test_stacked_keys_name_one_recipient(cli, memo, tmp_path):
-    cli("keygen", "gaps", "--scheme", "whitesteg")
-    cli("mark", "memo", memo, "--also", "gaps", "--for", "Ann", "-o", tmp_path / "a.txt")
+    cli("keygen", "letters", "--scheme", "homoglyph", "--set", "letters=true")
+    cli("mark", "memo", memo, "--also", "letters", "--for", "Ann", "-o", tmp_path / "a.txt")
     spans = json.loads(cli("detect", tmp_path / "a.txt", "--json").out)["spans"]
-    assert {(it["key"], it["recipient"]) for it in spans} == {("memo", "Ann"), ("gaps", "Ann")}
+    assert {(it["key"], it["recipient"]) for it in spans} == {("memo", "Ann"), ("letters", "Ann")}
     assert "further payload" not in cli("detect", tmp_path / "a.txt").out
 
 

@@ -45,6 +45,7 @@ def _write_files(folder):
     _json_lines(folder / "replies.jsonl", "text", paragraphs)
     mail = [" ".join(STOCK).replace("today", day) for day in ("today", "last week")]
     _json_lines(folder / "sent-mail.jsonl", "text", mail)
+    (folder / "board.txt").write_text("Ann Lee\nBob Roy\nCy Okafor\n")
     (folder / "customers.txt").write_text("".join(f"{number:08x}\n" for number in range(100)))
     shutil.copytree(Path(countermark.__file__).with_name("editing"), folder / "my-project")
     (folder / "vllm.key").write_text("5718294406127733\n")

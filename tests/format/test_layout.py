@@ -357,7 +357,7 @@ def test_a_word_file_keeps_its_formatting_in_the_order_of_the_schema(key):
 
 
 @pytest.mark.parametrize("name", FLOWING)
-@pytest.mark.parametrize("scheme", ["homoglyph", "unispach"])
+@pytest.mark.parametrize("scheme", ["invisible", "homoglyph", "unispach"])
 def test_it_stacks_with_a_character_mark(key, name, scheme):
     keys = [toy.profile(scheme), key]
     text = text_in(name, mark_document(keys, name, FLOWING[name], payload=ANN))

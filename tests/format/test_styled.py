@@ -21,7 +21,7 @@ from countermark.files.html import WebPage
 from countermark.files.rewritable import styled_file
 from countermark.schemes.format.homoglyph import restore
 
-each_scheme = pytest.mark.parametrize("name", ["whitesteg", "unispach", "homoglyph"])
+each_scheme = pytest.mark.parametrize("name", ["whitesteg", "invisible", "unispach", "homoglyph"])
 
 # The source, its new text, and the source that must come of that.
 EDITS = {
@@ -163,7 +163,7 @@ def test_a_word_file_holds_the_mark_and_keeps_all_else(name):
     marked = mark_document(key, "a.docx", DOCX, payload="c0ffee")
     text = text_in("a.docx", marked)
     assert detect(text, key).payload == "c0ffee"
-    assert restore(text).split() == text_in("a.docx", DOCX).split()
+    assert restore(text).replace("\u200c", "").split() == text_in("a.docx", DOCX).split()
     assert all(it in text for it in ("A civil heading in several", "git commit all", "civil field"))
     old, new = members(DOCX), members(marked)
     bodies = [it.pop("word/document.xml").decode().partition("<w:body>")[2] for it in (old, new)]

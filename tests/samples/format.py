@@ -18,7 +18,7 @@ def _cover(words):
 
 
 class Characters(Samples):
-    names = ("homoglyph", "unispach", "whitesteg")
+    names = ("invisible", "homoglyph", "unispach", "whitesteg")
     null_trials = 40
     # A random key almost never solves for a message that has the right check bits.
     share_below_one = 0

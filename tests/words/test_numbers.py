@@ -114,3 +114,12 @@ def test_a_user_s_own_generate_marks_for_a_recipient(keyring, toy_folder):
 def test_rewording_for_a_recipient_says_which_key_it_needs(key):
     with pytest.raises(CountermarkError, match="--payload-bits 32"):
         countermark.mark(key, "Some text.", recipient="7")
+
+
+def test_the_code_is_pinned():
+    code, places = NumberCode(b"k" * 32), np.arange(4)
+    contexts, scored = places[:, None].copy(), ScoredTokens(*[places] * 4, places > 0)
+    assert code.symbols(contexts, 0x5EEDC0DE).tolist() == [155, 162, 40, 116]
+    assert code.scores(contexts, scored, 0x5EEDC0DE) == pytest.approx(
+        [0.016824, 0.8337121, 1.6758866, 0.0078516], abs=1e-6
+    )

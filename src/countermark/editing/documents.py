@@ -109,7 +109,7 @@ def _check_pages_lose_nothing(name: str, data: bytes) -> None:
     if lost:
         raise CountermarkError(
             f"a key for pages sets plain text, and {name} would lose its {'; '.join(lost)}: "
-            "use a homoglyph or unispach key, or save it as plain text first"
+            "use a key of the invisible scheme, or save it as plain text first"
         )
 
 

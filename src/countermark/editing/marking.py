@@ -68,7 +68,11 @@ class Marking:
             # No scheme writes before it has read the whole opening.
             first = next(marked)
         except CapacityError as error:
-            cause = cause_of_shortage(opening, wording=self.stage == Stage.WORDING)
+            cause = cause_of_shortage(
+                opening,
+                wording=self.stage == Stage.WORDING,
+                wide=self.profile.scheme.marks_any_script,
+            )
             raise CapacityError(error.needed, error.available, cause) from None
         if is_program(opening):
             raise CapacityError(editor.bits_needed(), 0, PROGRAM)

@@ -64,13 +64,18 @@ def erased(source: str, plain: Mapping[str, str]) -> str:
     A sign whose replacement is empty goes only from beside white space, so no words are joined.
     """
 
-    def replacement(found: re.Match[str]) -> str:
-        new = plain.get(html.unescape(found[0]), found[0])
-        start, end = found.span()
-        is_padding = any(it in " \t\r\n" for it in source[max(start - 1, 0) : end + 1])
-        return new if new or is_padding else found[0]
+    if not plain:
+        return source
+    sign = re.compile(rf"&#?\w+;|[{''.join(plain)}]")
 
-    return re.sub(rf"&#?\w+;|[{''.join(plain)}]", replacement, source) if plain else source
+    def replaced(run: re.Match[str]) -> str:
+        start, end = run.span()
+        beside = source[start - 1 : start] + source[end : end + 1]
+        is_padding = any(it in " \t\r\n" for it in beside)
+        kept = {it: new for it, new in plain.items() if new or is_padding}
+        return sign.sub(lambda found: kept.get(html.unescape(found[0]), found[0]), run[0])
+
+    return re.sub(f"(?:{sign.pattern})+", replaced, source)
 
 
 @dataclass(frozen=True)

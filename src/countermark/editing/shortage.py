@@ -12,6 +12,8 @@ PROGRAM = "the text is source code, which a mark would damage"
 SET_ASIDE = "most of the text is code, headings, links or quotations, which this mark leaves alone"
 
 _SCRIPT = "most of the text is not in Latin script, which this mark needs"
+_NO_SPACES = "most of the text has no spaces between its words, which this mark needs"
+_TABLES = "most of the text is tables, headings or code, which a mark leaves alone"
 _LISTS = "most of the text is lists, tables or headings, which a mark leaves alone"
 _CODE = "most of the text is code, markup, numbers or addresses, which a mark leaves alone"
 _QUOTED = "most of the text is quotations, whose words a mark leaves alone"
@@ -25,12 +27,13 @@ _ENGLISH = frozenset({"the", "and", "of", "to", "that", "it", "with", "for", "yo
 _ENOUGH_WORDS = 50
 
 
-def cause_of_shortage(text: str, *, wording: bool) -> str | None:
+def cause_of_shortage(text: str, *, wording: bool, wide: bool = False) -> str | None:
     """Why the text holds too few bits, for an error message. None if it is simply too short.
 
-    `wording` says that the mark is made by changing English words.
+    `wording` says that the mark is made by changing English words, and `wide` that it marks any
+    script that has spaces, and lists.
     """
-    if not (piece := next(pieces([text[:PIECE_LENGTH]]), None)):
+    if not (piece := next(pieces([text[:PIECE_LENGTH]], wide=wide), None)):
         return None
     text, free = text_of(without_homoglyphs(piece.codes)), piece.editable()
     quoted = free & False
@@ -42,10 +45,10 @@ def cause_of_shortage(text: str, *, wording: bool) -> str | None:
         is_list, is_reply = _LIST_LINE.match(line), wording and line.lstrip().startswith(">")
         for token in _TOKEN.finditer(line):
             cause, place = None, at + token.start()
-            if _OTHER_SCRIPT.search(token[0]):
-                cause = _SCRIPT
+            if _OTHER_SCRIPT.search(token[0]) and not (wide and free[place]):
+                cause = _NO_SPACES if wide else _SCRIPT
             elif not free[place]:
-                cause = _LISTS if is_list else _CODE
+                cause = (_TABLES if wide else _LISTS) if is_list else _CODE
             elif is_reply or quoted[place]:
                 cause = _QUOTED
             else:

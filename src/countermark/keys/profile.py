@@ -19,7 +19,7 @@ from countermark.keys.model_files import (
 )
 from countermark.keys.originals import Originals
 from countermark.keys.recipients import Recipient, Recipients
-from countermark.schemes import DEFAULT_SCHEME, make_scheme
+from countermark.schemes import DEFAULT_SCHEME, make_scheme, scheme_class
 from countermark.schemes.base import Scheme
 from countermark.schemes.interfaces import (
     Editor,
@@ -93,7 +93,7 @@ class Profile:
         `payload_bits` gives every payload length that a model's key will ever write.
         """
         check_name(name)
-        chosen = make_scheme(scheme, settings or {})
+        chosen = make_scheme(scheme, scheme_class(scheme).for_new_key(settings or {}))
         keys = chosen.keys_from(secret)
         chosen = chosen.fitted(keys, fit)
         profile = cls(name, chosen, keys)

@@ -82,6 +82,11 @@ class Scheme(BaseModel, ABC):
         """Whether all of its mark is in the choice of characters or spaces, which OCR loses."""
         return self.stage in (Stage.SPACING, Stage.CHARACTERS) and not self.needs_model
 
+    @property
+    def marks_any_script(self) -> bool:
+        """Whether its editor marks lists, and every script that has spaces between words."""
+        return False
+
     @abstractmethod
     def build_detector(self, key: KeyMaterial, issued: Issued) -> SchemeDetector:
         """What finds this key's mark. `issued` may narrow its search for a payload."""
@@ -108,6 +113,11 @@ class Scheme(BaseModel, ABC):
         return self, tuple(keys)
 
     # Making and listing keys.
+
+    @classmethod
+    def for_new_key(cls, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The user's settings, with any defaults in which a new key differs from a stored one."""
+        return settings
 
     def keys_from(self, secret: bytes | None) -> tuple[bytes, ...]:
         """The subkeys of a new profile. Without a secret, the operating system gives one."""

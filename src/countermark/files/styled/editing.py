@@ -14,7 +14,8 @@ from countermark.files.styled.fragments import Fragment, Hold, text_of
 from countermark.text.frozen.homoglyphs import HOMOGLYPHS
 from countermark.text.frozen.sentences import sentence_spans
 
-_WORD = re.compile(r"(\w+(?:['\u2019]\w+)*|\S)")
+# The non-joiners of an `invisible` mark belong to the gap that they stand in.
+_WORD = re.compile(r"(\w+(?:['\u2019]\w+)*|[^\s\u200c])")
 _PLAIN = str.maketrans({twin: plain for plain, twin in HOMOGLYPHS.items()})
 
 # The source that gives this text.

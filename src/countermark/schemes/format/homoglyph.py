@@ -1,12 +1,13 @@
 """The `homoglyph` scheme: it swaps characters of finished text for ones that look the same."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
 from countermark.schemes.format import homoglyph_code, positional
 from countermark.schemes.format.base import CharacterScheme, holds_any
+from countermark.schemes.format.fountain.equations import Sites, join_sites
 from countermark.schemes.interfaces import Finding, Stage
 from countermark.schemes.payload import Payload
 from countermark.text.codepoints import codes_of, text_of
@@ -33,12 +34,21 @@ class Homoglyph(CharacterScheme):
     # The fountain code survives cuts and edits. The positional code is the published one.
     code: Literal["fountain", "positional"] = "fountain"
     # False leaves the words searchable and changes only spaces, for about a quarter less capacity.
+    # That is a new key's default.
     letters: bool = True
+
+    @classmethod
+    def for_new_key(cls, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+        if settings.get("code") == "positional":
+            return settings
+        return {"letters": False, **super().for_new_key(settings)}
 
     @model_validator(mode="after")
     def _published_table_is_whole(self) -> Self:
         if self.code == "positional" and not self.letters:
             raise ValueError("letters=false needs code=fountain")
+        if self.code == "positional" and self.marks_any_script:
+            raise ValueError("reach=wide needs code=fountain")
         return self
 
     @property
@@ -48,7 +58,7 @@ class Homoglyph(CharacterScheme):
     def capacity(self, text: str) -> int:
         if self.code == "positional":
             return positional.capacity(text)
-        return homoglyph_code.capacity(text, letters=self.letters)
+        return homoglyph_code.capacity(text, **self._rules)
 
     def bits_needed(self, payload: Payload | None) -> int:
         if self.code == "positional":
@@ -58,12 +68,12 @@ class Homoglyph(CharacterScheme):
     def embed(self, key: bytes, chunks: Iterable[str], payload: Payload | None) -> Iterator[str]:
         if self.code == "positional":
             return positional.embed(key, chunks, payload)
-        return homoglyph_code.embed(key, chunks, payload, letters=self.letters)
+        return homoglyph_code.embed(key, chunks, payload, **self._rules)
 
     def embed_opening(self, key: bytes, text: str, payload: Payload | None) -> str:
         if self.code == "positional":
             return super().embed_opening(key, text, payload)
-        return homoglyph_code.embed_opening(key, text, payload, letters=self.letters)
+        return homoglyph_code.embed_opening(key, text, payload, **self._rules)
 
     def has_signs(self, text: str) -> bool:
         return holds_any(
@@ -75,4 +85,14 @@ class Homoglyph(CharacterScheme):
             return []
         if self.code == "positional":
             return positional.read(key, text)
-        return homoglyph_code.read(key, text, letters=self.letters)
+        return homoglyph_code.read(key, text, **self._rules)
+
+    def written_sites(self, key: bytes, text: str) -> Sites:
+        if self.code == "positional":
+            return join_sites([])
+        parts = homoglyph_code.sites_by_piece(key, [text], **self._rules)
+        return join_sites([part.active for part in parts])
+
+    @property
+    def _rules(self) -> dict[str, bool]:
+        return {"letters": self.letters, "wide": self.marks_any_script}

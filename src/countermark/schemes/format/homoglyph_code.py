@@ -181,9 +181,11 @@ class PieceSites:
         write_sites(piece.codes, piece.skeleton, piece.offset, sites, values, _ALPHABET)
 
 
-def sites_by_piece(key: bytes, chunks: Iterable[str], *, letters: bool) -> Iterator[PieceSites]:
+def sites_by_piece(
+    key: bytes, chunks: Iterable[str], *, letters: bool, wide: bool = False
+) -> Iterator[PieceSites]:
     """Cut a stream into pieces, and find the sites of each."""
-    for piece in pieces(chunks):
+    for piece in pieces(chunks, wide=wide):
         words = piece.word_starts, piece.word_ends, piece.in_markup
         sites = find_sites(
             site_key(key), piece.codes, piece.skeleton, words, _ALPHABET, piece.offset, letters
@@ -249,11 +251,13 @@ class _CapacityCounter:
         return sum(self._widths.values()) + min(int(self._last["width"].sum()), SEAL_BITS)
 
 
-def capacity(text: str, *, letters: bool) -> int:
+def capacity(text: str, *, letters: bool, wide: bool = False) -> int:
     """How many bits the text holds."""
     # Any key will do: only the number of distinct seeds matters.
     return _CapacityCounter().add(
-        join_sites([part.active for part in sites_by_piece(b"", [text], letters=letters)])
+        join_sites(
+            [part.active for part in sites_by_piece(b"", [text], letters=letters, wide=wide)]
+        )
     )
 
 
@@ -262,22 +266,24 @@ def bits_needed(payload: Payload | None) -> int:
 
 
 def _written(
-    key: bytes, chunks: Iterable[str], message: Words, *, letters: bool
+    key: bytes, chunks: Iterable[str], message: Words, *, letters: bool, wide: bool
 ) -> Iterator[PieceSites]:
-    for part in sites_by_piece(key, chunks, letters=letters):
+    for part in sites_by_piece(key, chunks, letters=letters, wide=wide):
         # Idle sites are made plain, so that no older mark lingers in them.
         part.write(part.sites, equations.expected_values(part.sites, message) * ~part.sites["idle"])
         yield part
 
 
-def embed_opening(key: bytes, text: str, payload: Payload | None, *, letters: bool) -> str:
+def embed_opening(
+    key: bytes, text: str, payload: Payload | None, *, letters: bool, wide: bool
+) -> str:
     """Mark the start of a text, which has no seal."""
-    parts = _written(key, [text], message_of(key, payload), letters=letters)
+    parts = _written(key, [text], message_of(key, payload), letters=letters, wide=wide)
     return "".join(text_of(part.piece.codes) for part in parts)
 
 
 def embed(
-    key: bytes, chunks: Iterable[str], payload: Payload | None, *, letters: bool
+    key: bytes, chunks: Iterable[str], payload: Payload | None, *, letters: bool, wide: bool = False
 ) -> Iterator[str]:
     """Mark a stream. The pieces that the seal may fall in are held back until the text ends."""
     message = message_of(key, payload)
@@ -287,7 +293,7 @@ def embed(
         seal, counter, available = Seal(key, message), _CapacityCounter(), 0
         # The pieces that the seal would touch if the text ended here, and those after them.
         held: list[PieceSites] = []
-        for part in _written(key, chunks, message, letters=letters):
+        for part in _written(key, chunks, message, letters=letters, wide=wide):
             held.append(part)
             if available < needed:
                 available = counter.add(part.active)
@@ -311,9 +317,9 @@ def _can_hold_seal(last: Sequence[PieceSites]) -> bool:
 _PLAIN_BITS = 32
 
 
-def read(key: bytes, text: str, *, letters: bool) -> list[Finding]:
+def read(key: bytes, text: str, *, letters: bool, wide: bool = False) -> list[Finding]:
     """One intact finding if the seal holds, or else a finding for each marked span."""
-    parts = list(sites_by_piece(key, [text], letters=letters))
+    parts = list(sites_by_piece(key, [text], letters=letters, wide=wide))
     if whole := _read_whole(key, text, parts):
         return [whole]
     sites = join_sites([part.sites for part in parts])

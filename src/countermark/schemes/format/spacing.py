@@ -1,12 +1,12 @@
-"""WhiteSteg and UniSpaCh: the fountain code, written in the spaces between words.
+"""`invisible`, WhiteSteg and UniSpaCh: the fountain code, written in the spaces between words.
 
-A gap's spelling is the string of up to three spaces between two words. Each scheme has a list of
+A gap's spelling is the string of up to four spaces between two words. Each scheme has a list of
 spellings, and a gap's value is its index in that list.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -33,15 +33,15 @@ from countermark.schemes.format.homoglyph_code import GAP_SPACES
 from countermark.schemes.interfaces import Finding, Stage
 from countermark.schemes.payload import Payload
 from countermark.text.codepoints import Codes, text_of
-from countermark.text.frozen.homoglyphs import NARROW_SPACES
-from countermark.text.frozen.words import Piece, pieces
+from countermark.text.frozen.homoglyphs import NARROW_SPACES, NON_JOINER
+from countermark.text.frozen.words import Piece, are_letters, pieces
 
-LONGEST_GAP = 3
-_CODE_BITS = 21
+LONGEST_GAP = 4
+_CODE_BITS = 16
 
 
 def packed(spellings: list[str]) -> Words:
-    """Each spelling as one uint64, with 21 bits for a character and the first one lowest."""
+    """Each spelling as one uint64, with 16 bits for a character and the first one lowest."""
     words = (sum(ord(it) << _CODE_BITS * at for at, it in enumerate(gap)) for gap in spellings)
     return np.fromiter(words, np.uint64)
 
@@ -76,7 +76,8 @@ def find_gaps(
             continue
         spelling = np.uint64(0)
         for at in range(length):
-            spelling |= np.uint64(codes[ends[word - 1] + at]) << np.uint64(_CODE_BITS * at)
+            code = min(codes[ends[word - 1] + at], 2**_CODE_BITS - 1)
+            spelling |= np.uint64(code) << np.uint64(_CODE_BITS * at)
         value = -1
         for index in range(len(spellings)):
             value = values[index] if spellings[index] == spelling else value
@@ -113,6 +114,16 @@ def respaced(codes: Codes, offset: int, sites: Sites, spellings: Words) -> Codes
     return written[:count]
 
 
+@kernel
+def _after_gaps(codes: Codes, offset: int, sites: Sites) -> Codes:
+    """The first character of each gap's right word, in `codes`, which begins at `offset`."""
+    first = np.empty(len(sites), np.uint32)
+    for index in range(len(sites)):
+        start, mask = sites[index]["start"] - offset, sites[index]["carrier_mask"]
+        first[index] = codes[start + lowest_bit(mask) + count_bits(mask)]
+    return first
+
+
 # The schemes.
 
 _HAIR = NARROW_SPACES[0]
@@ -123,6 +134,7 @@ _PADDED = (
     *(f" {narrow}" for narrow in NARROW_SPACES),
     f"{_HAIR} {_HAIR}",
 )
+_UNSEEN = tuple(" " + NON_JOINER * count for count in range(4))
 # How a web page, or a word processor's export to one, keeps two spaces.
 _ALIASES = {"\xa0 ": "  ", " \xa0": "  "}
 
@@ -137,7 +149,7 @@ def _known(spellings: tuple[str, ...]) -> tuple[Words, Values]:
 
     Another scheme's spelling has the value 0, so marking replaces it.
     """
-    gaps = list(dict.fromkeys([*_DOUBLED, *_PADDED, *_ALIASES, *GAP_SPACES]))
+    gaps = list(dict.fromkeys([*_DOUBLED, *_PADDED, *_UNSEEN, *_ALIASES, *GAP_SPACES]))
     values = {spelling: value for value, spelling in enumerate(spellings)}
     return packed(gaps), np.array([values.get(_ALIASES.get(it, it), 0) for it in gaps], np.uint8)
 
@@ -220,6 +232,10 @@ class SpacingScheme(CharacterScheme):
         found = decoder.prefer_whole(decoder.search(sites, breaks_between(kept)), sites)
         return [decoded.finding(*decoded.span(sites)) for decoded in found]
 
+    def written_sites(self, key: bytes, text: str) -> Sites:
+        sites = join_sites([sites for _, sites in self._gaps(key, [text])])
+        return sites.compress(~sites["idle"])
+
     @staticmethod
     def _read_unedited(decoder: Decoder, sites: Sites) -> DecodedSpan | None:
         """The whole text as one span, if every site agrees with the solver's first attempt."""
@@ -235,9 +251,28 @@ class SpacingScheme(CharacterScheme):
 
     def _gaps(self, key: bytes, chunks: Iterable[str]) -> Iterator[tuple[Piece, Sites]]:
         secret, known = carriers.site_key(key), _known(self.spellings)
-        for it in pieces(chunks):
+        for it in pieces(chunks, wide=self.marks_any_script):
             words = it.word_starts, it.word_ends, it.in_markup
             yield it, find_gaps(secret, it.codes, it.skeleton, words, known, self._width, it.offset)
+
+
+class Invisible(SpacingScheme):
+    """Up to three zero-width non-joiners after a space, for two bits a gap.
+
+    No glyph, width or line break changes, and each word keeps its letters.
+    """
+
+    name = "invisible"
+    spellings = _UNSEEN
+    signs = (_UNSEEN[1],)
+    erasable: ClassVar[Mapping[str, str]] = {NON_JOINER: ""}
+
+    reach: Literal["wide"] = "wide"
+
+    def _gaps(self, key: bytes, chunks: Iterable[str]) -> Iterator[tuple[Piece, Sites]]:
+        """Only those before a letter: Markdown needs a plain space before its signs."""
+        for piece, sites in super()._gaps(key, chunks):
+            yield piece, sites.compress(are_letters(_after_gaps(piece.codes, piece.offset, sites)))
 
 
 class WhiteSteg(SpacingScheme):

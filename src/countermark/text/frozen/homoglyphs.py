@@ -30,6 +30,10 @@ SPACES = " \u2000\u2004\u2005\u2008\u2009\u202f\u205f"
 # What `unispach` sets beside an ordinary space: hair, six-per-em and thin spaces.
 NARROW_SPACES = "\u200a\u2006\u2009"
 
+# What `invisible` sets after an ordinary space: the zero-width non-joiner. LibreOffice would draw a
+# zero-width space as a slash.
+NON_JOINER = "\u200c"
+
 
 _ORIGINALS = {glyph: plain for plain, glyph in HOMOGLYPHS.items()} | dict.fromkeys(SPACES, " ")
 _FLIPS = table_of({glyph: ord(glyph) ^ ord(plain) for glyph, plain in _ORIGINALS.items()})

@@ -13,13 +13,20 @@ _LONE_CR = re.compile(r"\r(?!\n)")
 _BULLET = r"(?:[-+*\u2022]|[0-9]{1,9}[.)])[ \t]"
 _MARGIN = r"\n\ufeff?(?:[ ]{0,3}>[ ]?){0,8}"
 
-_WHOLE_LINE = re.compile(
-    rf"""{_MARGIN}(?:
-        (?:[ ]{{4}} | [ ]{{0,3}}(?:\t | {_BULLET} | [\#|] | \$[ ] | \[[^\]\n]*\]:))[^\n]*
-      | (?<=>>>[ ])[^\n]*
-    )""",
-    re.VERBOSE,
-)
+
+def _whole_lines(list_opening: str) -> re.Pattern[str]:
+    return re.compile(
+        rf"""{_MARGIN}(?:
+            (?:[ ]{{4}} | [ ]{{0,3}}(?:\t | {list_opening} | [\#|] | \$[ ] | \[[^\]\n]*\]:))[^\n]*
+          | (?<=>>>[ ])[^\n]*
+        )""",
+        re.VERBOSE,
+    )
+
+
+_WHOLE_LINE = _whole_lines(_BULLET)
+# Where lists are prose, an item is still left alone if it is a heading, a prompt or code.
+_WHOLE_LINE_BUT_LISTS = _whole_lines(rf"{_BULLET}(?:[ ]{{4}} | \# | \$[ ])")
 _UNDERLINE = re.compile(r"\n(?:==+|--+)[ \r]*(?=\n|\Z)")
 
 # Each branch starts with a literal, so that the search skips plain prose at full speed.
@@ -72,7 +79,8 @@ def _closer(opener: str) -> re.Pattern[str]:
 class MarkupScanner:
     """Reads one text piece by piece, and remembers what is still open at the end of each."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, lists_are_prose: bool = False) -> None:
+        self._whole_line = _WHOLE_LINE_BUT_LISTS if lists_are_prose else _WHOLE_LINE
         self._lead = "\n"
         self._closer: re.Pattern[str] | None = None
         self._depth = 0
@@ -81,7 +89,7 @@ class MarkupScanner:
         """The spans of `piece` that are not prose. They may overlap."""
         piece = _LONE_CR.sub("\n", piece) if "\r" in piece else piece
         text, shift = self._lead + piece, len(self._lead)
-        lines = [line.span() for line in _WHOLE_LINE.finditer(text)]
+        lines = [line.span() for line in self._whole_line.finditer(text)]
         if text.endswith("\n"):
             self._lead = "\n"
         else:

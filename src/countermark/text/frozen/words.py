@@ -1,19 +1,22 @@
-"""Which characters a mark may change: the words of Latin-script prose, and the spaces between.
+"""Which characters a mark may change: the words of prose, and the spaces between.
 
+The narrow rules take Latin script outside lists. The *wide* ones take every script, and lists.
 Every rule reads the text with its homoglyphs undone, so marking never changes the answer.
-Characters are classed by fixed ranges, never by the Unicode database, whose version varies.
+Characters are classed by fixed ranges or by Unicode 3.2, which ships with every Python.
 """
 
 import string
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from countermark.kernels.jit import kernel
 from countermark.text.codepoints import Codes, codes_of, look_up, table_of, text_of
-from countermark.text.frozen.homoglyphs import SPACES, without_homoglyphs
+from countermark.text.frozen.homoglyphs import NON_JOINER, SPACES, without_homoglyphs
 from countermark.text.frozen.markup import MarkupScanner, Span
 
 PIECE_LENGTH = 1 << 16
@@ -45,6 +48,47 @@ _KINDS = table_of(
     }
 )
 
+# The wide rules also know other scripts' stops and quotation marks, and the joiners in their words.
+_WIDE_STOPS = "\u055d\u0589\u060c\u061b\u061f\u06d4\u0964\u0965\u0387\u1362\u1363\u3001\u3002"
+_WIDE_FREE = "\u05be\u05f3\u05f4\u200c\u200d\u200e\u200f"
+# A word is known by its ASCII letters, so each letter of another script stands for one of these.
+# None of them has a homoglyph that the fountain code writes.
+_STAND_INS = "abefghjkmnopqrstuwyz"
+
+
+@cache
+def _wide_tables() -> tuple[NDArray[np.uint16], NDArray[np.uint16]]:
+    """Each character's kind under the wide rules, and its stand-in or 0."""
+    kinds, stand_ins, database = _KINDS.copy(), np.zeros_like(_KINDS), unicodedata.ucd_3_2_0
+    # The blocks between these hold symbols, and look-alikes such as the Kelvin sign.
+    for code in (*range(0x370, 0x1E00), *range(0x1F00, 0x2000), *range(0x3040, 0x3190)):
+        if (category := database.category(chr(code))[0]) in "LM":
+            kinds[code] = _ACCENTED
+        # As in Latin script, neither case nor a letter with an accent may count.
+        if category == "L" and len(database.normalize("NFD", chr(code))) == 1:
+            stand_ins[code] = ord(_STAND_INS[_without_case(code) % len(_STAND_INS)])
+    # Chinese characters and Korean syllables.
+    for first, end in ((0x4E00, 0xA000), (0xAC00, 0xD7A4)):
+        kinds[first:end] = _ACCENTED
+        stand_ins[first:end] = codes_of(_STAND_INS)[np.arange(first, end) % len(_STAND_INS)]
+    kinds[codes_of(_WIDE_STOPS)], kinds[codes_of(_WIDE_FREE)] = _STOP, _FREE
+    return kinds, stand_ins
+
+
+def _without_case(code: int) -> int:
+    """The small letter of a Greek, Cyrillic or Armenian capital, and sigma for a final sigma."""
+    shifts = (0x391, 0x3A9, 32), (0x3C2, 0x3C2, 1), (0x400, 0x40F, 80), (0x410, 0x42F, 32)
+    return code + sum(
+        by for first, last, by in (*shifts, (0x531, 0x556, 48)) if first <= code <= last
+    )
+
+
+def are_letters(codes: Codes) -> Mask:
+    """Which characters are letters under the wide rules, or marks on one."""
+    kinds = look_up(_wide_tables()[0], without_homoglyphs(codes))
+    return (kinds >= _LOWER) & (kinds <= _ACCENT)
+
+
 _HAS_LETTER, _NOT_PROSE = 1, 2
 
 
@@ -70,7 +114,8 @@ class Piece:
 
     offset: int
     codes: Codes
-    # `codes` with homoglyphs undone, and 0 for a letter under a combining accent.
+    # `codes` with homoglyphs undone, and 0 for a letter under a combining accent. The wide rules
+    # put an ASCII letter in place of each one of another script.
     skeleton: Codes
     word_starts: Offsets
     word_ends: Offsets
@@ -88,17 +133,23 @@ class Piece:
         return mask
 
 
-def pieces(chunks: Iterable[str]) -> Iterator[Piece]:
+def pieces(chunks: Iterable[str], *, wide: bool = False) -> Iterator[Piece]:
     """Cut a stream at places that depend on the text alone, and find the words of each piece."""
-    markup = MarkupScanner()
+    markup = MarkupScanner(lists_are_prose=wide)
+    kind_of, stand_ins = _wide_tables() if wide else (_KINDS, None)
     offset, starts_in_word = 0, False
     for text in recut(chunks):
         codes = codes_of(text)
         skeleton = without_homoglyphs(codes)
         kinds = np.full(len(codes) + 2, _BLANK, np.uint16)
-        kinds[1:-1] = look_up(_KINDS, skeleton)
+        kinds[1:-1] = look_up(kind_of, skeleton)
+        for _ in range(3 if wide and NON_JOINER in text else 0):
+            # After a blank it belongs to the gap. Persian also has it inside words.
+            kinds[1:-1][(codes == ord(NON_JOINER)) & (kinds[:-2] == _BLANK)] = _BLANK
         starts, ends = _words(kinds, starts_in_word)
         in_markup = _touched(starts, ends, markup.spans(text_of(skeleton)))
+        if stand_ins is not None:
+            np.copyto(skeleton, own := look_up(stand_ins, skeleton), where=own > 0)
         skeleton[kinds[2:] == _ACCENT] = 0
         yield Piece(offset, codes, skeleton, starts, ends, in_markup)
         offset, starts_in_word = offset + len(codes), bool(kinds[-2] != _BLANK)
