@@ -105,7 +105,7 @@ def test_an_outer_only_export_is_a_keyring_of_its_own(cli, ready, keyring):
 def test_only_a_forgery_is_called_one(cli, keyring):
     key = keyring.add(toy.profile())
     forger = replace(key, scheme=toy.profile(layers=1).scheme, keys=key.keys[:1])
-    assert "inner layer is missing" in cli("detect", stdin=toy.text(forger).encode()).out
+    assert "edited or imitated" in cli("detect", stdin=toy.text(forger).encode()).out
     for text in toy.texts(key, 30, rows=20):
         assert "missing" not in cli("detect", stdin=text.encode()).out
 

@@ -16,6 +16,7 @@ from countermark.engines.sampling import row_seeds
 from countermark.kernels.softmax import likely_tokens
 from countermark.schemes.interfaces import Goal
 from countermark.schemes.words.reading import ReplyReader
+from countermark.service.forgery import ForgeryCheck
 
 SPECIAL = ("The", "the", "theory", "**the", "7", "seven", "Paris", "{", "}", "```", "=", "a@")
 SPECIAL += ("<think>", "</think>", "<tool_call>")
@@ -195,3 +196,20 @@ def test_a_kept_reading_is_the_same_as_a_fresh_one(steps):
         kept = reader.read(history, 0, None)
         fresh = ReplyReader(TOKENIZER.spelling).read(history, 0, None)
         assert all(map(np.array_equal, kept, fresh))
+
+
+def test_a_text_that_follows_the_average_table_is_called_imitated():
+    """This forger has learned both layers in full, but cannot tell the tables apart."""
+    profile, rng, reply = toy.profile("words"), np.random.default_rng(0), [5]
+    keyed = profile.keyed()
+
+    def average(tokens):
+        units, _ = keyed.of_ids(np.array(tokens), np.array([0, len(tokens)]))
+        last = keyed.scored(units)[-1:]
+        return np.mean([keyed.tickets(last, table) for table in range(keyed.tables)])
+
+    for _ in range(300):
+        reply.append(max(rng.integers(3, 480, 12), key=lambda token: average([*reply, token])))
+    found = detect(text := profile.tokenizer.decode(reply), profile)
+    assert found.marked and found.layers[1].z > 4 and found.inner_missing
+    assert not ForgeryCheck([profile], 1e-4).passes(text, found)

@@ -13,7 +13,7 @@ MAX_SPANS_SHOWN = 20
 CAVEATS = {
     "guessable_key": "This key is published or easy to guess, so anyone could write its mark.",
     "outer_only": "This copy of the key checks only the outer layer, which any copy could write.",
-    "inner_missing": "The inner layer is missing, so this text was edited or imitated.",
+    "inner_missing": "The inner layer does not confirm it, so this text was edited or imitated.",
 }
 _INTACT = (
     "The words of the body are unchanged since marking. Not checked in a document: link "

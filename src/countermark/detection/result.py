@@ -165,7 +165,7 @@ def marked(
         intact=strongest.intact,
         recipient=strongest.recipient,
         outer_only=key.outer_only,
-        inner_missing=_inner_is_missing(layers, key.outer_is_learnable),
+        inner_missing=best.imitated or _inner_is_missing(layers, key.outer_is_learnable),
         guessable_key=key.guessable,
         layers=layers,
         fisher=fisher,

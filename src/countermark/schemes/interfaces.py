@@ -118,7 +118,8 @@ class LayerEvidence(NamedTuple):
 class Outcome(NamedTuple):
     """What one key finds in one document. `findings` and `shades` cover the spans that pass.
 
-    `unread` names what this key could not search, and says why.
+    `unread` names what this key could not search, and says why. `imitated` says that the strongest
+    span bears the signs of a forger who learned the mark from marked texts.
     """
 
     log_p: float
@@ -127,6 +128,7 @@ class Outcome(NamedTuple):
     findings: Sequence[Finding] = ()
     shades: Sequence[Shade] = ()
     unread: Sequence[str] = ()
+    imitated: bool = False
 
 
 class SchemeDetector(ABC):

@@ -70,11 +70,13 @@ def _inner_search_passes(profile: Profile, text: str) -> bool:
     views = Document(text).tokenized(profile.keyed().segmenter)
     hypotheses = [Hypothesis(_InnerLayers(profile.keyed(it))) for it in (0, *profile.payload_bits)]
     log_factor = best_of(len(views) * len(hypotheses)).log_factor
-    return any(
-        search_tokens(it, view.tokens, log_bonferroni=log_factor).log_p[0] < math.log(INNER_ALPHA)
+    searches = (
+        search_tokens(it, view.tokens, log_bonferroni=log_factor)
         for view in views
         for it in hypotheses
     )
+    log_alpha = math.log(INNER_ALPHA)
+    return any(not it.fits_other_tables(span) for it in searches for span in it.spans(log_alpha))
 
 
 def _shows_inner_layers(found: Detection, text: str) -> bool:

@@ -173,7 +173,7 @@ class _MeaningDetector(SchemeDetector):
             passing = [replace(min(findings, key=lambda it: it.log_p), log_p=joint)]
         # The field can be learned too, so it has no z to be counted among the inner layers'.
         layers = (*by_tokens.layers, LayerEvidence("meaning", log_p))
-        return Outcome(joint, by_tokens.tokens_scored, layers, passing, by_tokens.shades)
+        return by_tokens._replace(log_p=joint, layers=layers, findings=passing)
 
     def detect_ids(self, tokens: Ints, bounds: Ints) -> tuple[Floats, Ints]:
         assert self.tokenizer

@@ -133,9 +133,9 @@ class TokenDetector(SchemeDetector):
             corrected = best.bonferroni(best.whole).corrected(model_layer.log_p)
             layers += (model_layer._replace(log_p=corrected),)
         shades = [shade for span in spans for shade in span.shades()] if search.shades else ()
-        outcome = Outcome(
-            log_p, count, layers, [it.finding(self._recipients) for it in spans], shades
-        )
+        findings = [it.finding(self._recipients) for it in spans]
+        imitated = shown.search.fits_other_tables(shown.span)
+        outcome = Outcome(log_p, count, layers, findings, shades, imitated=imitated)
         return self.read_further(outcome, best, view) if spans else outcome
 
     def read_further(self, outcome: Outcome, found: TokenSearch, view: Tokenized) -> Outcome:

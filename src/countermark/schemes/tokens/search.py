@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 BLOCK = 192
 # Beside a text's best table, any with this many nats of evidence is searched for spans.
 PROMISING = 6.0
+# A span is an imitation if its p-value under all the key's other tables is below this.
+IMITATED_ALPHA = 0.002
 
 # Takes the place of the plain test of a whole text: (positions, scores) -> uncorrected log p.
 WholeTest = Callable[[Ints, Floats], float]
@@ -125,6 +127,18 @@ class TokenSearch:
             return Bonferroni(float(self.test.log_whole_factor[0]))
         # The span test's martingale covers every end at once, but only for its own statistic.
         return Bonferroni(float(self.test.log_span_factor[0])).best_of(len(self.scored) / 2)
+
+    def fits_other_tables(self, span: TokenSpan) -> bool:
+        """Whether the span scores high under the key's other tables too.
+
+        A genuine text follows one table. A forger who averages many texts learns a blend of all.
+        """
+        keyed = self.hypothesis.keyed
+        if keyed.tables == 1:
+            return False
+        scored, others = self.scored[span.start : span.end], {*range(keyed.tables)} - {span.message}
+        total = sum(float(keyed.scores(scored, table).sum()) for table in others)
+        return keyed.null.log_tail(len(others) * len(scored), total) < math.log(IMITATED_ALPHA)
 
     def payload(self, span: TokenSpan, among: Words | None = None) -> tuple[Payload, float] | None:
         """The span's best payload, of all or `among` these messages, and a bound on its error."""

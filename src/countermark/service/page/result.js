@@ -76,7 +76,7 @@ function warnings(answer) {
     answer.guessable_key &&
       "This key is published or easy to guess, so anyone could have written its mark.",
     answer.inner_missing &&
-      "The inner layer is missing, so this text was edited or imitated.",
+      "The inner layer does not confirm it, so this text was edited or imitated.",
     others.length && `Parts of it are from the copies of: ${others.join("; ")}.`,
     spans.some((span) => span.payload && !span.recipient && span.payload !== payload) &&
       "Other passages carry other payloads.",
