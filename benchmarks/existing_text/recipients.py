@@ -2,12 +2,16 @@
 
 import re
 import subprocess
+from collections import Counter
+from dataclasses import replace
+from random import Random
 
-from benchmarks.common.benchmark import benchmark
+from benchmarks.common.benchmark import TOTALS, benchmark
 from benchmarks.common.cells import count_of
 from benchmarks.common.corpora import plain_passages
 from benchmarks.common.keys import key
-from countermark import mark
+from countermark import Detector, mark
+from countermark.keys.recipients import Recipients
 
 _WORD_AND_GAP = re.compile(r"[^\s\u200c]+[\s\u200c]*")
 _KEYS = {
@@ -44,3 +48,57 @@ def document_uses(count=10):
         same = count_of(it == original for it, (*_, original) in zip(speech, before, strict=True))
         rows.append([label, sum(hits), sum(flags), sum(map(len, speech)), same])
     return {"kept": rows}
+
+
+# Each takes the copies' spellings of one word and its gap, and gives the leak's.
+_MIXINGS = {
+    "Any one's word": lambda forms, rng: rng.choice(forms),
+    "The commonest form": lambda forms, rng: max(rng.sample(forms, len(forms)), key=forms.count),
+    "The rarest form": lambda forms, rng: min(rng.sample(forms, len(forms)), key=forms.count),
+    "A plain space where they differ": lambda forms, rng: (
+        forms[0] if len(set(forms)) == 1 else forms[0].replace("\u200c", "")
+    ),
+}
+
+
+def _leak(profile, text, numbers, mixing, rng):
+    copies = [_WORD_AND_GAP.findall(mark(profile, text, payload=it)) for it in numbers]
+    return "".join(mixing(forms, rng) for forms in zip(*copies, strict=True))
+
+
+@benchmark(
+    traced="They take | Recipients | Words | One is named | All are named | Another is named",
+    totals=TOTALS,
+    quick={"trials": 1, "short_trials": 2, "recorded": 50},
+)
+def collusion(trials=50, short_trials=9450, recorded=1000):
+    """Recipients of `invisible` copies mix them word by word. Each trial has a new key."""
+    rng, rows, tally = Random(0), [], Counter()
+    texts = plain_passages(trials, 9000, seed=1)
+    record = replace(key("invisible"), recipients=Recipients())
+    numbers = [it.number for it in record.add_recipients(map(str, range(recorded)))]
+
+    def trial(words, writers, mixing):
+        profile = replace(record, keys=(rng.randbytes(32),))
+        text = "".join(_WORD_AND_GAP.findall(rng.choice(texts))[:words])
+        spans = Detector(profile).detect(_leak(profile, text, writers, mixing, rng)).spans
+        named = {span.payload for span in spans} - {None}
+        tally.update(trials=1, wrong=bool(named - set(writers)))
+        return bool(named & set(writers)), named >= set(writers), bool(named - set(writers))
+
+    cases = [("Any one's word", count, 1000) for count in (2, 3, 5)]
+    cases += [("Any one's word", count, 300) for count in (2, 3)]
+    cases += [(label, count, 1000) for label in [*_MIXINGS][1:] for count in (2, 3)]
+    for label, count, words in cases:
+        outcomes = [
+            trial(words, rng.sample(numbers, count), _MIXINGS[label]) for _ in range(trials)
+        ]
+        rows.append([label, count, words, *map(count_of, zip(*outcomes, strict=True))])
+    # Short texts lie near the threshold. In half of these, the writers are not in the record.
+    for index in range(short_trials):
+        pool = numbers if index % 2 else [f"{rng.getrandbits(32):08x}" for _ in range(4)]
+        trial(150, rng.sample(pool, rng.randint(1, 4)), rng.choice([*_MIXINGS.values()]))
+    totals = [
+        ["Trials of all kinds that named anyone else", f"{tally['wrong']} of {tally['trials']:,}"]
+    ]
+    return {"traced": rows, "totals": totals}
