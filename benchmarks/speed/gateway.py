@@ -7,6 +7,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import openai
+
 from benchmarks.common import servers
 from benchmarks.common.benchmark import benchmark
 from benchmarks.common.environments import call_in
@@ -17,7 +19,7 @@ from countermark.service.tokens import Tokens
 
 SCHEMES = ("words", "unispach")
 # Under load, one request in this many asks for enough tokens to name its caller.
-LONG_EVERY = 11
+LONG_EVERY = 21
 STORY = [{"role": "user", "content": "Write a long news article about a storm at sea."}]
 
 
@@ -91,7 +93,7 @@ def _load(scheme, requests, callers):
 
         def reply(number):
             name, other = names[number % callers], names[(number + 1) % callers]
-            length = 8 if number % LONG_EVERY else 160
+            length = 4 if number % LONG_EVERY else 160
             options = {"model": "toy", "messages": STORY, "max_tokens": length, "user": other}
             create = clients[name].chat.completions.create
             if number // callers % 2:
@@ -99,10 +101,18 @@ def _load(scheme, requests, callers):
             chunks = (it.choices for it in create(**options, stream=True))
             return name, "".join(it[0].delta.content or "" for it in chunks if it)
 
+        def attempt(number):
+            try:
+                return reply(number)
+            except openai.APIError as error:
+                print(f"Request {number} failed: {error!r}, from {error.__cause__!r}", flush=True)
+                return None
+
         replies, megabytes = [], []
         with ThreadPoolExecutor(callers) as pool:
             for start, end in ((0, 1), (1, 5), (5, 10)):
-                replies += pool.map(reply, range(start * requests // 10, end * requests // 10))
+                numbers = range(start * requests // 10, end * requests // 10)
+                replies += filter(None, pool.map(attempt, numbers))
                 megabytes.append(f"{gateway.process.memory_info().rss / 1e6:.1f}")
         found = Detector(keyring).detect_many(text for _, text in replies)
         named = [{span.recipient for span in it.spans} - {None} for it in found]
@@ -112,7 +122,7 @@ def _load(scheme, requests, callers):
         sum(bool(it - {name}) for name, it in pairs),
     )
     long = sum(len(text.split()) > 100 for _, text in replies)
-    return [len(replies), long, right, wrong, *megabytes]
+    return [f"{len(replies):,} of {requests:,}", long, right, wrong, *megabytes]
 
 
 @benchmark(

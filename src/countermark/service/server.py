@@ -21,6 +21,8 @@ from countermark.service.tokens import Tokens
 
 MAX_HEADER_BYTES = 65_536
 ARRIVAL_SECONDS = 120.0
+# Longer than clients keep an idle connection, so that none is closed just as it is used again.
+KEEP_ALIVE_SECONDS = 75
 
 _HEADERS = [
     ("Cache-Control", "no-store"),
@@ -113,6 +115,7 @@ def run(
         proxy_headers=False,
         server_header=False,
         headers=_HEADERS,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=shutdown_seconds,
         ssl_certfile=tls[0] if tls else None,
         ssl_keyfile=tls[1] if tls else None,
