@@ -22,7 +22,7 @@ SETUPS = [("llama", "words"), ("ollama", "words"), ("hosted", "unispach")]
 everywhere = pytest.mark.parametrize("setup", SETUPS, ids=lambda setup: setup[0])
 
 
-@pytest.mark.parametrize("variant", ["unispach", "whitesteg", "homoglyph"])
+@pytest.mark.parametrize("variant", ["invisible", "unispach", "whitesteg", "homoglyph"])
 def test_a_hosted_stream_gets_the_mark_that_the_whole_text_would(start, keyring, variant):
     client = start("hosted", variant)
     chunks = list(client.chat.completions.create(model="toy", messages=ASK, stream=True))

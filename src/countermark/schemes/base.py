@@ -214,7 +214,7 @@ class TextScheme(Scheme):
         """See `Editor.opening`. It asks for no capacity, and writes no seal."""
         raise CountermarkError(
             f"this {self.name} key needs the whole text before it marks any: use a key of "
-            "unispach, whitesteg or homoglyph with their default settings"
+            "invisible, unispach, whitesteg or homoglyph with their default settings"
         )
 
     @abstractmethod
