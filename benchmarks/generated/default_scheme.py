@@ -139,6 +139,6 @@ def default_scheme(count=256, lists=100):
 
 
 @benchmark(**COLUMNS, quick={"count": 1, "lists": 1, "model": SMALL})
-def default_scheme_large(count=40, lists=20, model=USERS_DEFAULT):
+def default_scheme_large(count=25, lists=10, model=USERS_DEFAULT):
     """The same on SmolLM2-1.7B-Instruct, which new keys are for by default."""
     return _compared(model, count, lists)

@@ -213,3 +213,10 @@ def test_a_text_that_follows_the_average_table_is_called_imitated():
     found = detect(text := profile.tokenizer.decode(reply), profile)
     assert found.marked and found.layers[1].z > 4 and found.inner_missing
     assert not ForgeryCheck([profile], 1e-4).passes(text, found)
+
+
+def test_replies_that_are_pasted_together_stay_authentic():
+    profile = toy.profile("words")
+    replies = toy.texts(profile, 120, rows=60)
+    found = Detector(profile).detect_many("".join(replies[at : at + 3]) for at in range(0, 60, 3))
+    assert sum(it.marked and not it.inner_missing for it in found) >= 19

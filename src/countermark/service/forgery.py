@@ -75,8 +75,8 @@ def _inner_search_passes(profile: Profile, text: str) -> bool:
         for view in views
         for it in hypotheses
     )
-    log_alpha = math.log(INNER_ALPHA)
-    return any(not it.fits_other_tables(span) for it in searches for span in it.spans(log_alpha))
+    found = ((it, it.spans(math.log(INNER_ALPHA))) for it in searches)
+    return any(not it.fits_other_tables(span, spans) for it, spans in found for span in spans)
 
 
 def _shows_inner_layers(found: Detection, text: str) -> bool:

@@ -134,7 +134,8 @@ class TokenDetector(SchemeDetector):
             layers += (model_layer._replace(log_p=corrected),)
         shades = [shade for span in spans for shade in span.shades()] if search.shades else ()
         findings = [it.finding(self._recipients) for it in spans]
-        imitated = shown.search.fits_other_tables(shown.span)
+        passing = [it.span for it in candidates if it.search is shown.search]
+        imitated = bool(spans) and shown.search.fits_other_tables(shown.span, passing)
         outcome = Outcome(log_p, count, layers, findings, shades, imitated=imitated)
         return self.read_further(outcome, best, view) if spans else outcome
 

@@ -7,7 +7,7 @@ repeat rule, and spans are counted in them.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, cast
 
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 BLOCK = 192
 # Beside a text's best table, any with this many nats of evidence is searched for spans.
 PROMISING = 6.0
-# A span is an imitation if its p-value under all the key's other tables is below this.
-IMITATED_ALPHA = 0.002
+# A span is an imitation if it and this many tokens on each side pass this under the other tables.
+SURROUNDINGS, IMITATED_ALPHA = 128, 0.002
 
 # Takes the place of the plain test of a whole text: (positions, scores) -> uncorrected log p.
 WholeTest = Callable[[Ints, Floats], float]
@@ -128,17 +128,21 @@ class TokenSearch:
         # The span test's martingale covers every end at once, but only for its own statistic.
         return Bonferroni(float(self.test.log_span_factor[0])).best_of(len(self.scored) / 2)
 
-    def fits_other_tables(self, span: TokenSpan) -> bool:
-        """Whether the span scores high under the key's other tables too.
+    def fits_other_tables(self, span: TokenSpan, passing: Sequence[TokenSpan]) -> bool:
+        """Whether a span and its surroundings score high under the key's other tables too.
 
         A genuine text follows one table. A forger who averages many texts learns a blend of all.
+        A table's own `passing` spans are left out of its score, as they may be other replies.
         """
-        keyed = self.hypothesis.keyed
-        if keyed.tables == 1:
-            return False
-        scored, others = self.scored[span.start : span.end], {*range(keyed.tables)} - {span.message}
-        total = sum(float(keyed.scores(scored, table).sum()) for table in others)
-        return keyed.null.log_tail(len(others) * len(scored), total) < math.log(IMITATED_ALPHA)
+        keyed, first = self.hypothesis.keyed, max(span.start - SURROUNDINGS, 0)
+        others, count, total = {*range(keyed.tables)} - {span.message}, 0, 0.0
+        for table in others if keyed.tables > 1 else ():
+            scores = keyed.scores(self.scored[first : span.end + SURROUNDINGS], table)
+            counted = np.ones(len(scores), np.bool_)
+            for own in (it for it in passing if it.message == table):
+                counted[max(own.start - first, 0) : max(own.end - first, 0)] = False
+            count, total = count + int(counted.sum()), total + float(scores @ counted)
+        return count > 0 and keyed.null.log_tail(count, total) < math.log(IMITATED_ALPHA)
 
     def payload(self, span: TokenSpan, among: Words | None = None) -> tuple[Payload, float] | None:
         """The span's best payload, of all or `among` these messages, and a bound on its error."""
