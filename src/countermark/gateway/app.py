@@ -9,8 +9,8 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from fastapi import HTTPException
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Counter, generate_latest
-from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response

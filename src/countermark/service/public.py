@@ -4,8 +4,8 @@ import hashlib
 import ipaddress
 import secrets
 
+from fastapi import HTTPException
 from starlette.datastructures import Headers
-from starlette.exceptions import HTTPException
 from starlette.types import Scope
 
 from countermark.service.middleware import TokenBucket

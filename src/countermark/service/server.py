@@ -129,11 +129,12 @@ def run(
     async def serving() -> None:
         async with started:
             name = f"[{address}]" if ":" in address else address
-            on_ready(f"{'https' if tls else 'http'}://{name}:{port}")
-            # uvicorn takes these signals while it serves, and sends them again as it ends.
+            server = uvicorn.Server(config)
+            # These may come before uvicorn takes them over, and it sends them again as it ends.
             for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, signal.SIG_IGN)
-            await uvicorn.Server(config).serve([listener])
+                signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+            on_ready(f"{'https' if tls else 'http'}://{name}:{port}")
+            await server.serve([listener])
 
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
         runner.run(serving())
