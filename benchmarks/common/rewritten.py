@@ -1,4 +1,4 @@
-"""Replies of the 360M model that a large model then rewrote, translated and judged.
+"""Replies that a large model then rewrote, translated and judged.
 
 That step cannot be rerun from here, so the replies are stored with its results, in data/rewritten.
 """
@@ -6,7 +6,7 @@ That step cannot be rerun from here, so the replies are stored with its results,
 import json
 from functools import cache
 
-from benchmarks.common.keys import LARGER
+from benchmarks.common.keys import LARGER, SMALL
 from benchmarks.common.workspace import DATA
 from countermark import Profile, load_model
 from countermark.engines.sampling import Sampling, row_seeds
@@ -21,9 +21,14 @@ def stored(name):
     return [json.loads(line) for line in (FOLDER / f"{name}.jsonl").read_text("utf-8").splitlines()]
 
 
-def key_for(scheme, wave, **options):
-    """Each wave of replies has a key of its own."""
-    secret = f"{scheme}/{wave}".encode().ljust(32, b".")
+@cache
+def key_for(scheme, wave):
+    """Each wave of replies has a key of its own. `k-semstamp` is fitted on those of wave 1."""
+    secret, options = f"{scheme}/{wave}".encode().ljust(32, b"."), {}
+    if scheme.endswith("semstamp"):
+        options["settings"] = {"deep": True, "tries": 16}
+    if scheme == "k-semstamp":
+        options["fit"] = [it["text"] for it in stored("replies") if it["wave"] == 1]
     return Profile.create(scheme, model=LARGER, scheme=scheme, secret=secret, **options)
 
 
@@ -57,12 +62,13 @@ def prompts_for(wave, count, length):
     return [f"{it} Write about {length} words." for it in chosen[:count]]
 
 
-def write_wave(profile, wave, prompts, length, *, model=LARGER, on_progress=None):
+def write_wave(profile, wave, prompts, length):
     """A record for each prompt. Without a profile the replies are unmarked."""
+    model = SMALL if profile and profile.name.endswith("semstamp") else LARGER
     loaded, sampling = half_precision(model), Sampling(length, length)
     if profile:
         generator = Generator(profile, sampling, model=loaded)
-        replies = generator.run(prompts, seed=wave, log_probabilities=True, on_progress=on_progress)
+        replies = generator.run(prompts, seed=wave, log_probabilities=True)
         made = [reply.completion for reply in replies]
     else:
         seeds = row_seeds(wave, range(len(prompts)))

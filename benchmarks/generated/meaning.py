@@ -51,16 +51,20 @@ def _cut(text, reply, length):
 
 
 def _found(replies, rewrites):
-    log10_ps, detectors = defaultdict(list), {}
+    log10_ps, by_key = defaultdict(list), defaultdict(list)
     for reply in replies:
         arm, wave = reply["arm"], reply["wave"]
-        if (arm, wave) not in detectors:
-            detectors[arm, wave] = Detector(key_for(arm, wave))
+        detector = Detector(key_for(arm, wave))
         for edit, texts in {"Untouched": {reply["id"]: reply["text"]}, **rewrites}.items():
             for length in (SHORT, LONG):
                 if reply["id"] in texts and length <= reply["tokens"]:
-                    found = detectors[arm, wave].detect(_cut(texts[reply["id"]], reply, length))
-                    log10_ps[length, arm, edit].append(found.log10_p)
+                    text = _cut(texts[reply["id"]], reply, length)
+                    log10_ps[str(length), arm, edit].append(detector.detect(text).log10_p)
+                    by_key[arm, wave, edit] += [text] * (length == SHORT)
+    for (arm, wave, edit), texts in by_key.items():
+        for first in range(0, (len(texts) - 2) * (wave == 1), 3):
+            found = Detector(key_for(arm, wave)).detect("\n\n".join(texts[first : first + 3]))
+            log10_ps[f"3 of {SHORT}, joined", arm, edit].append(found.log10_p)
     return [
         [
             length,
@@ -69,7 +73,7 @@ def _found(replies, rewrites):
             *(count_of(it < math.log10(alpha) for it in own) for alpha in (LOOSE, THRESHOLD)),
             f"{median(own):.1f}",
         ]
-        for (length, arm, edit), own in sorted(log10_ps.items(), key=lambda row: row[0][0])
+        for (length, arm, edit), own in sorted(log10_ps.items(), key=lambda row: len(row[0][0]))
     ]
 
 
@@ -106,7 +110,7 @@ def meaning():
     verdicts = Counter(it["preferred"] for it in stored("judged"))
     return {
         "found": _found([it for it in replies if it["arm"] != "unmarked"], rewrites),
-        "quality": list(_quality(replies)),
+        "quality": list(_quality([it for it in replies if "semstamp" not in it["arm"]])),
         "judged": [
             ["The `meaning` reply preferred", verdicts["meaning"]],
             ["The unmarked reply preferred", verdicts["unmarked"]],
@@ -228,7 +232,7 @@ def semstamp_margins(keys=200):
     scheme, rewrites = make_scheme("semstamp", {}), read_rewrites(FOLDER / "rewrites.jsonl")
     pairs = []
     for reply in stored("replies"):
-        if rewrite := rewrites["Rewritten"].get(reply["id"]):
+        if reply["wave"] == 1 and (rewrite := rewrites["Rewritten"].get(reply["id"])):
             both = (
                 [it.text for it in counted_sentences(text)] for text in (reply["text"], rewrite)
             )

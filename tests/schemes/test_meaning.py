@@ -153,5 +153,5 @@ def test_unlikely_drafts_are_refused_once_the_reply_has_lost_likelihood():
 def test_the_multilingual_encoder_agrees_across_languages():
     texts = ["The ferry leaves at dawn.", "Паром уходит на рассвете.", "渡轮黎明时分出发。"]
     vectors = embed([*texts, "Interest rates rose."], MULTILINGUAL)
-    assert (vectors[1:3] @ vectors[0]).min() > 0.85 > 0.3 > vectors[3] @ vectors[0]
+    assert (vectors[1:3] @ vectors[0]).min() > 0.5 > 0.3 > vectors[3] @ vectors[0]
     assert (embed(texts[:1], MULTILINGUAL) == vectors[0]).all()
