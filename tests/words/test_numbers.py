@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import toy
 
 import countermark
 from countermark import CountermarkError, Detector, detect
+from countermark.engines.sampling import row_seeds
 from countermark.keys.recipients import Recipients
 from countermark.schemes.tokens.keyed import ScoredTokens
 from countermark.schemes.words.number_code import NumberCode
@@ -55,6 +57,23 @@ def test_joined_replies_name_both_in_their_places(key):
     assert [it.recipient for it in spans] == ["1", "2"]
     assert abs(spans[0].start - len(parts[0])) < 100
     assert abs(spans[1].start - len(parts[0] + parts[1])) < 400
+
+
+@pytest.mark.parametrize("comes_first", [True, False])
+def test_a_recipient_s_span_leaves_out_a_reply_beside_it(key, comes_first):
+    """Two replies that drew the same table cannot be told apart, so these have different ones."""
+    others = toy.texts(key, 70, rows=12, seed=5)
+    own = toy.texts(key, 150, rows=12, seed=6, payload=key.payload_for("7"))
+    differ = row_seeds(5, range(12)) % 8 != row_seeds(6, range(12)) % 8
+    own_shares = []
+    for other, text in compress(zip(others, own, strict=True), differ):
+        start = 0 if comes_first else len(text)
+        found = detect(other + text if comes_first else text + other, key)
+        [span] = [it for it in found.spans if it.recipient]
+        # An edge is uncertain by 32 units, which is nearly half of the other reply.
+        assert min(span.end, start + len(other)) - max(span.start, start) < len(other) / 2
+        own_shares.append((span.end - span.start) / len(text))
+    assert np.median(own_shares) > 0.9
 
 
 def test_the_end_of_a_long_reply_is_enough(key):

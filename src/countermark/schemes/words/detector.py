@@ -7,7 +7,7 @@ nothing to the number's own code, so it needs no correction.
 import math
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -39,6 +39,14 @@ _FIRST_RUN_SHARE, _RECORDED_SHARE = 0.8, 0.95
 _LOG_LIMIT = math.log(MAX_PAYLOAD_ERROR)
 
 
+class _Block(NamedTuple):
+    """A run of the plain mark, and the table that it follows."""
+
+    start: int
+    end: int
+    table: int
+
+
 class WordDetector(TokenDetector):
     """Finds the plain mark, and reads the numbers beside it if it has the inner key."""
 
@@ -65,7 +73,7 @@ class WordDetector(TokenDetector):
         readings = _readings(self._code.evidence(contexts, scored), bounds, first, recorded)
         if not readings:
             return outcome
-        readings = [it._replace(start=rows[it.start], end=rows[it.end - 1] + 1) for it in readings]
+        readings = [_placed(it, rows) for it in readings]
         named = [
             Finding(
                 *placed_characters(found, view, *extent),
@@ -80,16 +88,18 @@ class WordDetector(TokenDetector):
         return outcome._replace(findings=findings, layers=(*outcome.layers, layer))
 
 
-def _numbered_runs(found: TokenSearch) -> tuple[list[Run], list[Run], int]:
+def _numbered_runs(found: TokenSearch) -> tuple[list[_Block], list[Run], int]:
     """The blocks, the runs that may carry a number, and the index of the run after the opening."""
     tables = [region.log_ratios for region in found.regions]
     blocks = sorted(
-        (start, end) for it in tables for start, end, _ in strong_spans(it, _BLOCK_NATS)
+        _Block(start, end, region.message)
+        for region in found.regions
+        for start, end, _ in strong_spans(region.log_ratios, _BLOCK_NATS)
     )
     wanted = np.zeros(len(found.scored), np.bool_)
-    for start, end in blocks:
+    for start, end, _ in blocks:
         wanted[max(start - _REACH, 0) : end + _REACH] = True
-    for start, end in blocks:
+    for start, end, _ in blocks:
         wanted[start:end] = False
     # In a reply that is still as it was written, this is exactly where the number starts.
     if opening := opening_length(tables[0], opening_goal(found.hypothesis.keyed.tables, 0.0)):
@@ -97,10 +107,10 @@ def _numbered_runs(found: TokenSearch) -> tuple[list[Run], list[Run], int]:
     edges = {0, len(wanted), opening, *(np.flatnonzero(np.diff(wanted)) + 1).tolist()}
     runs = [
         (start, end)
-        for start, end in pairwise(sorted(edges | {end for _, end in blocks}))
+        for start, end in pairwise(sorted(edges | {it.end for it in blocks}))
         if wanted[start] and max(it[start:end].sum() for it in tables) < _PLAIN_NATS
     ]
-    opening = opening or min((end for _, end in blocks), default=0)
+    opening = opening or min((it.end for it in blocks), default=0)
     return blocks, runs, min(sum(start < opening for start, _ in runs), len(runs) - 1)
 
 
@@ -128,21 +138,34 @@ def _readings(evidence: Evidence, bounds: Ints, first: int, recorded: Words) -> 
     return sorted(found, key=lambda it: it.start)
 
 
+def _placed(reading: Reading, rows: Ints) -> Reading:
+    """A reading of these `rows`, among all the scored units.
+
+    A few lucky units beyond a block would take that block in, so short runs at its ends are cut.
+    """
+    own = rows[reading.start : reading.end]
+    runs = np.split(own, np.flatnonzero(np.diff(own) > 1) + 1)
+    runs = [it for it in runs if len(it) >= _FEWEST_UNITS] or runs
+    return reading._replace(start=int(runs[0][0]), end=int(runs[-1][-1]) + 1)
+
+
+def _opening(reading: Reading, blocks: list[_Block]) -> _Block | None:
+    """The block that leads up to a reading. An earlier one is taken to be another reply."""
+    near = (it for it in blocks if it.start < reading.start <= it.end + _EDGE)
+    return max(near, key=lambda it: it.start, default=None)
+
+
 def _extents(
-    readings: list[Reading], blocks: list[Run], count: int
+    readings: list[Reading], blocks: list[_Block], count: int
 ) -> Iterator[tuple[Reading, Run]]:
     """Each reading with its units, and with the blocks of the same reply on either side."""
-    openings = [
-        min((start for start, end in blocks if start < it.start <= end + _EDGE), default=it.start)
-        for it in readings
-    ]
-    for it, first in zip(readings, openings, strict=True):
-        # The plain mark resumes only after a whole stretch.
-        resumed = blocks if it.end - it.start > STRETCH - _EDGE else []
-        after = [
-            end for start, end in resumed if abs(start - it.end) < _EDGE and start not in openings
-        ]
-        last = max([it.end, *after])
+    openings = [_opening(it, blocks) for it in readings]
+    for it, opening in zip(readings, openings, strict=True):
+        # The plain mark resumes only after a whole stretch, and with the table of the opening.
+        table = opening.table if opening and it.end - it.start > STRETCH - _EDGE else None
+        resumed = (own for own in blocks if own.table == table and own not in openings)
+        after = [own.end for own in resumed if abs(own.start - it.end) < _EDGE]
+        first, last = opening.start if opening else it.start, max([it.end, *after])
         yield it, (0 if first < _EDGE else first, count if count - last < _EDGE else last)
 
 
