@@ -239,5 +239,6 @@ def test_a_request_s_recipient_is_recorded_and_sets_its_payload(policy, keyring)
     key = keyring.add(toy.profile("gumbel", 9).with_payload_bits(32))
     asked = {"countermark_key": key.name, "countermark_recipient": "Ann"}
     assert key.recipients.name_of(policy.marker(params(asked)).goal.payload.hex) == "Ann"
+    assert policy.marker(params(asked)).goal.keys_searched == len(keyring) > 1
     with pytest.raises(CountermarkError, match="only one"):
         policy.check(params(asked | {"countermark_payload": "0000002a"}))

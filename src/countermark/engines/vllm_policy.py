@@ -152,5 +152,6 @@ class Policy:
     ) -> Marker:
         if within is not None and within > MAX_WITHIN:
             raise CountermarkError(f"within must be at most {MAX_WITHIN:,} tokens")
-        keys_searched = len(self._keyring) if within else 1
+        # Steering, and the opening of a reply for a recipient, aim past this keyring's threshold.
+        keys_searched = len(self._keyring) if within or payload else 1
         return profile.marker(Goal(payload, within, keys_searched, greedy, tuple(end_tokens)))
