@@ -148,6 +148,12 @@ def test_the_answer_is_written_as_if_no_reasoning_came_first(opened_by_the_promp
     assert is_exact(during, LIKELY_FIRST)
 
 
+def test_a_prompt_may_end_with_an_image_s_placeholder():
+    marker, step = key().marker(Goal()), (ids(PROSE), ids(OTHERS), np.ones(len(ids(OTHERS))))
+    [seed] = row_seeds(0, [0])
+    assert marker.choose(*step, seed, np.array([5, -200, 6])) == marker.choose(*step, seed)
+
+
 def test_a_device_s_candidates_give_a_marked_and_exact_sample():
     profile, rows = toy.profile("words"), 400
     marker, seeds = profile.marker(Goal()), row_seeds(0, range(rows))

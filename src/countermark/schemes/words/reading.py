@@ -32,8 +32,9 @@ def answer_start(spelling: Spelling, history: Ints, prompt: Ints | None) -> int 
     reply = spelling.text(history)
     if end := _REASONING_END.search(reply):
         return int(spelling.lengths(history).cumsum().searchsorted(end.end())) + 1
-    # A chat template may open the reasoning itself.
-    before = b"" if prompt is None else spelling.text(prompt[-4:]).rstrip()
+    # A chat template may open the reasoning itself. A negative id there stands for an image.
+    last = history[:0] if prompt is None else prompt[-4:]
+    before = spelling.text(last[last >= 0]).rstrip()
     opening = reply[:40].lstrip()
     return None if any(before.endswith(it) or opening.startswith(it) for it, _ in _REASONING) else 0
 
