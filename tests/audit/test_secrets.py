@@ -13,7 +13,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 import countermark
 from countermark import CountermarkError, Keyring
 from countermark.audit import plant, protect
+from countermark.keys.packed import pack
 from countermark.keys.secret_files import secret_files
+from countermark.service.tokens import Tokens
 
 SECRET = "a long passphrase that someone kept in a text file"
 
@@ -90,6 +92,15 @@ def test_a_key_is_known_however_it_is_spelt(tmp_path, spell):
     (path := tmp_path / "notes.txt").write_text(f"It is {spell(toy.profile().keys[1])}.")
     assert secret_files([path], toy.profile()) == {path}
     assert not secret_files([path], toy.profile(secret=1))
+
+
+def test_packed_keys_and_the_gateways_tokens_are_secrets(tmp_path):
+    line = pack([toy.profile("unispach", secret=7)])
+    (tmp_path / "site.keys").write_text(f"{line[:60]}\n{line[60:]}")
+    (tmp_path / "compose.yaml").write_text(f'environment:\n  COUNTERMARK_PACKED_KEYS: "{line}"')
+    Tokens(tmp_path).add("ann", "chat")
+    files = {it for it in tmp_path.rglob("*") if it.is_file()}
+    assert len(files) == 3 and secret_files(files, toy.profile()) == files
 
 
 def test_a_key_alone_is_refused(source, tmp_path):

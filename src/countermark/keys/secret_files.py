@@ -20,6 +20,7 @@ from countermark.errors import CountermarkError
 from countermark.files.reading import read_secret
 from countermark.keys.keyring import Keyring
 from countermark.keys.originals import SIGNATURE, SUFFIX
+from countermark.keys.packed import PREFIX
 from countermark.keys.profile import Profile
 from countermark.keys.profile_file import parse_profile
 from countermark.text.tokenizer import Tokenizer
@@ -30,13 +31,14 @@ SMALL_BYTES = 1 << 20
 # How many archives deep the search goes.
 NESTING = 3
 
-# A profile, a token's file, an original and an Ed25519 key in PKCS #8: a literal to find fast, then
-# a pattern. \W covers the quotes and the escapes of JSON that is stored in a string.
+# A profile, packed keys, a token's file, an original and an Ed25519 key in PKCS #8: a literal to
+# find fast, then a pattern. \W covers the quotes and escapes of JSON that is stored in a string.
 _FORMATS = (
     (b"tokenizer_sha256", re.compile(rb"keys\W{1,4}:[\Wn]{1,40}[0-9a-f]{32}")),
+    (PREFIX.encode(), re.compile(re.escape(PREFIX).encode() + rb"[\w\s-]{100}")),
     (
         b"sha256",
-        re.compile(rb"(?s)role\W+(ordinary|trusted|monitor)\W.{0,80}sha256\W+[0-9a-f]{64}"),
+        re.compile(rb"(?s)role\W+(ordinary|trusted|monitor|chat)\W.{0,80}sha256\W+[0-9a-f]{64}"),
     ),
     (SIGNATURE, re.compile(rb"PK\x05\x06.{0,18}" + SIGNATURE, re.DOTALL)),
     (b"BEGIN PRIVATE KEY", re.compile(rb"MC4CAQAwBQYDK2VwBCIEI[\w+/]{43}")),
@@ -118,9 +120,10 @@ def secret_files(
 ) -> set[Path]:
     """Those of the files and links that must not be published.
 
-    They are any profile with its side files, the service's tokens and signing key, archives of
-    those, and links to them. A file that spells out a key, or is the secret behind one, is found
-    for `profile`, the keys of `keyring` and of the default keyring, and the profiles among `paths`.
+    They are any profile with its side files, packed keys, the service's tokens and signing key,
+    archives of those, and links to them. A file that spells out a key, or is the secret behind one,
+    is found for `profile`, the keys of `keyring` and of the default keyring, and the profiles among
+    `paths`.
     """
     paths = list(paths)
     folders = {it.folder for it in (keyring, Keyring()) if it is not None}
