@@ -112,6 +112,16 @@ def test_check_names_what_a_backup_lacks(cli, key, keyring):
     assert [it.name for it in Keyring()[key.name].recipients] == ["Ann"]
 
 
+def test_a_backup_holds_who_got_which_copy(cli, key):
+    key.add_recipients(["Ann"])
+    cli("keys", "backup", "copy")
+    key.recipients.note_copy("Ann", "a.pdf", "00" * 32)
+    assert "lacks some of its record of copies" in cli("keys", "check", "--against", "copy").out
+    cli("keys", "backup", "copy")
+    cli("keys", "pack", key.name, "-o", "line")
+    assert [cli("keys", "check", "--against", it).status for it in ("copy", "line")] == [0, 0]
+
+
 def test_check_finds_each_damaged_or_open_part(cli, key, keyring):
     keyring.create("memo", scheme="unispach")
     (keyring.folder / "memo.json").write_text("{}")

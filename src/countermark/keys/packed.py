@@ -1,7 +1,8 @@
 """Keys packed into one line of text, for an environment variable or a small secret file.
 
 The line is `PREFIX`, and then the URL-safe Base64 of zlib-compressed JSON. That maps each key's
-name to its stored profile and all that it has learned. Only tokenizers are left out.
+name to its stored profile and all that detection needs, except its tokenizer. The record of who
+got which copy is left out too.
 """
 
 import base64

@@ -30,9 +30,13 @@ def problems(keyring: Keyring, backup: Keyring | None = None) -> Iterator[str]:
         try:
             profile = _loaded_whole(keyring, name)
             if count := profile.recipients.damaged_lines:
-                yield f"key {name!r}: {count} lines of its recipients are damaged: add them again"
+                yield (
+                    f"key {name!r}: {count} lines of {keyring.folder / name}.recipients are "
+                    "damaged: delete them, and add those names again"
+                )
             if backup is not None:
-                for part in _lacking(_loaded_whole(backup, name), profile):
+                copy = _loaded_whole(backup, name)
+                for part in _lacking(copy, profile, keeps_copies=backup.folder.is_dir()):
                     yield f"key {name!r}: {backup.folder} lacks {part}"
         except CountermarkError as error:
             yield str(error)
@@ -57,8 +61,8 @@ def _loaded_whole(keyring: Keyring, name: str) -> Profile:
     return profile
 
 
-def _lacking(copy: Profile, profile: Profile) -> list[str]:
-    """The parts of `profile` that `copy` does not have."""
+def _lacking(copy: Profile, profile: Profile, *, keeps_copies: bool) -> list[str]:
+    """The parts of `profile` that `copy` does not have. Packed keys keep no record of copies."""
 
     def tickets(key: Profile) -> set[tuple[int, ...]]:
         return set() if key.boilerplate is None else set(map(tuple, key.boilerplate.tolist()))
@@ -76,6 +80,8 @@ def _lacking(copy: Profile, profile: Profile) -> list[str]:
         "its retirement": profile.retired and not copy.retired,
         "some of its calibration": tickets(profile) - tickets(copy),
         "some of its recipients": numbers(profile) - numbers(copy),
+        "some of its record of copies": keeps_copies
+        and set(profile.recipients.copies()) - set(copy.recipients.copies()),
         "some of its marked documents": documents(profile) - documents(copy),
     }
     return [part for part, is_lacking in parts.items() if is_lacking]
