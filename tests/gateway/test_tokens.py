@@ -140,6 +140,15 @@ def test_what_cannot_be_marked_is_labelled_or_refused(start, kind, reason, optio
     assert refusal.value.code == "unmarkable"
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_reply_in_which_the_key_had_no_choice_is_not_called_marked(start, monkeypatch, stream):
+    # As when the server's sampler leaves one token at each step.
+    monkeypatch.setattr(stand_in, "_top", lambda probabilities, _: [int(probabilities.argmax())])
+    reply = chat(start("llama"), max_tokens=20, stream=stream)
+    [choice] = (list(reply)[-1] if stream else reply).choices
+    assert choice.countermark == {"marked": False, "reason": "too_short"}
+
+
 @both
 def test_prose_is_marked_though_tools_are_offered(start, keyring, kind):
     client = start(kind, refuse="prose")

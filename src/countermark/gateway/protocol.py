@@ -154,12 +154,16 @@ def label(reason: str | None) -> Json:
 
 @dataclass(frozen=True)
 class Delta:
-    """The next part of one choice. `field` is "content", or the upstream's name for reasoning."""
+    """The next part of one choice. `field` is "content", or the upstream's name for reasoning.
+
+    The last part says whether the text `is_marked`.
+    """
 
     index: int
     text: str = ""
     field: str = "content"
     finish_reason: Literal["stop", "length"] | None = None
+    is_marked: bool = True
 
 
 @dataclass(repr=False)
@@ -172,10 +176,13 @@ class Reply:
     _id: str = field(default_factory=lambda: secrets.token_hex(12))
     _created: int = field(default_factory=lambda: int(time.time()))
     _choices: dict[int, Json] = field(default_factory=dict)
+    _unmarked: set[int] = field(default_factory=set)
 
     def add(self, delta: Delta) -> list[Json]:
         """The chunks to send now."""
         part: Json = {delta.field: delta.text} if delta.text else {}
+        if not delta.is_marked:
+            self._unmarked.add(delta.index)
         if delta.index not in self._choices:
             self._choices[delta.index] = {"role": "assistant", "content": ""}
             part = {"role": "assistant"} | part
@@ -205,7 +212,8 @@ class Reply:
     def _choice(self, index: int, name: str, part: Json, finish_reason: str | None) -> Json:
         said = {name: part} if self.request.path == CHAT else {"text": part.get("content", "")}
         choice = {"index": index, **said, "logprobs": None, "finish_reason": finish_reason}
-        return choice | {"countermark": label(None)} if finish_reason else choice
+        reason = "too_short" if index in self._unmarked else None
+        return choice | {"countermark": label(reason)} if finish_reason else choice
 
     def _body(self, choices: list[Json]) -> Json:
         chat, options = self.request.path == CHAT, self.request.options

@@ -62,6 +62,8 @@ class _Choice:
         self._drafter, self._marker, self._reply = drafter, marker, reply
         self._state, self._index, request = state, index, reply.request
         self._seed = row_seeds(request.options.seed, [index])[0]
+        # A narrow sampler or a certain text may leave the key no choice at any step.
+        self._key_chose = False
         self._limit = np.inf if request.max_tokens is None else request.max_tokens
         reasoning = drafter.reasoning_field if request.path == CHAT else None
         self._text = ReplyText(index, request.stops + state.stops, reasoning, state.prompt)
@@ -105,13 +107,15 @@ class _Choice:
         reply.completion_tokens += len(state.tokens) + ended
         for delta in self._text.close():
             yield delta
-        yield Delta(self._index, finish_reason="stop" if ended or self._text.stopped else "length")
+        stopped, is_marked = ended or self._text.stopped, self._key_chose
+        yield Delta(self._index, finish_reason="stop" if stopped else "length", is_marked=is_marked)
 
     def _chosen(self, step: Step) -> Step:
         """The step with the key's token. It is the same object if the server's draw stands."""
         candidates = step.candidates
         if len(candidates) < 2 or len(step.tokens) != 1 or step.tokens[0] not in candidates:
             return step
+        self._key_chose = True
         tokens, weights = np.array([*candidates]), np.array([*candidates.values()])
         history = np.array(self._state.tokens, np.int64)
         token = choose_among(self._marker, history, tokens, weights, self._seed, self._prompt)
