@@ -6,6 +6,7 @@ import pickle
 import shutil
 import textwrap
 import zipfile
+from email.message import EmailMessage
 from functools import cache
 from pathlib import Path
 
@@ -31,6 +32,9 @@ from countermark.files.spacing import office_printer
 from countermark.files.spacing.layouts import movable
 from countermark.keys.secret_files import secret_files
 from countermark.schemes.format.layout.scheme import codewords
+from countermark.service.jobs import DetectFile
+from countermark.service.settings import Settings
+from countermark.service.worker import Worker
 
 ANN, BOB, EVE = "0a", "0b", "0e"
 PARAGRAPHS = [" ".join(it.split()) for it in ESSAY.strip().split("\n\n")]
@@ -291,6 +295,28 @@ def test_the_original_is_a_clean_not_found_and_a_stranger_is_not(key):
     assert (found.verdict, found.unread) == ("not_found", ())
     found = detect(text_in("a.pdf", pdf_of(textwrap.wrap(toy.text(None, 300), 80))), key)
     assert found.verdict == "not_found" and "matches no original" in found.unread[0]
+
+
+def test_an_attachment_does_not_hide_the_next(key, monkeypatch):
+    monkeypatch.setattr("countermark.schemes.format.layout.reader._ENOUGH_WORDS", 100)
+    leak = cv2.imencode(".png", drawn(*copies(key, "a.pdf", PDF, [ANN])))[1].tobytes()
+    (message := EmailMessage()).set_content("The original, and what was posted.")
+    message.add_attachment(PDF, "application", "pdf", filename="a.pdf")
+    message.add_attachment(leak, "image", "png", filename="leak.png")
+    text = text_in("a.eml", bytes(message), scans=True)
+    assert named(text, key) == {ANN}
+    monkeypatch.setattr("countermark.schemes.format.layout.scheme._MOST_DRAWN", 1)
+    assert "give each by itself" in detect(text, key).unread[0]
+
+
+def test_the_service_tells_only_its_experts_which_originals_it_holds(stored, keyring, tmp_path):
+    (unissued,) = copies(stored[0], "a.pdf", PDF, [BOB])
+    next(keyring.folder.rglob(f"for-{BOB}")).unlink()
+    files = PDF, unissued, pdf_of(textwrap.wrap(toy.text(None, 300), 80))
+    worker = Worker(Settings(keyring.folder, tmp_path))
+    for trusted, answers in ((True, 3), (False, 1)):
+        rows = [worker._attempt(DetectFile("a.pdf", it, trusted=trusted)) for it in files]
+        assert len({(it["verdict"], *it["unread"]) for it in rows}) == answers
 
 
 def test_p_values_pay_for_every_copy_that_was_tried(key):

@@ -25,6 +25,7 @@ from countermark.files.records import items, read
 from countermark.files.unpacking import Source
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
+from countermark.schemes.interfaces import Stage
 from countermark.schemes.payload import Payload
 from countermark.service.forgery import ForgeryCheck, why_forgeable
 from countermark.service.jobs import (
@@ -38,6 +39,8 @@ from countermark.service.jobs import (
 )
 from countermark.service.settings import MAX_DOCUMENTS, Settings
 from countermark.text.caches import forget_text
+from countermark.text.extracted import FileText
+from countermark.text.placement import UNREAD_LAYOUT
 
 # Each message between the service and a worker is its length, and then a pickle.
 LENGTH = struct.Struct("!Q")
@@ -180,8 +183,17 @@ class Worker:
             # `not_found` for every text, marked or not, would mislead.
             return Failure(403, _NO_UNFORGEABLE_KEY)
         if found.marked and not self._forgery_check.passes(text, found):
-            return row | {"verdict": "not_found", "withheld": True}
-        return row
+            row |= {"verdict": "not_found", "withheld": True}
+        return row if row["verdict"] == "marked" else row | {"unread": self._unread(text, found)}
+
+    def _unread(self, text: str, found: Detection) -> list[str]:
+        """The same whether or not an original matched, which would confirm a guess at its words."""
+        unread = [it for it in found.unread if not it.startswith(UNREAD_LAYOUT)]
+        layouts = text.layouts if isinstance(text, FileText) else ()
+        compares = any(it.scheme.stage == Stage.LAYOUT for it in self._profiles)
+        if compares and any(it.may_be_moved() for it in layouts):
+            unread.append(f"{UNREAD_LAYOUT}it matches no copy that this service knows of")
+        return unread
 
     def _detect_file(self, job: DetectFile) -> Result:
         """The verdict on all of a file's text, and for a trusted caller that on each document.

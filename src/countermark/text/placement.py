@@ -24,6 +24,8 @@ from countermark.text.frozen.homoglyphs import HOMOGLYPHS
 SHIFT = 0.025
 # The size of a page's usual type in its image, in pixels.
 EM_PIXELS = 16
+# Opens each entry of `unread` that says how a layout compares with the originals.
+UNREAD_LAYOUT = "the layout: "
 
 # An invisible character beside a space, as a character mark may leave, is no word of its own.
 _UNSPACED = re.compile(

@@ -35,7 +35,7 @@ from countermark.stats.collusion import log_innocent_tails
 from countermark.stats.corrections import DEFAULT_ALPHA, Bonferroni, best_of
 from countermark.text.document import Batch, Document
 from countermark.text.extracted import FileText
-from countermark.text.placement import Layout, Movable
+from countermark.text.placement import UNREAD_LAYOUT, Layout, Movable
 
 if TYPE_CHECKING:
     from countermark.schemes.format.layout.original import Original
@@ -47,14 +47,16 @@ LEAST_WORDS = 50
 _WAYS = 2
 # Readings this weak on average are of words that never moved.
 _STILL = 0.3
-_MOST_BY_OCR = 4
+# Of the files within one document, such as a message's attachments.
+_MOST_DRAWN, _MOST_BY_OCR = 16, 4
 _CANDIDATES_AT_ONCE = 512
 
-_NO_ORIGINAL = "the layout: it matches no original that this copy of the key holds"
+_NO_ORIGINAL = f"{UNREAD_LAYOUT}it matches no original that this copy of the key holds"
 _NO_RECIPIENT = (
-    "the layout: it matches an original but no copy, so too little of it is legible, or this copy "
-    "of the key lacks the recipient"
+    f"{UNREAD_LAYOUT}it matches an original but no copy, so too little of it is legible, or this "
+    "copy of the key lacks the recipient"
 )
+_TOO_MANY = f"the layout of pictures after its first {_MOST_DRAWN} files: give each by itself"
 
 
 class WordLayout(Scheme):
@@ -140,7 +142,11 @@ class _LayoutDetector(SchemeDetector):
         """At most `_WAYS`, each made only if it is asked for."""
         if reader := self._current_reader():
             yield reader.from_spacings(filter(None, (it.spacing() for it in layouts)))
-            readings = reader.from_pictures(page for it in layouts for page in it.pictures())
+            readings: Readings = {}
+            # Each file has the reader's limits to itself, or a long one would hide the next.
+            for layout in layouts[:_MOST_DRAWN]:
+                for original, seen in reader.from_pictures(layout.pictures()).items():
+                    readings[original] = (readings.get(original, 0) + seen).clip(-1, 1)
             if not readings and reader.has_flowing_text:
                 by_ocr = (it.recognised_spacing() for it in layouts[:_MOST_BY_OCR])
                 readings = reader.from_spacings(filter(None, by_ocr), only_flowing=True)
@@ -160,6 +166,7 @@ class _LayoutDetector(SchemeDetector):
             strengths += [np.abs(it[it != 0]).mean() if it.any() else 0 for it in readings.values()]
         unread = [_NO_RECIPIENT] if max(strengths, default=0) > _STILL else []
         unread += [_NO_ORIGINAL] if layouts and not strengths else []
+        unread += [_TOO_MANY] if len(layouts) > _MOST_DRAWN else []
         return Outcome(log_p, 0, [LayerEvidence("layout", log_p)], unread=unread)
 
 
