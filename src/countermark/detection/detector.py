@@ -48,6 +48,7 @@ def _prepared(profile: Profile, issued: Issued) -> _Key:
         profile.is_partial,
         guessable,
         profile.scheme.outer_is_learnable,
+        profile.scheme.learnable_layers,
         profile.recipients.name_of,
     )
     return _Key(profile.detector(issued), label)

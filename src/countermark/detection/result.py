@@ -133,6 +133,7 @@ class KeyLabel(NamedTuple):
     outer_only: bool
     guessable: bool
     outer_is_learnable: bool
+    learnable_layers: tuple[str, ...]
     recipient_of: Callable[[str], str | None]
 
 
@@ -165,7 +166,7 @@ def marked(
         intact=strongest.intact,
         recipient=strongest.recipient,
         outer_only=key.outer_only,
-        inner_missing=best.imitated or _inner_is_missing(layers, key.outer_is_learnable),
+        inner_missing=best.imitated or _inner_is_missing(layers, key),
         guessable_key=key.guessable,
         layers=layers,
         fisher=fisher,
@@ -214,7 +215,7 @@ def _layers(
     return layers, Fisher(-2 * sum(tails), log10(log_gamma_tail(len(tails), -sum(tails))))
 
 
-def _inner_is_missing(layers: tuple[Layer, ...], outer_is_learnable: bool) -> bool:
+def _inner_is_missing(layers: tuple[Layer, ...], key: KeyLabel) -> bool:
     """A writer with the whole key gives each layer a similar z-score.
 
     An outer layer that outsiders can learn is never enough by itself.
@@ -222,6 +223,7 @@ def _inner_is_missing(layers: tuple[Layer, ...], outer_is_learnable: bool) -> bo
     scores = [layer.z for layer in layers if layer.z is not None]
     if len(scores) < 2:
         return False
-    if outer_is_learnable:
-        return max(scores[1:]) < AUTHENTIC_Z and not any(it.found for it in layers[1:])
+    if key.outer_is_learnable:
+        inner = (it for it in layers[1:] if it.name not in key.learnable_layers)
+        return max(scores[1:]) < AUTHENTIC_Z and not any(it.found for it in inner)
     return layers[0].found and max(scores[1:]) < min(scores[0] / 4, 3)

@@ -63,6 +63,8 @@ class Scheme(BaseModel, ABC):
     has_token_payloads: ClassVar[bool] = False
     # Whether marked text gives away the outer layer, so that only the inner shows authorship.
     outer_is_learnable: ClassVar[bool] = False
+    # The later layers that it gives away too, which therefore do not count as inner ones.
+    learnable_layers: ClassVar[tuple[str, ...]] = ()
     # The payload lengths that its tokens carry under every key, listed or not.
     built_in_payload_bits: ClassVar[tuple[int, ...]] = ()
     # Whether its editor also seals each generated reply, naming the model's parameters.

@@ -79,11 +79,11 @@ def _inner_search_passes(profile: Profile, text: str) -> bool:
     return any(not it.fits_other_tables(span, spans) for it, spans in found for span in spans)
 
 
-def _shows_inner_layers(found: Detection, text: str) -> bool:
+def _shows_inner_layers(profile: Profile, found: Detection, text: str) -> bool:
     """Whether a detection's own layers show the inner ones, with no further search."""
     if found.inner_missing:
         return False
-    outer, *inner = found.layers
+    outer, *inner = (it for it in found.layers if it.name not in profile.scheme.learnable_layers)
     if any(layer.found for layer in inner):
         return True
     spans = [span for span in found.spans if span.key == found.key]
@@ -122,6 +122,6 @@ class ForgeryCheck:
     def _is_genuine(self, text: str, found: Detection, name: str) -> bool:
         # A detection's layers are those of its strongest key.
         own = found if found.key == name else self._detectors[name].detect(text)
-        if own.marked and _shows_inner_layers(own, text):
+        if own.marked and _shows_inner_layers(self.profiles[name], own, text):
             return True
         return _inner_search_passes(self.profiles[name], text)

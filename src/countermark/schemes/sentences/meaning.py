@@ -60,6 +60,7 @@ class Meaning(Scheme):
     name = "meaning"
     needs_model = True
     outer_is_learnable = True
+    learnable_layers = ("meaning",)
 
     drafts: int = pydantic.Field(default=32, ge=2, le=256)
     pace: float = pydantic.Field(default=1.9, gt=0, le=10)
