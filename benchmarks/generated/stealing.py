@@ -141,7 +141,7 @@ def _attempt(scheme, key, tokens, count):
     forged="Mark | Text | Found | Reported as authentic | Under the worst key",
     quick={"tokens": 1000, "count": 2, "keys": 1},
 )
-def stealing(tokens=1_000_000, count=200, keys=5):
+def stealing(tokens=1_000_000, count=200, keys=3):
     """Texts of 200 tokens by a forger who has studied so many marked tokens."""
     rows = []
     for scheme in SCHEMES:

@@ -226,3 +226,10 @@ def test_replies_that_are_pasted_together_stay_authentic():
     replies = toy.texts(profile, 120, rows=60)
     found = Detector(profile).detect_many("".join(replies[at : at + 3]) for at in range(0, 60, 3))
     assert sum(it.marked and not it.inner_missing for it in found) >= 19
+
+
+def test_a_reply_that_never_stops_reasoning_is_still_marked():
+    marker, reply, tokens = key().marker(Goal()), ids(" <think>"), np.arange(3, 400)
+    for _ in range(60):
+        reply = np.append(reply, marker.choose(reply, tokens, np.ones(len(tokens)), np.uint64(7)))
+    assert detect(TOKENIZER.decode(reply.tolist()), key()).marked

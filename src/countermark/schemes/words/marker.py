@@ -186,15 +186,17 @@ class WordMarker(Marker):
             slots = keyed.slots(contexts[-1:, :1].copy())
             slot, symbol = slots[0], keyed.symbols(slots, message)[0]
 
-        # A seed is used only once in a reply, or the sample would not be exact. Reasoning is left
-        # unmarked, and the answer is marked as a reader will get it: alone.
-        push, keys, stretch = float(inner_is_new and start is not None), keyed.keys, None
-        if (schedule := self._schedule) and push:
+        # A seed is used only once in a reply, or the sample would not be exact. The answer is marked
+        # as a reader will get it: alone. So reasoning needs a table of its own, and is not steered.
+        push, keys, stretch, in_answer = float(inner_is_new), keyed.keys, None, start is not None
+        if not in_answer:
+            symbol, push = (symbol + 1) % keyed.tables, push * (keyed.tables > 1 and not greedy)
+        if (schedule := self._schedule) and push and in_answer:
             stretch = schedule.stretch(units, message)
             if stretch.carries_number:
                 keys, share = schedule.code.layer_keys, 0.0
                 [symbol] = schedule.code.symbols(contexts[-1:, INNER, None].copy(), schedule.number)
-        if self._steering and push:
+        if self._steering and push and in_answer:
             step = Step(prompt, history[start:], units, tokens, weights, stretch)
             push = self._steering.push(step, message, slot)
         race = keys, contexts, symbol, share if outer_is_new else 0.0, push
