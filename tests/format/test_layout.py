@@ -19,6 +19,7 @@ import pypdfium2
 import pytest
 import toy
 from docx.shared import Pt
+from PIL import Image
 from reportlab.pdfbase.cidfonts import UnicodeCIDFont
 from reportlab.pdfbase.pdfmetrics import registerFont
 from reportlab.pdfgen.canvas import Canvas
@@ -307,6 +308,14 @@ def test_an_attachment_does_not_hide_the_next(key, monkeypatch):
     assert named(text, key) == {ANN}
     monkeypatch.setattr("countermark.schemes.format.layout.scheme._MOST_DRAWN", 1)
     assert "give each by itself" in detect(text, key).unread[0]
+
+
+def test_pages_past_the_limit_are_listed_as_unread(key, monkeypatch):
+    first, second = (Image.fromarray(drawn(it)) for it in (PDF, *copies(key, "a.pdf", PDF, [ANN])))
+    first.save(scan := io.BytesIO(), "TIFF", save_all=True, append_images=[second])
+    monkeypatch.setattr("countermark.schemes.format.layout.reader.MOST_PICTURES", 1)
+    found = detect(text_in("a.tiff", scan.getvalue(), scans=True), key)
+    assert not found.marked and any("first pages" in it for it in found.unread)
 
 
 def test_the_service_tells_only_its_experts_which_originals_it_holds(stored, keyring, tmp_path):

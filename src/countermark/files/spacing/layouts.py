@@ -14,7 +14,8 @@ from countermark.text.extracted import Gray
 from countermark.text.placement import Layout, Movable, Spacing
 
 # A leak's gaps are read from this many pages, and its pictures from this many.
-MOST_SPACED_PAGES, MOST_DRAWN_PAGES = 200, 16
+# One more page is offered than a reader takes, so that it can tell when some were left.
+MOST_SPACED_PAGES, MOST_DRAWN_PAGES = 200, 17
 _PICTURE = formats.format_named("a.png")
 # The long side of a page of a PDF, and the most pixels of a picture, as they are read.
 _PAGE_SIDE, _MOST_PIXELS = 1754, 12_000_000

@@ -186,8 +186,8 @@ class WordMarker(Marker):
             slots = keyed.slots(contexts[-1:, :1].copy())
             slot, symbol = slots[0], keyed.symbols(slots, message)[0]
 
-        # A seed is used only once in a reply, or the sample would not be exact. The answer is marked
-        # as a reader will get it: alone. So reasoning needs a table of its own, and is not steered.
+        # A seed is used only once in a reply, or the sample would not be exact. The answer is
+        # marked as a reader will get it: alone. So reasoning needs a table of its own.
         push, keys, stretch, in_answer = float(inner_is_new), keyed.keys, None, start is not None
         if not in_answer:
             symbol, push = (symbol + 1) % keyed.tables, push * (keyed.tables > 1 and not greedy)

@@ -34,7 +34,7 @@ from countermark.schemes.subkeys import subkey
 from countermark.stats.collusion import log_innocent_tails
 from countermark.stats.corrections import DEFAULT_ALPHA, Bonferroni, best_of
 from countermark.text.document import Batch, Document
-from countermark.text.extracted import FileText
+from countermark.text.extracted import FileText, Gray
 from countermark.text.placement import UNREAD_LAYOUT, Layout, Movable
 
 if TYPE_CHECKING:
@@ -56,6 +56,7 @@ _NO_RECIPIENT = (
     f"{UNREAD_LAYOUT}it matches an original but no copy, so too little of it is legible, or this "
     "copy of the key lacks the recipient"
 )
+_LATER_PAGES = f"{UNREAD_LAYOUT}only its first pages were compared as pictures: give the rest apart"
 _TOO_MANY = f"the layout of pictures after its first {_MOST_DRAWN} files: give each by itself"
 
 
@@ -138,14 +139,16 @@ class _LayoutDetector(SchemeDetector):
                 self._known = ids, _reader([_stored(self._key, it) for it in ids])
             return self._known[1] if ids and self._known else None
 
-    def _readings(self, layouts: Sequence[Layout]) -> Iterator["Readings"]:
-        """At most `_WAYS`, each made only if it is asked for."""
+    def _readings(
+        self, layouts: Sequence[Layout], pages: Sequence[Iterator[Gray]]
+    ) -> Iterator["Readings"]:
+        """At most `_WAYS`, each made only if it is asked for. `pages` keep what was not read."""
         if reader := self._current_reader():
             yield reader.from_spacings(filter(None, (it.spacing() for it in layouts)))
             readings: Readings = {}
             # Each file has the reader's limits to itself, or a long one would hide the next.
-            for layout in layouts[:_MOST_DRAWN]:
-                for original, seen in reader.from_pictures(layout.pictures()).items():
+            for own in pages:
+                for original, seen in reader.from_pictures(own).items():
                     readings[original] = (readings.get(original, 0) + seen).clip(-1, 1)
             if not readings and reader.has_flowing_text:
                 by_ocr = (it.recognised_spacing() for it in layouts[:_MOST_BY_OCR])
@@ -156,7 +159,8 @@ class _LayoutDetector(SchemeDetector):
         layouts = text.layouts if isinstance(text, FileText) else ()
         layouts = tuple(it for it in layouts if it.may_be_moved())
         log_p, strengths = 0.0, []
-        for readings in self._readings(layouts) if layouts else ():
+        pages = [it.pictures() for it in layouts[:_MOST_DRAWN]]
+        for readings in self._readings(layouts, pages) if layouts else ():
             scores = _scores(self._key, readings, search.bonferroni.best_of(_WAYS))
             log_p = min([log_p, *scores.values()])
             if log_p < search.log_alpha:
@@ -166,6 +170,8 @@ class _LayoutDetector(SchemeDetector):
             strengths += [np.abs(it[it != 0]).mean() if it.any() else 0 for it in readings.values()]
         unread = [_NO_RECIPIENT] if max(strengths, default=0) > _STILL else []
         unread += [_NO_ORIGINAL] if layouts and not strengths else []
+        if strengths and any(next(own, None) is not None for own in pages):
+            unread.append(_LATER_PAGES)
         unread += [_TOO_MANY] if len(layouts) > _MOST_DRAWN else []
         return Outcome(log_p, 0, [LayerEvidence("layout", log_p)], unread=unread)
 
