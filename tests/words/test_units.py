@@ -37,6 +37,12 @@ def test_other_words_are_other_units():
     assert len({unit & PREFIX for unit in units("the then theory")}) == 1
 
 
+@pytest.mark.parametrize("word", ["Слово", "λόγος", "كلمة", "מילה"])
+def test_one_letter_settles_the_prefix_in_other_alphabets(word):
+    first, whole, other = (unit & PREFIX for unit in units(f"{word[0]} {word} {word[1:]}"))
+    assert first == whole != other
+
+
 def test_each_chinese_letter_is_a_unit():
     assert units("天地。人") == units("天 地. 人") and len(units("天地。人")) == 4
 

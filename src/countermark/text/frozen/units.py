@@ -4,7 +4,8 @@ Case, accents, markup, digits and spacing leave no trace, so a text has the same
 after a browser has rendered it. In scripts from U+0800 up, such as Chinese, each letter is a unit.
 
 A unit is one integer. Its `PREFIX` bits hash the shortest start of it that has three bytes of
-UTF-8, which a word's first token usually settles. The bits above the flags hash all of it.
+UTF-8, which a word's first token usually settles. From Greek up it is the first letter, as
+tokenizers often spell those scripts letter by letter. The bits above the flags hash all of it.
 """
 
 import unicodedata
@@ -31,7 +32,7 @@ IN_WORD, AFTER_WORD, OUTSIDE = range(3)
 
 # What a character is. A letter is its folded code point, and punctuation is minus its ASCII form.
 _SYMBOL, _BREAK, _IGNORED = 0, -1, -2
-_FIRST_SOLO = 0x800
+_FIRST_GREEK, _FIRST_SOLO = 0x370, 0x800
 _PUNCTUATION = {
     ".": ".\u0589\u06d4\u0964\u2026\u3002",
     ",": ",\u060c\u3001\uff0c",
@@ -110,7 +111,8 @@ def segment(data: Bytes, bounds: Ints, roles: Roles, edges: Ints | None) -> tupl
                     if edges is not None:
                         edges[count - 1, 0] = at - length
                 digest = _hashed(digest, abs(role))
-                prefix = digest if size < _PREFIX_BYTES else prefix
+                if size == 0 or (size < _PREFIX_BYTES and role < _FIRST_GREEK):
+                    prefix = digest
                 size += 1 + (role >= 0x80) + (role >= _FIRST_SOLO)
                 flags = PUNCTUATION * is_punctuation | LONG * (size > _PREFIX_BYTES)
                 # No prefix is 0, so that 0 can stand for none.
