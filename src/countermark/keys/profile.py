@@ -235,7 +235,8 @@ class Profile:
         problem = f"key {self.name!r} carries no {bits}-bit payloads"
         if self.carried_bits:
             digits = " or ".join(str(length // 4) for length in self.carried_bits)
-            raise KeyringError(f"{problem}: write the payload with {digits} hex digits")
+            other = f", or make a key with --payload-bits {bits}" * self.has_fixed_payload_bits
+            raise KeyringError(f"{problem}: write the payload with {digits} hex digits{other}")
         if self.has_fixed_payload_bits:
             raise KeyringError(
                 f"{problem}: make a key that does, with countermark keygen NAME --payload-bits "
