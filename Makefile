@@ -16,11 +16,11 @@ INSTALL_LOWEST = $(BIN)/uv pip install --quiet --python $(LOWEST) --resolution l
 
 test-lowest: .venv/resources
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
-	$(INSTALL_LOWEST) --editable ".[code,pages,probe,serve,tables,wording]"
+	$(INSTALL_LOWEST) --editable ".[code,layout,pages,probe,serve,tables,wording]"
 	$(BIN)/uv pip install --quiet --python $(LOWEST) httpx hypothesis matplotlib pytest scipy
 	cp -r .venv/lib/python3*/site-packages/en_core_web_sm* $(LOWEST)/lib/python3*/site-packages/
 	NUMBA_CACHE_DIR=$(LOWEST)-numba $(LOWEST)/bin/pytest --quiet \
-		tests/schemes/test_golden.py tests/text/test_tokenizer.py tests/text/test_records.py \
+		tests/schemes/test_golden.py tests/text/test_tokenizer.py tests/files/test_records.py \
 		tests/service/test_api.py tests/cli/test_probe.py
 	$(INSTALL_LOWEST) --no-deps --target $(LOWEST)/over-torch \
 		$$(grep -oE '(peft|transformers)>=[0-9.]+' pyproject.toml)

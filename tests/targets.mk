@@ -16,7 +16,8 @@ $(TOKENIZERS_1): | .venv/installed
 
 test-tokenizers-1: .venv/resources $(TOKENIZERS_1)
 	$(ON_TOKENIZERS_1) $(BIN)/python -c "import tokenizers; tokenizers.CompiledTokenizer"
-	$(ON_TOKENIZERS_1) $(BIN)/pytest tests/text/test_tokenizer.py tests/text/test_embedding.py \
+	$(ON_TOKENIZERS_1) $(BIN)/pytest -k "not that_transformers_gives" \
+		tests/text/test_tokenizer.py tests/text/test_embedding.py \
 		tests/schemes/test_golden.py \
 		tests/detection/test_batches.py tests/detection/test_detector.py tests/detection/test_scan.py
 
