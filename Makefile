@@ -17,7 +17,7 @@ INSTALL_LOWEST = $(BIN)/uv pip install --quiet --python $(LOWEST) --resolution l
 test-lowest: .venv/resources
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(INSTALL_LOWEST) --editable ".[code,layout,pages,probe,serve,tables,wording]"
-	$(BIN)/uv pip install --quiet --python $(LOWEST) httpx hypothesis matplotlib pytest scipy
+	$(BIN)/uv pip install --quiet --python $(LOWEST) httpx hypothesis matplotlib pytest python-docx scipy
 	cp -r .venv/lib/python3*/site-packages/en_core_web_sm* $(LOWEST)/lib/python3*/site-packages/
 	NUMBA_CACHE_DIR=$(LOWEST)-numba $(LOWEST)/bin/pytest --quiet \
 		tests/schemes/test_golden.py tests/text/test_tokenizer.py tests/files/test_records.py \
