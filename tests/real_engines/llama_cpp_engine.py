@@ -10,7 +10,7 @@ import toy
 from llama_cpp import Llama, LlamaGrammar
 from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
 
-from countermark import CountermarkError, Profile, detect
+from countermark import CountermarkError, Keyring, Profile, detect
 from countermark.engines.llama_cpp import MarkedLlama
 from countermark.schemes.tokens.marker import TokenMarker
 
@@ -48,12 +48,19 @@ def spy(monkeypatch):
     """Each step's history and logits, as the marker gets them."""
     steps, step = [], TokenMarker.step
 
-    def recording(marker, history, logits, seeds):
+    def recording(marker, history, logits, *others):
         steps.append((history[0].tolist(), logits[0].copy()))
-        step(marker, history, logits, seeds)
+        step(marker, history, logits, *others)
 
     monkeypatch.setattr(TokenMarker, "step", recording)
     return steps
+
+
+def test_the_default_scheme_marks_and_names_a_recipient(llama, tmp_path):
+    key = Keyring(tmp_path).add(profile("words"))
+    llama.mark_with(key, recipient="Ann")
+    found = detect(story(llama, max_tokens=200, logit_bias={llama.token_eos(): -50}, **LOOSE), key)
+    assert (found.key, found.recipient) == ("words", "Ann")
 
 
 def test_each_reply_carries_the_mark_chosen_for_it(llama):
@@ -140,7 +147,7 @@ def test_a_grammar_holds(llama):
 
 @pytest.mark.parametrize("failure", [RuntimeError, KeyboardInterrupt])
 def test_a_failure_stops_generation_before_an_unmarked_token(llama, monkeypatch, failure):
-    def failing(marker, history, logits, seeds):
+    def failing(marker, history, logits, *others):
         if history.shape[1] == 3:
             raise failure
 
