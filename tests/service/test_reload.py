@@ -1,6 +1,7 @@
 """A running service whose list of issued payloads outlives the key that carried them."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 import toy
@@ -28,6 +29,14 @@ def test_removing_a_key_stops_that_key_alone(keyring, settings):
     assert not worker.keys.problem
     with pytest.raises(CountermarkError, match="which no key carries"):
         Worker(settings)
+
+
+def test_payloads_that_a_scheme_carries_by_itself_stay_issued(keyring, toy_folder, settings):
+    key = keyring.create("words", model=toy_folder, scheme="words")
+    jobs = [DetectText(toy.text(key, payload="0badcafe"), trusted=True)]
+    worker = Worker(replace(settings, issued=("beef", "0badcafe")))
+    (keyring.folder / "leaked.json").unlink()
+    assert worker.work(jobs) == Worker(replace(settings, issued=("0badcafe",))).work(jobs)
 
 
 def test_a_worker_can_still_be_replaced(keyring, settings):

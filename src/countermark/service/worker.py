@@ -110,7 +110,7 @@ class Worker:
             if not self._settings.has_started:
                 raise
         # The key that carried some issued payloads may be gone, and the others must still answer.
-        carried = {bits for profile in profiles for bits in profile.payload_bits}
+        carried = {bits for profile in profiles for bits in profile.carried_bits}
         return make(
             issued=[it for it in self._settings.issued if Payload.parse(it).bits in carried]
         )
