@@ -32,6 +32,7 @@ from countermark.files.documents import text_in
 from countermark.files.spacing import office_printer
 from countermark.files.spacing.layouts import movable
 from countermark.keys.secret_files import secret_files
+from countermark.schemes.format.layout.reader import MOST_PICTURES
 from countermark.schemes.format.layout.scheme import codewords
 from countermark.service.jobs import DetectFile
 from countermark.service.settings import Settings
@@ -316,6 +317,13 @@ def test_pages_past_the_limit_are_listed_as_unread(key, monkeypatch):
     monkeypatch.setattr("countermark.schemes.format.layout.reader.MOST_PICTURES", 1)
     found = detect(text_in("a.tiff", scan.getvalue(), scans=True), key)
     assert not found.marked and any("first pages" in it for it in found.unread)
+
+
+def test_a_picture_file_offers_one_page_more_than_is_read():
+    page = Image.new("L", (64, 64), 255)
+    page.save(scan := io.BytesIO(), "TIFF", save_all=True, append_images=[page] * 20)
+    (layout,) = text_in("a.tiff", scan.getvalue(), scans=True).layouts
+    assert len(list(layout.pictures())) == MOST_PICTURES + 1
 
 
 def test_the_service_tells_only_its_experts_which_originals_it_holds(stored, keyring, tmp_path):

@@ -67,10 +67,10 @@ def shrunk(page: Gray, factor: int) -> Gray:
     return (total // factor**2).astype(np.uint8)
 
 
-def frames(data: bytes) -> Generator[Gray]:
-    """The first `MOST_PAGES` frames."""
+def frames(data: bytes, most: int = MOST_PAGES) -> Generator[Gray]:
+    """The first `most` frames."""
     with _opened(data) as file:
-        for frame in range(min(getattr(file, "n_frames", 1), MOST_PAGES)):
+        for frame in range(min(getattr(file, "n_frames", 1), most)):
             yield _gray(file, frame)
 
 

@@ -16,7 +16,6 @@ from countermark.text.placement import Layout, Movable, Spacing
 # A leak's gaps are read from this many pages, and its pictures from this many.
 # One more page is offered than a reader takes, so that it can tell when some were left.
 MOST_SPACED_PAGES, MOST_DRAWN_PAGES = 200, 17
-_PICTURE = formats.format_named("a.png")
 # The long side of a page of a PDF, and the most pixels of a picture, as they are read.
 _PAGE_SIDE, _MOST_PIXELS = 1754, 12_000_000
 _HAS_MARGIN = re.compile(rb"margin-left:\s*-?0?\.05em")
@@ -44,7 +43,7 @@ def _flowing(name: str, data: bytes, format: Format) -> Movable:
 
 def layouts_of(name: str, data: bytes, format: Format) -> tuple[Layout, ...]:
     """The layout of a file that is searched, if its format has one."""
-    has_one = format in (formats.PDF, _PICTURE, *formats.STYLED)
+    has_one = format in (formats.PDF, formats.PICTURE, *formats.STYLED)
     return (_FileLayout(name, data, format),) if has_one else ()
 
 
@@ -91,13 +90,13 @@ class _FileLayout(Layout):
         with parsing(self.name):
             if self.format is formats.PDF:
                 yield from drawn_pages(self.data, MOST_DRAWN_PAGES, _PAGE_SIDE)
-            elif self.format is _PICTURE:
-                for frame in frames(self.data):
+            elif self.format is formats.PICTURE:
+                for frame in frames(self.data, MOST_DRAWN_PAGES):
                     factor = int(np.ceil((frame.size / _MOST_PIXELS) ** 0.5))
                     yield shrunk(frame, min(factor, *frame.shape))
 
     def recognised_spacing(self) -> Spacing | None:
-        if self.format is not _PICTURE:
+        if self.format is not formats.PICTURE:
             return None
         from countermark.files.spacing.screenshots import spacing_in
 
