@@ -5,7 +5,7 @@ import io
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ import platformdirs
 from countermark.errors import CountermarkError, KeyringError
 from countermark.files.atomic import write_atomically
 from countermark.kernels.arrays import Words
+from countermark.keys.access import keyring_access
 from countermark.keys.originals import SUFFIX, Originals
 from countermark.keys.profile import NAME, Profile, check_name
 from countermark.keys.profile_file import dump_profile, parse_profile
@@ -84,7 +85,7 @@ class Keyring:
 
     def names(self) -> list[str]:
         """Raises at a stray file that looks like part of a key: skipping it could lose marks."""
-        with self._access():
+        with keyring_access(self.folder):
             try:
                 # Hidden files are unfinished writes, or notes that macOS leaves on shared disks.
                 files = [path for path in self.folder.iterdir() if not path.name.startswith(".")]
@@ -100,7 +101,7 @@ class Keyring:
 
     def stamp(self) -> frozenset[tuple[str, int, int]]:
         """Changes when any key does, and reads none. For a server to know when to load again."""
-        with self._access(), os.scandir(self.folder) as entries:
+        with keyring_access(self.folder), os.scandir(self.folder) as entries:
             # A loaded key follows its record of recipients by itself.
             keys = (it for it in entries if not it.name.endswith((".recipients", ".copies")))
             files = (it for it in keys if not it.name.startswith("."))
@@ -201,7 +202,7 @@ class Keyring:
         profile = replace(self[name], boilerplate=boilerplate)
         data = io.BytesIO()
         np.save(data, boilerplate)
-        with self._access():
+        with keyring_access(self.folder):
             write_atomically(self._path(name, "boilerplate.npy"), [data.getvalue()], replace=True)
         return profile
 
@@ -209,7 +210,7 @@ class Keyring:
         return self.folder / f"{check_name(name)}.{suffix}"
 
     def _flag(self, name: str, suffix: str) -> None:
-        with self._access():
+        with keyring_access(self.folder):
             self._path(name, suffix).touch(mode=0o600)
 
     def _tokenizer_path(self, digest: str) -> Path:
@@ -218,16 +219,8 @@ class Keyring:
     def _taken(self, name: str) -> KeyringError:
         return KeyringError(f"a key named {name!r} already exists in {self.folder}")
 
-    @contextmanager
-    def _access(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            path = error.filename or self.folder
-            raise KeyringError(f"cannot use the keyring: {path}: {error.strerror}") from None
-
     def _store(self, profile: Profile) -> Profile:
-        with self._access():
+        with keyring_access(self.folder):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if profile.tokenizer:
                 path = self._tokenizer_path(profile.tokenizer.digest)
@@ -253,7 +246,7 @@ class Keyring:
         return self.retire(profile.name) if profile.retired else self[profile.name]
 
     def _load(self, name: str) -> Profile:
-        with self._access():
+        with keyring_access(self.folder):
             profile = parse_profile(name, self._path(name, "json").read_bytes(), self._tokenizer)
             for bits in () if profile.has_fixed_payload_bits else PAYLOAD_BITS:
                 if self._path(name, f"payload-{bits}").exists():
@@ -279,7 +272,7 @@ class Keyring:
 
     def _read_tokenizer(self, digest: str) -> bytes:
         path = self._tokenizer_path(digest)
-        with self._access():
+        with keyring_access(self.folder):
             definition = path.read_bytes()
         if hashlib.sha256(definition).hexdigest() != digest:
             raise KeyringError(f"{path} is not the tokenizer that its keys were made with")

@@ -9,13 +9,14 @@ import io
 import os
 import re
 import zipfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from countermark.errors import KeyringError, needs_extra
 from countermark.files.atomic import write_atomically
+from countermark.keys.access import keyring_access
 
 SUFFIX, PARTS = "originals", "parts.sealed"
 # The comment of each ZIP, by which a copy under any name is known for a part of a key.
@@ -41,7 +42,7 @@ class Originals:
     def ids(self) -> list[str]:
         if not self._folder:
             return sorted(self._held)
-        with self._access(), suppress(FileNotFoundError):
+        with keyring_access(self._folder), suppress(FileNotFoundError):
             folders = (it for it in self._folder.iterdir() if _ID.fullmatch(it.name))
             return sorted(it.name for it in folders if (it / PARTS).exists())
         return []
@@ -62,7 +63,7 @@ class Originals:
 
         source = self._folder / id / PARTS if self._folder else io.BytesIO(self._held[id][0])
         try:
-            with self._access(), zipfile.ZipFile(source) as archive:
+            with keyring_access(self._folder), zipfile.ZipFile(source) as archive:
                 data = archive.read(name)
             nonce, sealed = data[:_NONCE_BYTES], data[_NONCE_BYTES:]
             return bytes(cipher.decrypt(nonce, sealed, f"{id}/{name}".encode()))
@@ -82,7 +83,7 @@ class Originals:
         """In hex. A copy without a payload counts as an empty one."""
         if not self._folder:
             return sorted(self._held[id][1])
-        with self._access():
+        with keyring_access(self._folder):
             found = (_PAYLOAD.fullmatch(it.name) for it in (self._folder / id).iterdir())
             return sorted(it[1] for it in found if it)
 
@@ -91,7 +92,7 @@ class Originals:
         if not self._folder:
             self._held[id][1].add(payload)
             return
-        with self._access(), suppress(FileExistsError):
+        with keyring_access(self._folder), suppress(FileExistsError):
             write_atomically(self._folder / id / f"for-{payload}", [])
 
     def merge(self, other: "Originals") -> None:
@@ -104,23 +105,15 @@ class Originals:
                 self.issue(id, payload)
 
     def _sealed(self, id: str) -> bytes:
-        with self._access():
+        with keyring_access(self._folder):
             return (self._folder / id / PARTS).read_bytes() if self._folder else self._held[id][0]
 
     def _keep(self, id: str, sealed: bytes) -> None:
         if not self._folder:
             self._held.setdefault(id, (sealed, set()))
             return
-        with self._access():
+        with keyring_access(self._folder):
             for folder in (self._folder, self._folder / id):
                 folder.mkdir(mode=0o700, exist_ok=True)
             with suppress(FileExistsError):
                 write_atomically(self._folder / id / PARTS, [sealed])
-
-    @contextmanager
-    def _access(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            path = error.filename or self._folder
-            raise KeyringError(f"cannot use the keyring: {path}: {error.strerror}") from None

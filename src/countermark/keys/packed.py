@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from countermark.errors import KeyringError
+from countermark.keys.access import keyring_access
 from countermark.keys.keyring import PACKED_KEYS, Keyring
 from countermark.keys.model_files import tokenizer_by_hash
 from countermark.keys.profile import Profile, check_name
@@ -77,7 +78,7 @@ class PackedKeyring(Keyring):
     def stamp(self) -> frozenset[tuple[str, int, int]]:
         if self.folder == PACKED_KEYS:
             return frozenset()
-        with self._access():
+        with keyring_access(self.folder):
             status = self.folder.stat()
         return frozenset({(str(status.st_ino), status.st_size, status.st_mtime_ns)})
 
@@ -116,7 +117,7 @@ class PackedKeyring(Keyring):
     def _line(self) -> bytes:
         if self.folder == PACKED_KEYS:
             return os.environ.get(PACKED_KEYS.name[1:], "").encode()
-        with self._access(), self.folder.open("rb") as file:
+        with keyring_access(self.folder), self.folder.open("rb") as file:
             return file.read(MAX_BYTES)
 
     def _profile(
