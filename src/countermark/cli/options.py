@@ -7,6 +7,7 @@ import typer
 
 from countermark.errors import CountermarkError, InputError
 from countermark.files.reading import read_lines
+from countermark.generation.prompts import located
 from countermark.keys.keyring import Keyring
 from countermark.keys.profile import Profile
 from countermark.keys.recipients import checked_name
@@ -50,10 +51,8 @@ def names_in(path: Path) -> list[str]:
     """The recipients listed in a file, one a line, each checked."""
     names = []
     for number, line in read_lines(path):
-        try:
+        with located(f"{path}, line {number}"):
             names.append(checked_name(line))
-        except InputError as error:
-            raise InputError(f"{path}, line {number}: {error}") from None
     if not names:
         raise InputError(f"{path} lists no names")
     return names

@@ -10,8 +10,8 @@ from countermark.evaluation.intervals import mean, rate
 Tokens = Sequence[int]
 
 
-def _ngrams(tokens: Tokens, size: int) -> Counter[tuple[int, ...]]:
-    return Counter(tuple(tokens[at : at + size]) for at in range(len(tokens) - size + 1))
+def ngrams(tokens: Tokens, size: int) -> list[tuple[int, ...]]:
+    return [tuple(tokens[at : at + size]) for at in range(len(tokens) - size + 1)]
 
 
 def self_bleu(first: Tokens, second: Tokens) -> float:
@@ -21,7 +21,7 @@ def self_bleu(first: Tokens, second: Tokens) -> float:
     """
     precisions = []
     for size in range(1, 5):
-        one, other = _ngrams(first, size), _ngrams(second, size)
+        one, other = Counter(ngrams(first, size)), Counter(ngrams(second, size))
         precisions.append((2 * (one & other).total() + 1) / (one.total() + other.total() + 1))
     return geometric_mean(precisions)
 

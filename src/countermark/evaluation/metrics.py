@@ -19,6 +19,7 @@ from typing import Any
 from countermark.detection.detector import Detector
 from countermark.detection.result import Detection
 from countermark.editing.marking import finish
+from countermark.evaluation.diversity import ngrams
 from countermark.evaluation.edits import EDITS, edit_tokens
 from countermark.evaluation.intervals import Estimate, mean, median, rate
 from countermark.evaluation.plan import Arm
@@ -159,10 +160,6 @@ Which reply is more fluent and more useful? Answer with one word: A, B or Tie.""
 Values = dict[str, dict[int, float]]
 
 
-def _trigrams(tokens: Sequence[int]) -> list[tuple[int, ...]]:
-    return list(zip(tokens, tokens[1:], tokens[2:], strict=False))
-
-
 def quality_values(replies: Sequence[RecordedReply], length: int, tokenizer: Tokenizer) -> Values:
     """Each reply's negative log-likelihood (NLL), repetition and diversity, over `length` tokens.
 
@@ -170,7 +167,7 @@ def quality_values(replies: Sequence[RecordedReply], length: int, tokenizer: Tok
     share of its distinct trigrams that no other reply has.
     """
     reached = [reply for reply in replies if reply.reaches(length)]
-    trigrams = [_trigrams(reply.tokens[:length]) for reply in reached]
+    trigrams = [ngrams(reply.tokens[:length], 3) for reply in reached]
     holders = Counter(trigram for own in trigrams for trigram in set(own))
     values: Values = {"nll": {}, "second_nll": {}, "repetition": {}, "diversity": {}}
     for reply, own in zip(reached, trigrams, strict=True):

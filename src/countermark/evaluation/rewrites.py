@@ -12,6 +12,7 @@ from pathlib import Path
 
 from countermark.errors import InputError
 from countermark.files.reading import display_name, read_lines
+from countermark.generation.prompts import located
 
 DEFAULT_EDIT = "rewrite"
 
@@ -47,12 +48,10 @@ def read_rewrites(path: Path) -> Rewrites:
     """Read a file of rewrites. An error names the line."""
     rewrites: dict[str, dict[str, str]] = defaultdict(dict)
     for number, line in read_lines(path):
-        try:
+        with located(f"{display_name(path)}, line {number}"):
             edit, reply, text = _parsed(line)
             if reply in rewrites[edit]:
                 raise InputError('this reply has a rewrite already: give each its own "edit"')
-        except InputError as error:
-            raise InputError(f"{display_name(path)}, line {number}: {error}") from None
         rewrites[edit][reply] = text
     if not rewrites:
         raise InputError(f"{display_name(path)} holds no rewrites")
