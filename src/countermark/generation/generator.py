@@ -265,9 +265,11 @@ class Generator:
             return "the text is too short for the character layer"
         if payload and found.payload != payload.hex:
             return "the text is marked, but too short or too predictable to carry the payload"
+        if not self._within:
+            return None
         start = self._markers[payload].reasoning_tokens(np.array(completion.tokens, np.int64))
         answer = completion.tokens[start:]
-        if self._within and len(answer) > self._within:
+        if len(answer) > self._within:
             opening = self._detector.detect(self.model.decode(answer[: self._within]))
             if not opening.marked or opening.payload != found.payload:
                 return f"the text is marked, but its first {self._within} tokens are not enough"

@@ -135,9 +135,11 @@ class TokenSearch:
         A table's own `passing` spans are left out of its score, as they may be other replies.
         """
         keyed, first = self.hypothesis.keyed, max(span.start - SURROUNDINGS, 0)
-        others, count, total = {*range(keyed.tables)} - {span.message}, 0, 0.0
-        for table in others if keyed.tables > 1 else ():
-            scores = keyed.scores(self.scored[first : span.end + SURROUNDINGS], table)
+        if keyed.tables == 1:
+            return False
+        around, count, total = self.scored[first : span.end + SURROUNDINGS], 0, 0.0
+        for table in {*range(keyed.tables)} - {span.message}:
+            scores = keyed.scores(around, table)
             counted = np.ones(len(scores), np.bool_)
             for own in (it for it in passing if it.message == table):
                 counted[max(own.start - first, 0) : max(own.end - first, 0)] = False
