@@ -46,7 +46,7 @@ class KeyMaterial:
 
     `keys` has a subkey for each layer, or only the first in an outer-only export. `boilerplate`
     holds the sorted names of the tickets that calibration leaves unscored. `recipients` gives the
-    numbers of those recorded so far. They may help to read a payload, and never to find a mark.
+    numbers of those recorded so far. They help to read a payload, and to trace mixed copies.
     """
 
     name: str
